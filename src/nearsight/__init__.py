@@ -1,0 +1,1 @@
+"""Solve Markov decision processes and find the planning discount that earns the best return."""

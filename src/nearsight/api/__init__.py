@@ -1,0 +1,1 @@
+"""Solve, evaluate and tune: where a solver, a scorer and the search are joined."""

@@ -1,0 +1,1 @@
+"""Features and the solvers that fit values with them."""

@@ -1,0 +1,1 @@
+"""Problems, policies, results and errors: the vocabulary of every other layer."""

@@ -1,0 +1,27 @@
+"""The two ways a job can fail, and the notes that accompany one that does not."""
+
+import importlib
+import logging
+from types import ModuleType
+
+# Unconfigured logging sends warnings to stderr, which is where notes belong.
+note = logging.getLogger("nearsight").warning
+
+
+class InputError(ValueError):
+    """A problem, file or setting cannot be used. The message names the cause and the place."""
+
+
+class SolverError(RuntimeError):
+    """The input was well formed, but no policy could be found."""
+
+
+def import_extra(module: str, *, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this needs {error.name}, which is not installed; "
+            f'run pip install ".[{extra}]" in a clone of nearsight'
+        ) from None

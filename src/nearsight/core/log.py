@@ -1,0 +1,52 @@
+"""Recorded transitions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from nearsight.core.aliases import Bools, Floats, Ints, Labels
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Log:
+    """Transitions in the order they were recorded. Build one with `read_log`.
+
+    Attributes
+    ----------
+    states
+        The labels, in order; None when a state is a vector of numbers.
+    actions
+        The labels, in order.
+    origins, destinations
+        The state each transition left and reached: positions in `states`, of shape (n,),
+        or vectors, of shape (n, dimensions). A terminated row's destination means nothing.
+    choices
+        Shape (n,). Positions in `actions`.
+    rewards, terminated
+        Shape (n,). Only `terminated` ends value; a truncated row bootstraps like any other.
+    episodes
+        Shape (n,). Rising from 0, so that an episode's rows are adjacent; None when the log
+        marks no episodes, by number, by endings or by truncation.
+    """
+
+    states: Labels | None
+    actions: Labels
+    origins: NDArray[Any]
+    choices: Ints
+    rewards: Floats
+    destinations: NDArray[Any]
+    terminated: Bools
+    episodes: Ints | None = None
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def _negated(self) -> Log:
+        return replace(self, rewards=-self.rewards)
+
+    def __repr__(self) -> str:
+        states = "vector" if self.states is None else f"{len(self.states):,}"
+        return f"Log({len(self):,} transitions, {states} states, {len(self.actions):,} actions)"

@@ -1,0 +1,96 @@
+"""Rules that choose actions."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from nearsight.core.aliases import Ints, Label, Labels, State
+from nearsight.core.errors import InputError
+from nearsight.core.model import Model
+
+NO_ACTION = -1
+
+
+class Policy(ABC):
+    """A rule that chooses an action in each state."""
+
+    @abstractmethod
+    def action(self, state: State) -> Label:
+        """Return the action to take in `state`."""
+
+
+class TabularPolicy(Policy, Mapping[Label, Label]):
+    """A policy that is also a read-only mapping from state labels to action labels.
+
+    `choices` holds each state's position in `actions`, or `NO_ACTION` for a terminal state,
+    which the mapping leaves out.
+    """
+
+    def __init__(self, states: Labels, actions: Labels, choices: Ints) -> None:
+        self.states, self.actions, self.choices = states, actions, choices
+
+    @cached_property
+    def _table(self) -> dict[Label, Label]:
+        acting = self.choices != NO_ACTION
+        chosen = self.actions[self.choices[acting]]
+        return dict(zip(self.states[acting].tolist(), chosen.tolist(), strict=True))
+
+    def action(self, state: State) -> Label:
+        if state not in self._table:
+            raise InputError(f"the policy has no action for state {state!r}: terminal or unknown")
+        return self._table[state]
+
+    def __getitem__(self, state: Label) -> Label:
+        return self._table[state]
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self._table)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __repr__(self) -> str:
+        return f"TabularPolicy({self._table if len(self.states) <= 20 else f'{len(self)} states'})"
+
+
+def policy_from_rows(model: Model, rows: Ints) -> TabularPolicy:
+    """Label the choice of one row for each state, which is `NO_ACTION` in a terminal state."""
+    choices = np.full(model.n_states, NO_ACTION, np.int32)
+    acting = rows != NO_ACTION
+    choices[acting] = model.row_actions[rows[acting]]
+    return TabularPolicy(model.states, model.actions, choices)
+
+
+def rows_of_policy(model: Model, policy: Policy | Mapping[Label, Label]) -> Ints:
+    """Return the row that `policy` plays in each state, or `NO_ACTION` in a terminal one."""
+    choices = _choices(model, policy)
+    played = np.flatnonzero(model.row_actions == choices[model.row_states])
+    rows = np.full(model.n_states, NO_ACTION, np.int64)
+    rows[model.row_states[played]] = played
+    stuck = np.flatnonzero((rows == NO_ACTION) & ~model.terminal)
+    if stuck.size:
+        state = model.states[stuck[:1]].tolist()[0]
+        offered = model.actions[model.row_actions[model.row_states == stuck[0]]].tolist()
+        raise InputError(
+            f"the policy has no available action for state {state!r}; the model offers {offered}"
+        )
+    return rows
+
+
+def _choices(model: Model, policy: Policy | Mapping[Label, Label]) -> Ints:
+    if (
+        isinstance(policy, TabularPolicy)
+        and policy.states is model.states
+        and policy.actions is model.actions
+    ):
+        return policy.choices
+    choose = policy.get if isinstance(policy, Mapping) else policy.action
+    position = {action: index for index, action in enumerate(model.actions.tolist())}
+    choices = np.full(model.n_states, NO_ACTION, np.int32)
+    acting = model.states[~model.terminal].tolist()
+    choices[~model.terminal] = [position.get(choose(state), NO_ACTION) for state in acting]
+    return choices

@@ -1,0 +1,114 @@
+"""What `tune` and `search_discount` return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from nearsight.core.aliases import Status
+from nearsight.core.policy import Policy
+from nearsight.core.results import Coverage, Score
+
+Verdict: TypeAlias = Literal["lower", "keep", "unclear"]
+# What is searched beside the planning discount: lookahead_weight, trace_decay or min_count.
+Settings: TypeAlias = Mapping[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One training run and its score.
+
+    Attributes
+    ----------
+    stage
+        `search` trials choose the winner; `confirm` trials compare it with the baseline on
+        fresh seeds.
+    score
+        None if the run diverged or failed, and then `message` says why.
+    """
+
+    planning_discount: float
+    settings: Settings
+    seed: int
+    stage: Literal["search", "confirm"]
+    status: Status | Literal["failed"]
+    score: float | None
+    steps: int = 0
+    seconds: float = field(default=0.0, compare=False)
+    message: str = ""
+    learning_curve: tuple[float | None, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """The search trials of one planning discount and its settings, taken together.
+
+    Attributes
+    ----------
+    mean, stderr, interval
+        Over the runs that gave a score; None when there are too few.
+    status
+        The worst of its runs' statuses.
+    contender
+        Whether it is the winner or cannot be told from it.
+    """
+
+    planning_discount: float
+    settings: Settings
+    mean: float | None
+    stderr: float | None
+    interval: tuple[float, float] | None
+    runs: int
+    failures: int
+    status: Status | Literal["failed"]
+    contender: bool
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tuning:
+    """The best planning discount found, and the evidence for it.
+
+    Attributes
+    ----------
+    verdict
+        `lower` if a lower planning discount beats the baseline or the baseline diverged;
+        `keep` if it does not help; `unclear` if the budget could not tell.
+    policy
+        None from `search_discount`.
+    score
+        Of what is returned, on seeds that played no part in choosing it.
+    baseline
+        The score when planning at `discount` with default settings; None if that diverged.
+    gain
+        How much better than the baseline the best candidate does; None without a baseline.
+    minimize
+        Whether scores are costs. A positive gain is an improvement either way.
+    predicted_discount
+        What the paper's bound suggests, where it could be estimated.
+    loss_bounds
+        For a model, the proven loss bound of the policy found at each planning discount.
+    seed
+        The `rng` that repeats this search.
+    """
+
+    verdict: Verdict
+    planning_discount: float
+    settings: Settings
+    discount: float
+    score: Score
+    baseline: Score | None
+    gain: Score | None
+    candidates: tuple[Candidate, ...] = field(repr=False)
+    trials: tuple[Trial, ...] = field(repr=False)
+    seed: int
+    steps: int
+    seconds: float
+    minimize: bool = False
+    policy: Policy | None = field(default=None, repr=False)
+    predicted_discount: float | None = None
+    loss_bounds: Mapping[float, float] = field(default_factory=dict, repr=False)
+    coverage: Coverage | None = None
+
+    def _repr_html_(self) -> str:
+        from nearsight.report.notebook import tuning_html
+
+        return tuning_html(self)

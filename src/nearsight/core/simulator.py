@@ -1,0 +1,106 @@
+"""A problem given as code that plays episodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nearsight.core.aliases import Bools, Floats, Label, State
+from nearsight.core.checks import check_count, check_fraction
+from nearsight.core.errors import InputError
+from nearsight.core.streams import GreedyPlay, Stream
+
+if TYPE_CHECKING:
+    from nearsight.core.solver import Solver
+
+OWN_FEATURES = "own"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FeatureSet:
+    """Features of a simulator's states, with whatever speeds up learning with them.
+
+    Attributes
+    ----------
+    function, lookahead
+        As `features` and `lookahead` of `Simulator`.
+    start_weights
+        Where learning begins; zero by default.
+    rollouts
+        ``rollouts(play, seed)`` opens a stream that needs no Python call per step.
+    """
+
+    function: Callable[[State], Floats]
+    lookahead: Callable[[State, Any], tuple[float, Floats]] | None = None
+    start_weights: Floats | None = None
+    rollouts: Callable[[GreedyPlay, int], Stream] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Simulator:
+    """A problem that can be played but whose probabilities are not written down.
+
+    Parameters
+    ----------
+    reset
+        ``reset(rng)`` returns a starting state. `rng` is a `numpy.random.Generator`.
+    step
+        ``step(state, action, rng)`` returns ``(next_state, reward, terminated)`` and leaves
+        `state` unchanged. A fourth item, `truncated`, stops the episode without ending value.
+    actions
+        How many there are, for actions 0, 1, 2 and so on, or their labels.
+    legal
+        ``legal(state)`` returns one boolean for each action. By default all are legal.
+    features
+        ``features(state)`` returns a vector of numbers.
+    lookahead
+        ``lookahead(state, action)`` returns the expected reward and the expected features of
+        the next state, counting those after an ending as zero. Without it, both are sampled.
+    explicit_states
+        False if `step` can only continue from the state it last returned, as in Gymnasium.
+    max_steps
+        Episodes are truncated at this length. None lets them run to their end.
+    discount, lookahead_weight, solver
+        Defaults for `solve`, `evaluate` and `tune`.
+    """
+
+    reset: Callable[[np.random.Generator], State]
+    step: Callable[[State, Any, np.random.Generator], tuple[Any, ...]]
+    actions: int | Sequence[Label]
+    legal: Callable[[State], Bools] | None = None
+    features: Callable[[State], Floats] | None = None
+    lookahead: Callable[[State, Any], tuple[float, Floats]] | None = None
+    explicit_states: bool = True
+    max_steps: int | None = 1000
+    discount: float | None = None
+    lookahead_weight: float | None = None
+    solver: Solver | None = None
+    # A built-in domain may offer several sets by name; the first is its default.
+    _named_features: Mapping[str, FeatureSet] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.actions, int | np.integer):
+            check_count("actions", self.actions)
+        elif not 0 < len(self.actions) == len(set(self.actions)):
+            raise InputError(f"actions must be one or more distinct labels, got {self.actions}")
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps)
+        if self.discount is not None:
+            check_fraction("discount", self.discount)
+
+
+def action_labels(simulator: Simulator) -> Sequence[Label]:
+    """Return what `step` takes as actions, in the order of `legal`."""
+    actions = simulator.actions
+    return range(actions) if isinstance(actions, int | np.integer) else actions
+
+
+def feature_sets(simulator: Simulator) -> Mapping[str, FeatureSet]:
+    """Return the simulator's own features by name, the default first."""
+    if simulator.features is None:
+        return simulator._named_features
+    own = FeatureSet(function=simulator.features, lookahead=simulator.lookahead)
+    return {OWN_FEATURES: own, **simulator._named_features}

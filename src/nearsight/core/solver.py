@@ -1,0 +1,86 @@
+"""What every solver is given and what it gives back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+from nearsight.core.aliases import Floats, Progress, Status
+from nearsight.core.log import Log
+from nearsight.core.model import Model
+from nearsight.core.policy import Policy
+from nearsight.core.simulator import Simulator
+
+Problem: TypeAlias = Model | Simulator | Log
+
+
+def no_progress(stage: str, done: float) -> None:
+    """Report to nobody."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Run:
+    """The part of a job that is not a solver's own settings. Its values are already checked.
+
+    Attributes
+    ----------
+    discount
+        The true one, for learning curves and horizons. Values are fitted at `planning_discount`.
+    jobs
+        The most threads to use. Results do not depend on it.
+    progress
+        To be called at least once a second, which is also how a run is cancelled.
+    warm_start
+        Values from a nearby planning discount. An exact solver may begin from them.
+    """
+
+    discount: float
+    planning_discount: float
+    lookahead_weight: float
+    seed: int = 0
+    jobs: int = 1
+    progress: Progress = no_progress
+    warm_start: Floats | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fit:
+    """A solver's result, before it is scored.
+
+    Attributes
+    ----------
+    policy
+        None only if the solver diverged. On a model or a labelled log it is a `TabularPolicy`.
+    fitted_values
+        For a model or a labelled log, the solver's own values at the planning discount.
+    loss_bound
+        Proven by an exact solver, for the policy at the planning discount.
+    steps
+        Transitions simulated.
+    learning_curve
+        The estimated return during each iteration on a simulator; NaN where there is none.
+    """
+
+    policy: Policy | None
+    status: Status
+    iterations: int
+    fitted_values: Floats | None = None
+    weights: Floats | None = None
+    loss_bound: float | None = None
+    steps: int = 0
+    learning_curve: tuple[float, ...] = ()
+
+
+class Solver(ABC):
+    """Settings that turn a problem into a policy. Subclasses are frozen dataclasses."""
+
+    _name: ClassVar[str]
+
+    @abstractmethod
+    def _check(self, problem: Problem) -> None:
+        """Refuse a problem that this solver cannot handle, and name a solver that can."""
+
+    @abstractmethod
+    def _fit(self, problem: Problem, run: Run) -> Fit:
+        """Solve a problem that `_check` accepts."""

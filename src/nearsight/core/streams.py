@@ -1,0 +1,63 @@
+"""The contract between whatever plays episodes and whatever learns from them or scores them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from nearsight.core.aliases import Floats, Ints
+
+GOING_ON, TERMINATED, TRUNCATED = 0, 1, 2
+
+
+class Stretch(NamedTuple):
+    """Consecutive steps of a stream. The arrays may be overwritten when it next advances.
+
+    Attributes
+    ----------
+    rewards
+        Shape (n,).
+    endings
+        Shape (n,), int8: `GOING_ON`, `TERMINATED` or `TRUNCATED`.
+    features
+        Shape (n, n_features), float32 or float64: those of the state that each step left.
+        None unless the stream is for learning.
+    errors
+        Shape (n,), float64: that state's backup at the planning discount, less its value.
+        None unless the stream is for learning.
+    """
+
+    rewards: Floats
+    endings: Ints
+    features: Floats | None = None
+    errors: Floats | None = None
+
+
+class Stream(Protocol):
+    """Episodes played one after another, by one policy, from one seed."""
+
+    def advance(self, steps: int, episodes: int) -> Stretch:
+        """Play on, for at most `steps` steps and no further than the `episodes`-th ending.
+
+        It plays at least one step, and returns within a fraction of a second so that the
+        caller can be interrupted. Where it stops must not depend on the clock.
+        """
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GreedyPlay:
+    """How to play greedily for linear state values.
+
+    Attributes
+    ----------
+    max_steps
+        Episodes are truncated at this length; None lets them run to their end.
+    planning_discount
+        Given when learning, and then stretches carry features and errors.
+    exploration
+        The chance of playing a random legal action. The error is still the greedy action's.
+    """
+
+    weights: Floats
+    lookahead_weight: float
+    max_steps: int | None
+    planning_discount: float | None = None
+    exploration: float = 0.0

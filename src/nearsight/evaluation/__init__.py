@@ -1,0 +1,1 @@
+"""Scoring a policy on each kind of problem."""

@@ -1,0 +1,1 @@
+"""Exact solvers and linear solves for models."""

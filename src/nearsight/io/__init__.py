@@ -1,0 +1,1 @@
+"""Reading problems, and saving and loading policies."""

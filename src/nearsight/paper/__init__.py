@@ -1,0 +1,1 @@
+"""The figures of Petrik and Scherrer (2008)."""

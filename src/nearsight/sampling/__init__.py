@@ -1,0 +1,1 @@
+"""Rollouts of simulators, and models estimated from counts."""

@@ -1,0 +1,1 @@
+"""The search over planning discounts, its verdict and its journal."""

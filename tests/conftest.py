@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Compiling a kernel can take seconds, and a failure must repeat on every machine.
+settings.register_profile("seeded", deadline=None, derandomize=True, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def public_data():
+    """The folder of public model files that is kept beside the project, when there is one."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data files are not here")
+    return folder
