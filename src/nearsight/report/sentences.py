@@ -1,0 +1,131 @@
+"""Results in plain words, for the terminal, the report and the notebook alike."""
+
+import math
+
+from nearsight.core.results import Score
+from nearsight.core.search_results import Settings, Tuning
+from nearsight.core.statistics import CONFIDENCE
+
+MISSING = "n/a"
+INTERVAL = f"{CONFIDENCE:.0%} interval"
+_SETTING_NAMES = {"trace_decay": "λ", "min_count": "minimum count"}
+
+
+def format_number(value: float | None, stderr: float | None = None) -> str:
+    """Write six significant digits, or only as many as give `stderr` two."""
+    if value is None or math.isnan(value):
+        return MISSING
+    if math.isinf(value):
+        return "infinity" if value > 0 else "-infinity"
+    if value == 0:
+        return "0"
+    if not 1e-5 <= abs(value) < 1e12:
+        return f"{value:.4g}"
+    if stderr and math.isfinite(stderr):
+        places = min(1 - _exponent(stderr), 8 - _exponent(value))
+        return f"{value:z,.{max(0, places)}f}"
+    return f"{value:,.6g}" if abs(value) < 1e5 else f"{value:,.0f}"
+
+
+def format_discount(discount: float) -> str:
+    """Write a discount with all its digits, so that 0.9999999 is never shown as 1."""
+    return f"{discount:.15g}"
+
+
+def format_interval(interval: tuple[float, float] | None, stderr: float | None) -> str:
+    """Write the ends of an interval, leaving out one that the samples do not limit."""
+    if interval is None or not any(map(math.isfinite, interval)):
+        return MISSING
+    low, high = (format_number(end, stderr) for end in interval)
+    if not math.isfinite(interval[1]):
+        return f"{low} or more"
+    return f"{low} to {high}" if math.isfinite(interval[0]) else f"{high} or less"
+
+
+def format_doubt(score: Score) -> str:
+    """Say how far a score can be trusted."""
+    if score.kind == "exact":
+        return "exact"
+    ends = format_interval(score.interval, score.stderr)
+    return "too few samples for an interval" if ends == MISSING else f"{INTERVAL} {ends}"
+
+
+def format_score(score: Score | None) -> str:
+    """Write a score with its interval, and say so if it is only a held-out estimate."""
+    if score is None:
+        return MISSING
+    caveat = "held-out estimate, " if score.kind == "held_out" else ""
+    return f"{format_number(score.mean, score.stderr)} ({caveat}{format_doubt(score)})"
+
+
+def setting_name(key: str) -> str:
+    """Name a searched setting in prose."""
+    return _SETTING_NAMES.get(key, key.replace("_", " "))
+
+
+def format_settings(settings: Settings) -> str:
+    """List the settings searched beside the planning discount."""
+    return " and ".join(f"{setting_name(key)} {value:g}" for key, value in settings.items())
+
+
+def format_choice(planning_discount: float, settings: Settings) -> str:
+    """Name a candidate."""
+    name = format_discount(planning_discount)
+    return f"{name} with {format_settings(settings)}" if settings else name
+
+
+def score_name(tuning: Tuning) -> str:
+    """Say what the scores of a search measure."""
+    name = "cost" if tuning.minimize else "return"
+    return f"held-out estimate of {name}" if tuning.score.kind == "held_out" else name
+
+
+def verdict_sentence(tuning: Tuning) -> str:
+    """Say in one sentence which discount to plan at, and what that gains."""
+    choice = format_choice(tuning.planning_discount, tuning.settings)
+    discount, measure = format_discount(tuning.discount), score_name(tuning)
+    score = f"{format_number(tuning.score.mean, tuning.score.stderr)}"
+    outcome = f"the {measure} is {score} ({format_doubt(tuning.score)})"
+    baseline, gain = tuning.baseline, tuning.gain
+
+    if baseline is None:
+        cause = f"the baseline at {discount} {baseline_fate(tuning)}"
+        return f"Plan at discount {choice}, where {outcome}; {cause}."
+    if tuning.verdict == "lower" and gain is not None and math.isfinite(gain.mean):
+        return f"Plan at discount {choice}, not {discount}: that {_change(tuning, baseline, gain)}."
+    if tuning.verdict == "lower":
+        before = format_number(baseline.mean, baseline.stderr)
+        return f"Plan at discount {choice}: {outcome}, against {before} at {discount}."
+    if tuning.verdict == "keep":
+        keep = f"Keep planning at discount {choice}: no lower discount tried gave a useful gain"
+        if tuning.settings and gain is not None and tuning.score.mean != baseline.mean:
+            return (
+                f"{keep}, and against the default settings this {_change(tuning, baseline, gain)}."
+            )
+        return f"{keep}, and {outcome}."
+    doubt = f"The search could not tell whether a discount below {discount} helps"
+    if gain is None or gain.mean == 0:
+        return f"{doubt}: its best guess is {choice}, where {outcome}."
+    return f"{doubt}: its best guess, {choice}, {_change(tuning, baseline, gain)}."
+
+
+def baseline_fate(tuning: Tuning) -> str:
+    """Say why the baseline has no score."""
+    statuses = {
+        trial.status for trial in tuning.trials if trial.planning_discount == tuning.discount
+    }
+    return "failed" if "failed" in statuses and "diverged" not in statuses else "diverged"
+
+
+def _change(tuning: Tuning, baseline: Score, gain: Score) -> str:
+    """Describe a gain, whose sign means better or worse for returns and for costs alike."""
+    measure, amount = score_name(tuning), format_number(gain.mean, gain.stderr)
+    before, after = (format_number(score.mean, score.stderr) for score in (baseline, tuning.score))
+    if gain.mean <= 0:
+        return f"gains {amount} ({format_doubt(gain)}) in {measure}, from {before} to {after}"
+    verb = "cuts" if tuning.minimize else "raises"
+    return f"{verb} the {measure} by {amount} ({format_doubt(gain)}), from {before} to {after}"
+
+
+def _exponent(value: float) -> int:
+    return math.floor(math.log10(abs(value)))
