@@ -1,0 +1,34 @@
+"""The part that each candidate played in a search."""
+
+import math
+
+from nearsight.core.search_results import Candidate, Trial, Tuning
+
+
+def same_choice(one: Candidate | Trial, other: Candidate | Trial | Tuning) -> bool:
+    """Tell whether two records are of one planning discount with the same settings."""
+    return (one.planning_discount, one.settings) == (other.planning_discount, other.settings)
+
+
+def is_baseline(candidate: Candidate, tuning: Tuning) -> bool:
+    """Tell whether a candidate plans at the true discount with default settings."""
+    return candidate.planning_discount == tuning.discount and not candidate.settings
+
+
+def finite_means(tuning: Tuning) -> list[tuple[Candidate, float]]:
+    """Pair each candidate that can be drawn with its mean, best first."""
+    scored = [
+        (candidate, candidate.mean)
+        for candidate in tuning.candidates
+        if candidate.mean is not None and math.isfinite(candidate.mean)
+    ]
+    return sorted(scored, key=lambda pair: pair[1], reverse=not tuning.minimize)
+
+
+def varied_settings(tuning: Tuning) -> list[str]:
+    """Name the settings that were tried at more than one value."""
+    values: dict[str, set[float]] = {}
+    for candidate in tuning.candidates:
+        for key, value in candidate.settings.items():
+            values.setdefault(key, set()).add(value)
+    return [key for key, tried in values.items() if len(tried) > 1]

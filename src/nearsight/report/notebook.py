@@ -1,0 +1,32 @@
+"""Results as notebook cells. They bring no style sheet, so the notebook's own theme applies."""
+
+from nearsight.core.results import Solution
+from nearsight.core.search_results import Tuning
+from nearsight.report import tables
+from nearsight.report.rendering import render
+from nearsight.report.sentences import verdict_sentence
+
+_POLICY_STATES = 20
+
+
+def solution_html(solution: Solution) -> str:
+    """Show the score, how it was reached, and the start of a tabular policy."""
+    return render(
+        "solution_cell.html",
+        facts=tables.solution_facts(solution),
+        policy=tables.policy_table(solution.policy, most=_POLICY_STATES),
+    )
+
+
+def tuning_html(tuning: Tuning) -> str:
+    """Show the verdict, the plot behind it, and the candidates."""
+    from nearsight.report.plots import returns_figure
+    from nearsight.report.style import data_uri
+
+    return render(
+        "tuning_cell.html",
+        sentence=verdict_sentence(tuning),
+        returns=data_uri(returns_figure(tuning)),
+        candidates=tables.candidate_table(tuning),
+        policy=tables.policy_table(tuning.policy, most=_POLICY_STATES),
+    )

@@ -1,0 +1,188 @@
+"""Return, and the proven bound on loss, against the planning discount."""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nearsight.core.search_results import Candidate, Tuning
+from nearsight.report.candidates import finite_means, is_baseline, same_choice
+from nearsight.report.scales import readable_range, set_discount_axis, set_score_axis
+from nearsight.report.sentences import INTERVAL, format_discount, score_name
+from nearsight.report.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PURPLE,
+    RED,
+    SKY,
+    WIDTH,
+    add_legend,
+    new_figure,
+)
+
+DISCOUNT_LABEL = "Planning discount (spaced by horizon)"
+WINNER_MARK: dict[str, Any] = {"marker": "*", "ms": 17, "color": ORANGE, "mec": INK, "mew": 0.7}
+BASELINE_MARK: dict[str, Any] = {"marker": "s", "ms": 11, "mfc": "none", "mec": INK, "mew": 1.2}
+# Candidates with no place on the scale sit in lanes, at these shares of the way from the bad edge.
+_FAILURE_LANE, _OFF_SCALE_LANE = 0.035, 0.09
+
+
+def returns_figure(tuning: Tuning, *, width: float = WIDTH) -> Figure:
+    """Plot each candidate's mean score and interval against its planning discount."""
+    figure, axes = new_figure(
+        xlabel=DISCOUNT_LABEL, ylabel=score_label(tuning), width=width, height=4.6
+    )
+    discounts = [tuning.discount, *(candidate.planning_discount for candidate in tuning.candidates)]
+    if tuning.predicted_discount is not None:
+        discounts.append(tuning.predicted_discount)
+    set_discount_axis(axes, discounts)
+
+    low, high = score_range(tuning)
+    shown = [(candidate, mean) for candidate, mean in finite_means(tuning) if low <= mean <= high]
+    _fit_score_axis(axes, tuning, shown, low, high)
+    _draw_curve(axes, shown)
+    _draw_candidates(axes, tuning, shown)
+    _draw_lanes(axes, tuning, low, high)
+    _draw_references(axes, tuning, shown)
+    add_legend(figure)
+    return figure
+
+
+def loss_bounds_figure(tuning: Tuning, *, width: float = WIDTH) -> Figure:
+    """Plot how far from optimal the policy of each planning discount can be at most."""
+    figure, axes = new_figure(
+        xlabel=DISCOUNT_LABEL, ylabel="Loss bound (lower is better)", width=width, height=3.4
+    )
+    bounds = finite_loss_bounds(tuning)
+    set_discount_axis(axes, [tuning.discount, *bounds])
+    set_score_axis(axes, 0, max(bounds.values()), below=0.05, above=0.08)
+    axes.plot(list(bounds), list(bounds.values()), "o-", color=GREEN, ms=5, label="Proven bound")
+    if (chosen := tuning.planning_discount) in bounds:
+        mark(axes, [(chosen, bounds[chosen])], winner_label(tuning), **WINNER_MARK)
+    add_legend(figure)
+    return figure
+
+
+def finite_loss_bounds(tuning: Tuning) -> dict[float, float]:
+    """Return the bounds that say something, in the order of their planning discounts."""
+    return {at: bound for at, bound in sorted(tuning.loss_bounds.items()) if math.isfinite(bound)}
+
+
+def score_label(tuning: Tuning) -> str:
+    """Label an axis of scores."""
+    return score_name(tuning).capitalize() + (" (lower is better)" if tuning.minimize else "")
+
+
+def winner_label(tuning: Tuning) -> str:
+    """Label the returned candidate without claiming more than the verdict does."""
+    role = "Best guess" if tuning.verdict == "unclear" else "Winner"
+    return f"{role}: {format_discount(tuning.planning_discount)}"
+
+
+def score_range(tuning: Tuning) -> tuple[float, float]:
+    """Return the range of means worth drawing to scale, which holds the winner's."""
+    scored = finite_means(tuning)
+    baseline = next((mean for candidate, mean in scored if is_baseline(candidate, tuning)), None)
+    ends = readable_range([mean for _, mean in scored], minimize=tuning.minimize, baseline=baseline)
+    winner = [mean for candidate, mean in scored if same_choice(candidate, tuning)]
+    return min([*ends, *winner]), max([*ends, *winner])
+
+
+def mark(axes: Axes, points: Sequence[tuple[float, float]], label: str, **look: Any) -> None:
+    """Draw points with one entry in the legend, or nothing if there are none."""
+    if points:
+        axes.plot(*zip(*points, strict=True), linestyle="", label=label, zorder=3, **look)
+
+
+def _fit_score_axis(
+    axes: Axes, tuning: Tuning, shown: list[tuple[Candidate, float]], low: float, high: float
+) -> None:
+    """Make room for the lanes and for typical intervals; those of two or three runs can be vast."""
+    ends = [(end, mean) for candidate, mean in shown for end in candidate.interval or ()]
+    ends = [(end, mean) for end, mean in ends if math.isfinite(end)]
+    if ends:
+        room = max((high - low) / 3, median(abs(end - mean) for end, mean in ends))
+        low = max(low - room, min(low, min(ends)[0]))
+        high = min(high + room, max(high, max(ends)[0]))
+    has_lanes = len(shown) < len(tuning.candidates) or any(one.failures for one, _ in shown)
+    bad, good = 0.22 if has_lanes else 0.08, 0.08
+    below, above = (good, bad) if tuning.minimize else (bad, good)
+    set_score_axis(axes, low, high, below=below, above=above)
+
+
+def _draw_curve(axes: Axes, shown: list[tuple[Candidate, float]]) -> None:
+    best_at = {candidate.planning_discount: mean for candidate, mean in reversed(shown)}
+    discounts = sorted(best_at)
+    axes.plot(discounts, [best_at[discount] for discount in discounts], color=SKY, linewidth=1.2)
+
+    bars = [
+        (candidate.planning_discount, *np.clip(candidate.interval, *axes.get_ylim()))
+        for candidate, _ in shown
+        if candidate.interval and candidate.stderr
+    ]
+    if bars:
+        at, lows, highs = zip(*bars, strict=True)
+        axes.vlines(at, lows, highs, color=GREY, linewidth=1, alpha=0.7)
+        axes.plot([], [], "|", color=GREY, ms=11, label=INTERVAL)
+
+
+def _draw_candidates(axes: Axes, tuning: Tuning, shown: list[tuple[Candidate, float]]) -> None:
+    winners, contenders, unsettled, others = [], [], [], []
+    for candidate, mean in shown:
+        point = (candidate.planning_discount, mean)
+        if same_choice(candidate, tuning):
+            winners.append(point)
+        elif candidate.contender:
+            contenders.append(point)
+        else:
+            others.append(point)
+        if candidate.status == "not_converged":
+            unsettled.append(point)
+    mark(axes, others, "Candidate", marker="o", ms=5.5, mfc="white", mec=BLUE, mew=1.2)
+    mark(axes, contenders, "Contender", marker="o", ms=7, color=BLUE)
+    mark(axes, winners, winner_label(tuning), **WINNER_MARK)
+    mark(axes, unsettled, "Did not converge", marker="D", ms=9, mfc="none", mec=RED, mew=0.8)
+
+
+def _draw_lanes(axes: Axes, tuning: Tuning, low: float, high: float) -> None:
+    """Mark, along the bad edge, the candidates that broke down or lie far off the scale."""
+    bottom, top = axes.get_ylim()
+    edge, inward = (top, bottom - top) if tuning.minimize else (bottom, top - bottom)
+
+    def lane(candidates: list[Candidate], share: float) -> list[tuple[float, float]]:
+        return [(candidate.planning_discount, edge + share * inward) for candidate in candidates]
+
+    candidates = tuning.candidates
+    far = [one for one in candidates if one.mean is not None and not low <= one.mean <= high]
+    arrow = "^" if tuning.minimize else "v"
+    mark(axes, lane(far, _OFF_SCALE_LANE), "Far worse: off the scale", marker=arrow, color=GREY)
+    for status, marker in (("diverged", "x"), ("failed", "+")):
+        broken = [one for one in candidates if one.status == status]
+        label = f"Runs {status}" if any(one.mean is not None for one in broken) else status.title()
+        mark(axes, lane(broken, _FAILURE_LANE), label, marker=marker, ms=7, mew=1.8, color=RED)
+
+    for one in filter(lambda candidate: is_baseline(candidate, tuning), candidates):
+        if one.mean is None or one in far:
+            points = lane([one], _FAILURE_LANE if one.mean is None else _OFF_SCALE_LANE)
+            mark(axes, points, _baseline_label(tuning), **BASELINE_MARK)
+
+
+def _draw_references(axes: Axes, tuning: Tuning, shown: list[tuple[Candidate, float]]) -> None:
+    for candidate, mean in shown:
+        if is_baseline(candidate, tuning):
+            axes.axhline(mean, color=INK, linewidth=0.8, linestyle="--", zorder=1)
+            mark(axes, [(tuning.discount, mean)], _baseline_label(tuning), **BASELINE_MARK)
+    if tuning.predicted_discount is not None:
+        label = f"Paper's prediction: {tuning.predicted_discount:.4g}"
+        axes.axvline(tuning.predicted_discount, color=PURPLE, linestyle=":", label=label)
+
+
+def _baseline_label(tuning: Tuning) -> str:
+    return f"Baseline: {format_discount(tuning.discount)}"

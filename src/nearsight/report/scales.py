@@ -1,0 +1,88 @@
+"""Axes that keep the interesting part of a search readable."""
+
+from collections.abc import Collection
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from nearsight.core.aliases import Floats
+from nearsight.report.sentences import format_discount
+
+# A score is an outlier once it lies this many times further from the best than all better ones.
+_OUTLIER_RATIO = 4
+_INCHES_PER_CHARACTER = 0.09
+
+
+def set_discount_axis(axes: Axes, discounts: Collection[float]) -> None:
+    """Space discounts by the logarithm of their horizon, with 1 one step beyond the last."""
+    gaps = [1 - discount for discount in discounts if discount < 1]
+    offset = min(gaps, default=0.1) / 2
+
+    def stretch(discount: Floats) -> Floats:
+        return -np.log(np.maximum(1 - discount + offset, offset / 100))
+
+    def shrink(position: Floats) -> Floats:
+        return 1 - (np.exp(-position) - offset)
+
+    axes.set_xscale("function", functions=(stretch, shrink))
+    ends = stretch(np.array([min(discounts), max(discounts)]))
+    margin = 0.06 * np.ptp(ends) or 0.5
+    axes.set_xlim(*shrink(ends + np.array([-margin, margin])))
+    ticks = _spaced_ticks(axes, discounts)
+    axes.set_xticks(ticks, [format_discount(tick) for tick in ticks])
+
+
+def _spaced_ticks(axes: Axes, discounts: Collection[float]) -> list[float]:
+    """Choose the roundest discounts whose labels do not touch."""
+    nines = [round(1 - 10.0**-digits, digits) for digits in range(16)]
+    fives = [round(1 - 5 * 10.0**-digits, digits) for digits in range(1, 16)]
+    others = [0.8, 0.7, 0.6, 0.3, 0.98, 0.85, 0.75]
+    tried = sorted(discounts, key=lambda discount: len(format_discount(discount)))
+    left, right = axes.get_xlim()
+    axes_inches = 0.75 * axes.figure.bbox.width / axes.figure.dpi
+    to_share = axes.transScale + axes.transLimits
+
+    spans: dict[float, tuple[float, float]] = {}
+    for tick in [max(discounts), *nines, *fives, *others, *tried]:
+        if not left <= tick <= min(right, max(discounts)):
+            continue
+        centre = to_share.transform((tick, 1))[0] * axes_inches
+        reach = (len(format_discount(tick)) + 1.5) * _INCHES_PER_CHARACTER / 2
+        if all(centre + reach < start or end < centre - reach for start, end in spans.values()):
+            spans[tick] = (centre - reach, centre + reach)
+    return sorted(spans)
+
+
+def readable_range(
+    scores: Collection[float], *, minimize: bool, baseline: float | None = None
+) -> tuple[float, float]:
+    """Return the range of the finite scores, but for terrible ones that would flatten the rest.
+
+    The better half always stays. So does the baseline, unless it dwarfs the best score.
+    """
+    values = np.array(sorted(filter(np.isfinite, scores), reverse=not minimize))
+    if not values.size:
+        return 0.0, 0.0
+    best = values[0]
+    distances = np.abs(values - best)
+    # Near ties are no reason to magnify: flat is then the truth.
+    reach = max(distances[(len(values) - 1) // 2], 0.02 * abs(best))
+    if baseline is not None and abs(baseline - best) <= _OUTLIER_RATIO * abs(best):
+        reach = max(reach, abs(baseline - best))
+    for distance in distances:
+        if reach == 0 or distance <= _OUTLIER_RATIO * reach:
+            reach = max(reach, distance)
+    kept = values[distances <= reach]
+    return float(kept.min()), float(kept.max())
+
+
+def set_score_axis(axes: Axes, low: float, high: float, *, below: float, above: float) -> None:
+    """Show a range of scores, with margins given as shares of it."""
+    span = max(high - low, 1e-4 * abs(high)) or 1.0
+    axes.set_ylim(low - below * span, high + above * span)
+    axes.yaxis.set_major_formatter(format_tick)
+
+
+def format_tick(value: float, position: float | None = None) -> str:
+    """Write a tick in full, since an offset in the corner of a plot is easily missed."""
+    return f"{value:z,.10g}".replace("-", "−")

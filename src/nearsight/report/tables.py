@@ -1,0 +1,160 @@
+"""The tables of a report, as plain text that a template escapes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy
+from nearsight.core.results import Coverage, Solution
+from nearsight.core.search_results import Candidate, Tuning
+from nearsight.report.candidates import is_baseline, same_choice
+from nearsight.report.sentences import (
+    INTERVAL,
+    format_discount,
+    format_interval,
+    format_number,
+    format_score,
+    format_settings,
+)
+
+STATUS_WORDS = {"budget": "ran its budget", "not_converged": "did not converge"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A heading and its cells."""
+
+    heading: str
+    cells: list[str]
+    numeric: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of one length, the positions of rows to stress, and a remark to go below."""
+
+    columns: list[Column]
+    stressed: tuple[int, ...] = ()
+    remark: str = ""
+
+
+def candidate_table(tuning: Tuning) -> Table:
+    """List the candidates by planning discount."""
+    rows = sorted(
+        tuning.candidates, key=lambda one: (one.planning_discount, sorted(one.settings.items()))
+    )
+    intervals = [format_interval(one.interval, one.stderr) for one in rows]
+    columns = [
+        Column("Planning discount", [format_discount(one.planning_discount) for one in rows]),
+        Column("Settings", [format_settings(one.settings) for one in rows]),
+        Column(_score_heading(tuning), [format_number(one.mean, one.stderr) for one in rows], True),
+        Column(INTERVAL, intervals if any(one.stderr for one in rows) else [], True),
+        Column("Runs", [f"{one.runs:,}" for one in rows], True),
+        Column("Status", [_status(one) for one in rows]),
+        Column("Role", [_role(one, tuning) for one in rows]),
+    ]
+    winners = tuple(row for row, one in enumerate(rows) if same_choice(one, tuning))
+    return Table(_filled(columns), stressed=winners)
+
+
+def trial_table(tuning: Tuning) -> Table:
+    """List every training run, in order."""
+    trials = tuning.trials
+    columns = [
+        Column("Stage", [trial.stage for trial in trials]),
+        Column("Planning discount", [format_discount(trial.planning_discount) for trial in trials]),
+        Column("Settings", [format_settings(trial.settings) for trial in trials]),
+        Column(_score_heading(tuning), [format_number(trial.score) for trial in trials], True),
+        Column("Status", [STATUS_WORDS.get(trial.status, trial.status) for trial in trials]),
+        Column("Seed", [str(trial.seed) for trial in trials], True),
+        Column("Steps", [f"{trial.steps:,}" if trial.steps else "" for trial in trials], True),
+        Column("Seconds", [f"{trial.seconds:,.2f}" for trial in trials], True),
+        Column("Message", [trial.message for trial in trials]),
+    ]
+    return Table(_filled(columns))
+
+
+def loss_bound_table(tuning: Tuning) -> Table:
+    """List the proven loss bounds by planning discount."""
+    discounts = sorted(tuning.loss_bounds)
+    bounds = [format_number(tuning.loss_bounds[discount]) for discount in discounts]
+    return Table(
+        [
+            Column("Planning discount", [format_discount(discount) for discount in discounts]),
+            Column("Loses at most", bounds, True),
+        ],
+        stressed=tuple(row for row, at in enumerate(discounts) if at == tuning.planning_discount),
+    )
+
+
+def policy_table(policy: Policy | None, *, most: int) -> Table | None:
+    """List the first states of a tabular policy, without building its whole mapping."""
+    if not isinstance(policy, TabularPolicy):
+        return None
+    acting = np.flatnonzero(policy.choices != NO_ACTION)
+    shown = acting[:most]
+    states, actions = policy.states[shown], policy.actions[policy.choices[shown]]
+    columns = [
+        Column("State", [str(state) for state in states.tolist()]),
+        Column("Action", [str(action) for action in actions.tolist()]),
+    ]
+    remark = f"The first {most:,} of {len(acting):,} states." if len(acting) > most else ""
+    return Table(columns, remark=remark)
+
+
+def coverage_facts(coverage: Coverage | None) -> dict[str, str]:
+    """Say how much of the problem a log has seen."""
+    if coverage is None:
+        return {}
+    possible = f"of {coverage.possible_pairs:,}"
+    return {
+        "Transitions": f"{coverage.transitions:,}",
+        "States seen": f"{coverage.states:,}",
+        "State-action pairs seen": f"{coverage.pairs:,} {possible}",
+        f"Usable pairs (count of {coverage.min_count:,} or more)": (
+            f"{coverage.usable_pairs:,} {possible}"
+        ),
+        "States with no usable pair": f"{coverage.fallback_states:,}",
+    }
+
+
+def solution_facts(solution: Solution) -> dict[str, str]:
+    """Summarise one solve."""
+    facts = {
+        f"Score at discount {format_discount(solution.discount)}": format_score(solution.score),
+        "Planning discount": format_discount(solution.planning_discount),
+        "Method": solution.method,
+        "Status": STATUS_WORDS.get(solution.status, solution.status),
+        "Iterations": f"{solution.iterations:,}",
+    }
+    if solution.lookahead_weight != solution.planning_discount:
+        facts["Lookahead weight"] = format_number(solution.lookahead_weight)
+    if solution.loss_bound is not None:
+        facts["Loss bound"] = format_number(solution.loss_bound)
+    return facts | coverage_facts(solution.coverage)
+
+
+def _filled(columns: list[Column]) -> list[Column]:
+    return [column for column in columns if any(column.cells)]
+
+
+def _score_heading(tuning: Tuning) -> str:
+    if tuning.score.kind == "held_out":
+        return "Held-out estimate"
+    return "Cost" if tuning.minimize else "Return"
+
+
+def _status(candidate: Candidate) -> str:
+    status = STATUS_WORDS.get(candidate.status, candidate.status)
+    if 0 < candidate.failures < candidate.runs:
+        return f"{status} ({candidate.failures:,} with no score)"
+    return status
+
+
+def _role(candidate: Candidate, tuning: Tuning) -> str:
+    roles = ["baseline"] if is_baseline(candidate, tuning) else []
+    if same_choice(candidate, tuning):
+        roles.append("best guess" if tuning.verdict == "unclear" else "winner")
+    elif candidate.contender:
+        roles.append("contender")
+    return ", ".join(roles)
