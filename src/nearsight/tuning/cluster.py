@@ -1,0 +1,47 @@
+"""Running trials on a Dask cluster."""
+
+import operator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from typing import Any
+
+from nearsight.core.errors import InputError, import_extra, note
+
+CONNECT_SECONDS = 5.0
+
+
+@contextmanager
+def dask_executor(address: str, *, timeout: float = CONNECT_SECONDS) -> Iterator[Executor]:
+    """Connect to a running scheduler, and leave it running afterwards."""
+    distributed = import_extra("distributed", extra="dask")
+    if not address.strip():
+        raise InputError("the scheduler's address is empty; give one such as tcp://10.0.0.5:8786")
+    try:
+        client = distributed.Client(address, timeout=timeout, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot reach a Dask scheduler at {address} ({' '.join(str(error).split())}); "
+            "check the address, or start one with `dask scheduler`"
+        ) from None
+    try:
+        if not client.nthreads():
+            note(f"the scheduler at {address} has no workers yet; trials will wait for one")
+        yield _ClusterExecutor(client)
+    finally:
+        client.close()
+
+
+class _ClusterExecutor(Executor):
+    """Sends a function to the cluster once, however often it is submitted."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._executor = client.get_executor(pure=False)
+        self._sent: dict[Callable[..., Any], Any] = {}
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        if function not in self._sent:
+            # A task's result, unlike scattered data, is rebuilt if the worker holding it dies.
+            self._sent[function] = self._client.submit(lambda: function, pure=False)
+        return self._executor.submit(operator.call, self._sent[function], *args, **kwargs)

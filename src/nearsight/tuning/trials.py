@@ -1,0 +1,207 @@
+"""Running batches of trials, on any executor, through the journal."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from functools import cached_property, lru_cache
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from nearsight.core.aliases import Progress, Status
+from nearsight.core.errors import SolverError
+from nearsight.core.search_results import Settings, Trial
+from nearsight.core.solver import no_progress
+from nearsight.tuning.journal import Entry, Journal
+from nearsight.tuning.space import Point
+
+POLL_SECONDS = 0.25
+
+
+class Outcome(NamedTuple):
+    """What one run gives. A higher score is better; None or NaN means that it diverged."""
+
+    status: Status | Literal["failed"]
+    score: float | None
+    steps: int = 0
+    message: str = ""
+    learning_curve: Sequence[float | None] = ()
+
+
+RunTrial: TypeAlias = Callable[[float, Settings, int], Outcome]
+
+
+class Request(NamedTuple):
+    """A trial that is yet to run."""
+
+    point: Point
+    seed: int
+    stage: Literal["search", "confirm"] = "search"
+
+
+def point_of(trial: Trial) -> Point:
+    return Point.of(trial.planning_discount, trial.settings)
+
+
+class TrialRunner:
+    """Runs each trial once, and keeps the budget.
+
+    Attributes
+    ----------
+    trials
+        All so far, in the order they were asked for, whichever finished first.
+    clock
+        The seconds that the search had run when the latest of them finished. It comes from the
+        journal on resuming, so that a time budget leads to the same decisions again.
+    """
+
+    def __init__(
+        self,
+        run_trial: RunTrial,
+        *,
+        max_trials: int,
+        max_seconds: float = math.inf,
+        executor: Executor | None = None,
+        journal: Journal | None = None,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.max_trials, self.max_seconds = max_trials, max_seconds
+        self.trials: list[Trial] = []
+        self.clock = 0.0
+        self._task = _Task(run_trial)
+        self._executor, self._journal, self._progress = executor, journal, progress
+        entries = journal.entries if journal else []
+        self._journalled = {_request_of(entry.trial): entry for entry in entries}
+        self._finished: dict[Request, Trial] = {}
+        self._started = time.monotonic() - max((entry.clock for entry in entries), default=0.0)
+
+    @property
+    def trials_left(self) -> int:
+        """How many more the budget allows, at the pace so far."""
+        left: float = self.max_trials - len(self.trials)
+        if self.clock > 0:
+            left = min(left, (self.max_seconds - self.clock) * len(self.trials) / self.clock)
+        return max(int(left), 0)
+
+    def run(self, requests: Sequence[Request], *, deadline: float = math.inf) -> list[Trial]:
+        """Return the trials in order, less any not begun when the clock passed `deadline`."""
+        new = [request for request in dict.fromkeys(requests) if request not in self._finished]
+        for request in new:
+            if request in self._journalled:
+                self._accept(self._journalled[request])
+        missing = [request for request in new if request not in self._finished]
+        if self._executor is None:
+            self._run_here(missing, deadline)
+        elif missing and self.clock < deadline:
+            self._run_on(self._executor, missing, deadline)
+        self.trials += [self._finished[request] for request in new if request in self._finished]
+        return [self._finished[request] for request in requests if request in self._finished]
+
+    def _run_here(self, requests: Sequence[Request], deadline: float) -> None:
+        for request in requests:
+            if self.clock < deadline:
+                self._report(request)
+                self._record(self._task(request))
+
+    def _run_on(self, executor: Executor, requests: Sequence[Request], deadline: float) -> None:
+        pending: list[Future[Trial]] = []
+        try:
+            for request in requests:
+                pending.append(executor.submit(self._task, request))
+            while pending:
+                self._report(requests[0])
+                done = wait(pending, POLL_SECONDS, FIRST_COMPLETED).done
+                for future in [future for future in pending if future in done]:
+                    pending.remove(future)
+                    if future.cancelled():
+                        raise SolverError("the executor dropped a trial; was it shut down?")
+                    self._record(future.result())
+                if self.clock >= deadline and self._has_first(requests):
+                    pending = [future for future in pending if not future.cancel()]
+        finally:
+            for future in [future for future in pending if not future.cancel()]:
+                if future.done() and future.exception() is None:
+                    self._record(future.result())
+
+    def _has_first(self, requests: Sequence[Request]) -> bool:
+        """A search asks for its baseline first, and no deadline may cancel that."""
+        return requests[0] in self._finished
+
+    def _record(self, trial: Trial) -> None:
+        entry = Entry(trial, time.monotonic() - self._started)
+        if self._journal:
+            self._journal.add(entry)
+        self._accept(entry)
+
+    def _accept(self, entry: Entry) -> None:
+        self._finished[_request_of(entry.trial)] = entry.trial
+        self.clock = max(self.clock, entry.clock)
+
+    def _report(self, request: Request) -> None:
+        done = max(len(self._finished) / self.max_trials, self.clock / self.max_seconds)
+        self._progress("searching" if request.stage == "search" else "confirming", min(done, 1.0))
+
+
+def _request_of(trial: Trial) -> Request:
+    return Request(point_of(trial), trial.seed, trial.stage)
+
+
+class _Task:
+    """Turns a request into a trial, wherever it is sent.
+
+    The function may hold a large model or compiled code, so it is serialised once for a search
+    and rebuilt once in each worker.
+    """
+
+    def __init__(self, run_trial: RunTrial) -> None:
+        self._run_trial = run_trial
+
+    def __call__(self, request: Request) -> Trial:
+        planning_discount, settings = request.point
+        started = time.perf_counter()
+        try:
+            outcome = self._run_trial(planning_discount, dict(settings), request.seed)
+        except SolverError as error:
+            outcome = Outcome("failed", None, message=str(error))
+        outcome = _settled(outcome)
+        return Trial(
+            planning_discount=planning_discount,
+            settings=dict(settings),
+            seed=request.seed,
+            stage=request.stage,
+            status=outcome.status,
+            score=outcome.score,
+            steps=int(outcome.steps),
+            seconds=time.perf_counter() - started,
+            message=outcome.message,
+            learning_curve=tuple(map(_finite_or_none, outcome.learning_curve)),
+        )
+
+    @cached_property
+    def _serialised(self) -> bytes:
+        import cloudpickle
+
+        return cloudpickle.dumps(self._run_trial)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self._serialised,)
+
+
+@lru_cache(maxsize=1)
+def _rebuilt(serialised: bytes) -> _Task:
+    import cloudpickle
+
+    return _Task(cloudpickle.loads(serialised))
+
+
+def _settled(outcome: Outcome) -> Outcome:
+    """Give a run either a score, or a status and a message that say why it has none."""
+    if outcome.status in ("diverged", "failed"):
+        return outcome._replace(score=None, message=outcome.message or f"the run {outcome.status}")
+    if outcome.score is None or math.isnan(outcome.score):
+        message = outcome.message or f"its score was {outcome.score}"
+        return outcome._replace(status="diverged", score=None, message=message)
+    return outcome._replace(score=float(outcome.score))
+
+
+def _finite_or_none(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None

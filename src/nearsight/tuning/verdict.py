@@ -1,0 +1,187 @@
+"""From finished trials to a decision."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nearsight.core.errors import SolverError
+from nearsight.core.results import Score
+from nearsight.core.search_results import Candidate, Trial, Verdict
+from nearsight.core.statistics import exact_score, sample_score
+from nearsight.tuning.space import Point
+from nearsight.tuning.trials import point_of
+
+# A gain shown to be under this share of the baseline's size is not worth a change.
+MARGIN = 0.01
+# Scores this close, relative to their size, differ only by rounding.
+TIE = 1e-9
+# Fewer pairs than this can agree by luck too easily when scores take few values.
+FEWEST_PAIRS = 3
+STATUSES = ("converged", "budget", "not_converged", "diverged", "failed")
+
+
+class Decision(NamedTuple):
+    """The verdict, the candidate to return, and the evidence, as in `Tuning`."""
+
+    verdict: Verdict
+    chosen: Point
+    score: Score
+    baseline: Score | None
+    gain: Score | None
+    contenders: Collection[Point]
+
+
+def by_point(trials: Iterable[Trial]) -> dict[Point, list[Trial]]:
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[point_of(trial)].append(trial)
+    return dict(groups)
+
+
+def finite_scores(trials: Iterable[Trial]) -> list[float]:
+    """Return the scores that can be averaged. Where there is noise, any other run has failed."""
+    return [one.score for one in trials if one.score is not None and math.isfinite(one.score)]
+
+
+def failure_rate(trials: Sequence[Trial]) -> float:
+    return 1 - len(finite_scores(trials)) / len(trials)
+
+
+def has_diverged(baseline_trials: Sequence[Trial]) -> bool:
+    return failure_rate(baseline_trials) > 0.5
+
+
+def unreliable_points(trials: Sequence[Trial], baseline: Point) -> set[Point]:
+    """Return those that fail more often than the baseline; if that diverged, all that ever fail."""
+    groups = by_point(trials)
+    allowed = 0.0 if has_diverged(groups[baseline]) else failure_rate(groups[baseline])
+    return {point for point, runs in groups.items() if failure_rate(runs) > allowed}
+
+
+def all_failed(trials: Sequence[Trial]) -> SolverError:
+    first = trials[0]
+    return SolverError(
+        f"no planning discount gave a score in {len(trials)} trials; "
+        f"at {first.planning_discount}, {first.message or f'the score was {first.score}'}"
+    )
+
+
+def tied(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=TIE)
+
+
+def decide_exactly(trials: Sequence[Trial], baseline: Point, *, complete: bool) -> Decision:
+    """Choose among exact scores. A search cut short cannot say that nothing lower helps."""
+    scores = {point_of(trial): trial.score for trial in trials if trial.score is not None}
+    if not scores:
+        raise all_failed(trials)
+    top = max(scores.values())
+    best = [point for point, score in scores.items() if tied(score, top)]
+    chosen = max(best, key=lambda point: (point.planning_discount, -len(point.settings)))
+    verdict: Verdict = "keep" if complete else "unclear"
+    if chosen.planning_discount < baseline.planning_discount:
+        verdict = "lower"
+    score = exact_score(scores[chosen])
+    if baseline not in scores:
+        return Decision(verdict, chosen, score, None, None, best)
+    gain = 0.0 if chosen == baseline else scores[chosen] - scores[baseline]
+    return Decision(verdict, chosen, score, exact_score(scores[baseline]), exact_score(gain), best)
+
+
+def decide_with_noise(
+    trials: Sequence[Trial], baseline: Point, ranking: Sequence[Point], contenders: Sequence[Point]
+) -> Decision:
+    """Judge the challenger, which is the first in `ranking` other than the baseline."""
+    groups = by_point(trials)
+    challenger = next((point for point in ranking if point != baseline), baseline)
+    lower = challenger.planning_discount < baseline.planning_discount
+    if challenger != baseline and has_diverged(groups[baseline]):
+        score = _fresh_score(groups[challenger])
+        return Decision("lower" if lower else "keep", challenger, score, None, None, contenders)
+
+    baseline_score = _fresh_score(groups[baseline])
+    worst = min(finite_scores(trials))
+    fresh = _gains(groups[challenger], groups[baseline], "confirm", worst)
+    earlier = _gains(groups[challenger], groups[baseline], "search", worst)
+    if challenger == baseline:
+        # Nothing else gave a score, which settles the matter if anything else was tried.
+        verdict: Verdict = "keep" if len(groups) > 1 else "unclear"
+        nothing = exact_score(0.0)
+        return Decision(verdict, baseline, baseline_score, baseline_score, nothing, [baseline])
+
+    gain = _gain_score(fresh, earlier)
+    riskier = failure_rate(groups[challenger]) - failure_rate(groups[baseline])
+    beaten = ranking[0] == baseline and gain.mean <= 0 and len(fresh) >= FEWEST_PAIRS
+    slight = gain.interval[1] <= MARGIN * abs(baseline_score.mean)
+    if riskier <= 0 and gain.interval[0] > TIE * abs(baseline_score.mean):
+        verdict, chosen = "lower", challenger
+        contenders = [point for point in contenders if point != baseline]
+    elif riskier >= 0 and (beaten or slight):
+        verdict, chosen = "keep", baseline
+    else:
+        ahead = riskier < 0 or (riskier == 0 and sum(fresh + earlier) > 0)
+        verdict, chosen = "unclear", challenger if ahead else baseline
+        contenders = [*contenders, baseline]
+    if chosen == baseline and gain.interval[1] < 0:
+        gain, contenders = exact_score(0.0), [baseline]
+    score = _fresh_score(groups[chosen])
+    return Decision(verdict if lower else "keep", chosen, score, baseline_score, gain, contenders)
+
+
+def _gains(ours: Sequence[Trial], theirs: Sequence[Trial], stage: str, worst: float) -> list[float]:
+    """Subtract scores on the same seed. A failed run counts as the worst score seen."""
+    first, second = (
+        {run.seed: (finite_scores([run]) or [worst])[0] for run in runs if run.stage == stage}
+        for runs in (ours, theirs)
+    )
+    return [first[seed] - second[seed] for seed in first if seed in second]
+
+
+def _gain_score(fresh: Sequence[float], earlier: Sequence[float]) -> Score:
+    if len(fresh) >= FEWEST_PAIRS:
+        return sample_score(fresh, "simulated")
+    gains = fresh or earlier
+    return Score(
+        mean=float(np.mean(gains)) if gains else 0.0,
+        stderr=None,
+        interval=(-math.inf, math.inf),
+        kind="simulated",
+        samples=len(gains),
+    )
+
+
+def _fresh_score(runs: Sequence[Trial]) -> Score:
+    """Use the seeds that played no part in the choice, if the budget allowed any."""
+    fresh = finite_scores(run for run in runs if run.stage == "confirm")
+    return sample_score(fresh or finite_scores(runs), "simulated")
+
+
+def summarise(trials: Sequence[Trial], decision: Decision, *, noisy: bool) -> list[Candidate]:
+    """Gather the search trials by candidate, in order of planning discount."""
+    groups = by_point(trial for trial in trials if trial.stage == "search")
+    contenders = {decision.chosen, *decision.contenders}
+    return [
+        _candidate(point, groups[point], contender=point in contenders, noisy=noisy)
+        for point in sorted(groups)
+    ]
+
+
+def _candidate(point: Point, runs: Sequence[Trial], *, contender: bool, noisy: bool) -> Candidate:
+    scores = finite_scores(runs) if noisy else [run.score for run in runs if run.score is not None]
+    score = None
+    if scores:
+        score = sample_score(scores, "simulated") if noisy else exact_score(scores[0])
+    return Candidate(
+        planning_discount=point.planning_discount,
+        settings=dict(point.settings),
+        mean=score.mean if score else None,
+        stderr=score.stderr if score else None,
+        interval=score.interval if score and score.stderr is not None else None,
+        runs=len(runs),
+        failures=len(runs) - len(scores),
+        status=max((run.status for run in runs), key=STATUSES.index),
+        contender=contender,
+    )
