@@ -1,8 +1,11 @@
 """The part that each candidate played in a search."""
 
 import math
+from typing import TypeAlias
 
 from nearsight.core.search_results import Candidate, Trial, Tuning
+
+Scored: TypeAlias = list[tuple[Candidate, float]]
 
 
 def same_choice(one: Candidate | Trial, other: Candidate | Trial | Tuning) -> bool:
@@ -15,7 +18,7 @@ def is_baseline(candidate: Candidate, tuning: Tuning) -> bool:
     return candidate.planning_discount == tuning.discount and not candidate.settings
 
 
-def finite_means(tuning: Tuning) -> list[tuple[Candidate, float]]:
+def finite_means(tuning: Tuning) -> Scored:
     """Pair each candidate that can be drawn with its mean, best first."""
     scored = [
         (candidate, candidate.mean)

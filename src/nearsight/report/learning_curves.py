@@ -30,7 +30,7 @@ def learning_figure(tuning: Tuning, *, width: float = WIDTH) -> Figure:
         axes.plot(iterations, scored.T, color=color, linewidth=0.7, alpha=0.25)
         axes.plot(iterations, scored.mean(axis=0), ".-", color=color, lw=2, label=label, zorder=3)
         ends += readable_range(scored.compressed(), minimize=tuning.minimize)
-    set_score_axis(axes, min(ends), max(ends), below=0.05, above=0.05)
+    set_score_axis(axes, min(ends), max(ends))
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     add_legend(figure)
     return figure

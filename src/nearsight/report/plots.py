@@ -10,11 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nearsight.core.search_results import Candidate, Tuning
-from nearsight.report.candidates import finite_means, is_baseline, same_choice
-from nearsight.report.scales import readable_range, set_discount_axis, set_score_axis
+from nearsight.report.candidates import Scored, finite_means, is_baseline, same_choice
+from nearsight.report.scales import (
+    readable_range,
+    set_discount_axis,
+    set_positive_axis,
+    set_score_axis,
+)
 from nearsight.report.sentences import INTERVAL, format_discount, score_name
 from nearsight.report.style import (
     BLUE,
+    FAINT,
     GREEN,
     GREY,
     INK,
@@ -30,8 +36,9 @@ from nearsight.report.style import (
 DISCOUNT_LABEL = "Planning discount (spaced by horizon)"
 WINNER_MARK: dict[str, Any] = {"marker": "*", "ms": 17, "color": ORANGE, "mec": INK, "mew": 0.7}
 BASELINE_MARK: dict[str, Any] = {"marker": "s", "ms": 11, "mfc": "none", "mec": INK, "mew": 1.2}
-# Candidates with no place on the scale sit in lanes, at these shares of the way from the bad edge.
-_FAILURE_LANE, _OFF_SCALE_LANE = 0.035, 0.09
+# Candidates with no place on the scale sit in a shaded band along its bad edge. The band's height
+# and the places of its two lanes are shares of the axes.
+_BAND, _FAILURE_LANE, _OFF_SCALE_LANE = 0.12, 0.035, 0.085
 
 
 def returns_figure(tuning: Tuning, *, width: float = WIDTH) -> Figure:
@@ -46,10 +53,11 @@ def returns_figure(tuning: Tuning, *, width: float = WIDTH) -> Figure:
 
     low, high = score_range(tuning)
     shown = [(candidate, mean) for candidate, mean in finite_means(tuning) if low <= mean <= high]
-    _fit_score_axis(axes, tuning, shown, low, high)
+    _fit_score_axis(axes, shown, low, high)
     _draw_curve(axes, shown)
     _draw_candidates(axes, tuning, shown)
-    _draw_lanes(axes, tuning, low, high)
+    if len(shown) < len(tuning.candidates) or any(one.failures for one, _ in shown):
+        _draw_band(axes, tuning, low, high)
     _draw_references(axes, tuning, shown)
     add_legend(figure)
     return figure
@@ -62,7 +70,7 @@ def loss_bounds_figure(tuning: Tuning, *, width: float = WIDTH) -> Figure:
     )
     bounds = finite_loss_bounds(tuning)
     set_discount_axis(axes, [tuning.discount, *bounds])
-    set_score_axis(axes, 0, max(bounds.values()), below=0.05, above=0.08)
+    set_positive_axis(axes, bounds.values())
     axes.plot(list(bounds), list(bounds.values()), "o-", color=GREEN, ms=5, label="Proven bound")
     if (chosen := tuning.planning_discount) in bounds:
         mark(axes, [(chosen, bounds[chosen])], winner_label(tuning), **WINNER_MARK)
@@ -101,23 +109,18 @@ def mark(axes: Axes, points: Sequence[tuple[float, float]], label: str, **look: 
         axes.plot(*zip(*points, strict=True), linestyle="", label=label, zorder=3, **look)
 
 
-def _fit_score_axis(
-    axes: Axes, tuning: Tuning, shown: list[tuple[Candidate, float]], low: float, high: float
-) -> None:
-    """Make room for the lanes and for typical intervals; those of two or three runs can be vast."""
+def _fit_score_axis(axes: Axes, shown: Scored, low: float, high: float) -> None:
+    """Make room for typical intervals; those of two or three runs can be vast."""
     ends = [(end, mean) for candidate, mean in shown for end in candidate.interval or ()]
     ends = [(end, mean) for end, mean in ends if math.isfinite(end)]
     if ends:
-        room = max((high - low) / 3, median(abs(end - mean) for end, mean in ends))
+        room = max((high - low) / 5, median(abs(end - mean) for end, mean in ends))
         low = max(low - room, min(low, min(ends)[0]))
         high = min(high + room, max(high, max(ends)[0]))
-    has_lanes = len(shown) < len(tuning.candidates) or any(one.failures for one, _ in shown)
-    bad, good = 0.22 if has_lanes else 0.08, 0.08
-    below, above = (good, bad) if tuning.minimize else (bad, good)
-    set_score_axis(axes, low, high, below=below, above=above)
+    set_score_axis(axes, low, high)
 
 
-def _draw_curve(axes: Axes, shown: list[tuple[Candidate, float]]) -> None:
+def _draw_curve(axes: Axes, shown: Scored) -> None:
     best_at = {candidate.planning_discount: mean for candidate, mean in reversed(shown)}
     discounts = sorted(best_at)
     axes.plot(discounts, [best_at[discount] for discount in discounts], color=SKY, linewidth=1.2)
@@ -133,7 +136,7 @@ def _draw_curve(axes: Axes, shown: list[tuple[Candidate, float]]) -> None:
         axes.plot([], [], "|", color=GREY, ms=11, label=INTERVAL)
 
 
-def _draw_candidates(axes: Axes, tuning: Tuning, shown: list[tuple[Candidate, float]]) -> None:
+def _draw_candidates(axes: Axes, tuning: Tuning, shown: Scored) -> None:
     winners, contenders, unsettled, others = [], [], [], []
     for candidate, mean in shown:
         point = (candidate.planning_discount, mean)
@@ -151,10 +154,15 @@ def _draw_candidates(axes: Axes, tuning: Tuning, shown: list[tuple[Candidate, fl
     mark(axes, unsettled, "Did not converge", marker="D", ms=9, mfc="none", mec=RED, mew=0.8)
 
 
-def _draw_lanes(axes: Axes, tuning: Tuning, low: float, high: float) -> None:
+def _draw_band(axes: Axes, tuning: Tuning, low: float, high: float) -> None:
     """Mark, along the bad edge, the candidates that broke down or lie far off the scale."""
     bottom, top = axes.get_ylim()
-    edge, inward = (top, bottom - top) if tuning.minimize else (bottom, top - bottom)
+    axes.set_yticks([tick for tick in axes.get_yticks() if bottom <= tick <= top])
+    border, far_edge = (top, bottom) if tuning.minimize else (bottom, top)
+    inward = (far_edge - border) / (1 - _BAND)
+    edge = far_edge - inward
+    axes.set_ylim(min(edge, far_edge), max(edge, far_edge))
+    axes.axhspan(edge, border, color=FAINT, alpha=0.6, linewidth=0)
 
     def lane(candidates: list[Candidate], share: float) -> list[tuple[float, float]]:
         return [(candidate.planning_discount, edge + share * inward) for candidate in candidates]
@@ -174,7 +182,7 @@ def _draw_lanes(axes: Axes, tuning: Tuning, low: float, high: float) -> None:
             mark(axes, points, _baseline_label(tuning), **BASELINE_MARK)
 
 
-def _draw_references(axes: Axes, tuning: Tuning, shown: list[tuple[Candidate, float]]) -> None:
+def _draw_references(axes: Axes, tuning: Tuning, shown: Scored) -> None:
     for candidate, mean in shown:
         if is_baseline(candidate, tuning):
             axes.axhline(mean, color=INK, linewidth=0.8, linestyle="--", zorder=1)

@@ -16,13 +16,13 @@ from nearsight.report.plots import (
     score_range,
     winner_label,
 )
-from nearsight.report.scales import format_tick, set_discount_axis
+from nearsight.report.scales import format_tick, set_discount_axis, set_positive_axis
 from nearsight.report.sentences import setting_name
 from nearsight.report.style import FONT_SIZE, INK, RED, WIDTH, add_legend, new_figure
 
 _PIXELS = 240
 # A candidate colours no more than this share of the axes around it; the rest was not explored.
-_REACH = 0.14
+_REACH = 0.15
 
 
 def ridge_figure(tuning: Tuning, setting: str, *, width: float = WIDTH) -> Figure:
@@ -32,7 +32,7 @@ def ridge_figure(tuning: Tuning, setting: str, *, width: float = WIDTH) -> Figur
     figure, axes = new_figure(xlabel=DISCOUNT_LABEL, ylabel=ylabel, width=width, height=4.6)
     scores = _best_scores(tuning, setting)
     set_discount_axis(axes, [discount for discount, _ in scores])
-    _set_setting_axis(axes, [value for _, value in scores])
+    set_positive_axis(axes, [value for _, value in scores])
     axes.grid(visible=False)
 
     low, high = score_range(tuning)
@@ -73,18 +73,6 @@ def _best_scores(tuning: Tuning, setting: str) -> dict[tuple[float, float], floa
     }
 
 
-def _set_setting_axis(axes: Axes, values: list[float]) -> None:
-    low, high = min(values), max(values)
-    if 0 < 20 * low <= high:
-        axes.set_yscale("log")
-        margin = (high / low) ** 0.08
-        axes.set_ylim(low / margin, high * margin)
-    else:
-        margin = 0.08 * (high - low)
-        axes.set_ylim(low - margin, high + margin)
-    axes.yaxis.set_major_formatter(format_tick)
-
-
 def _nearest_scores(
     axes: Axes, scores: dict[tuple[float, float], float]
 ) -> tuple[Floats, Floats, Floats]:
@@ -95,7 +83,9 @@ def _nearest_scores(
     edges = np.linspace(0, 1, _PIXELS + 1)
     centres = (edges[:-1] + edges[1:]) / 2
     cells = np.stack(np.meshgrid(centres, centres), axis=-1)
-    distances, nearest = KDTree(to_shares.transform(list(scores))).query(cells)
-    colours = np.where(distances <= _REACH, np.array(list(scores.values()))[nearest], np.nan)
+    points = to_shares.transform(list(scores))
+    _, nearest = KDTree(points).query(cells)
+    explored = np.abs(cells - points[nearest]).max(axis=-1) <= _REACH
+    shades = np.where(explored, np.array(list(scores.values()))[nearest], np.nan)
     across, up = to_shares.inverted().transform(np.column_stack([edges, edges])).T
-    return across, up, colours
+    return across, up, shades

@@ -9,8 +9,9 @@ from nearsight.core.aliases import Floats
 from nearsight.report.sentences import format_discount
 
 # A score is an outlier once it lies this many times further from the best than all better ones.
-_OUTLIER_RATIO = 4
+_OUTLIER_RATIO = 6
 _INCHES_PER_CHARACTER = 0.09
+_MARGIN = 0.06
 
 
 def set_discount_axis(axes: Axes, discounts: Collection[float]) -> None:
@@ -26,7 +27,7 @@ def set_discount_axis(axes: Axes, discounts: Collection[float]) -> None:
 
     axes.set_xscale("function", functions=(stretch, shrink))
     ends = stretch(np.array([min(discounts), max(discounts)]))
-    margin = 0.06 * np.ptp(ends) or 0.5
+    margin = _MARGIN * np.ptp(ends) or 0.5
     axes.set_xlim(*shrink(ends + np.array([-margin, margin])))
     ticks = _spaced_ticks(axes, discounts)
     axes.set_xticks(ticks, [format_discount(tick) for tick in ticks])
@@ -58,7 +59,7 @@ def readable_range(
 ) -> tuple[float, float]:
     """Return the range of the finite scores, but for terrible ones that would flatten the rest.
 
-    The better half always stays. So does the baseline, unless it dwarfs the best score.
+    The best two thirds always stay. So does the baseline, unless it dwarfs the best score.
     """
     values = np.array(sorted(filter(np.isfinite, scores), reverse=not minimize))
     if not values.size:
@@ -66,7 +67,7 @@ def readable_range(
     best = values[0]
     distances = np.abs(values - best)
     # Near ties are no reason to magnify: flat is then the truth.
-    reach = max(distances[(len(values) - 1) // 2], 0.02 * abs(best))
+    reach = max(distances[(2 * len(values) - 1) // 3], 0.005 * abs(best))
     if baseline is not None and abs(baseline - best) <= _OUTLIER_RATIO * abs(best):
         reach = max(reach, abs(baseline - best))
     for distance in distances:
@@ -76,11 +77,23 @@ def readable_range(
     return float(kept.min()), float(kept.max())
 
 
-def set_score_axis(axes: Axes, low: float, high: float, *, below: float, above: float) -> None:
-    """Show a range of scores, with margins given as shares of it."""
-    span = max(high - low, 1e-4 * abs(high)) or 1.0
-    axes.set_ylim(low - below * span, high + above * span)
+def set_score_axis(axes: Axes, low: float, high: float) -> None:
+    """Show a range of scores, with a margin."""
+    margin = max(_MARGIN * (high - low), 1e-4 * abs(high)) or 1.0
+    axes.set_ylim(low - margin, high + margin)
     axes.yaxis.set_major_formatter(format_tick)
+
+
+def set_positive_axis(axes: Axes, values: Collection[float]) -> None:
+    """Show all of `values` up the side, on a logarithmic scale if they span two powers of ten."""
+    low, high = min(values), max(values)
+    if 0 < 100 * low <= high:
+        axes.set_yscale("log")
+        margin = (high / low) ** _MARGIN
+        axes.set_ylim(low / margin, high * margin)
+        axes.yaxis.set_major_formatter(format_tick)
+    else:
+        set_score_axis(axes, low, high)
 
 
 def format_tick(value: float, position: float | None = None) -> str:

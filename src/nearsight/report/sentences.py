@@ -84,29 +84,28 @@ def verdict_sentence(tuning: Tuning) -> str:
     """Say in one sentence which discount to plan at, and what that gains."""
     choice = format_choice(tuning.planning_discount, tuning.settings)
     discount, measure = format_discount(tuning.discount), score_name(tuning)
-    score = f"{format_number(tuning.score.mean, tuning.score.stderr)}"
-    outcome = f"the {measure} is {score} ({format_doubt(tuning.score)})"
+    outcome = f"the {measure} is {_mean(tuning.score)} ({format_doubt(tuning.score)})"
     baseline, gain = tuning.baseline, tuning.gain
-
-    if baseline is None:
+    if baseline is None or gain is None:
         cause = f"the baseline at {discount} {baseline_fate(tuning)}"
         return f"Plan at discount {choice}, where {outcome}; {cause}."
-    if tuning.verdict == "lower" and gain is not None and math.isfinite(gain.mean):
-        return f"Plan at discount {choice}, not {discount}: that {_change(tuning, baseline, gain)}."
-    if tuning.verdict == "lower":
-        before = format_number(baseline.mean, baseline.stderr)
-        return f"Plan at discount {choice}: {outcome}, against {before} at {discount}."
+
+    amount = f"{_mean(gain)} ({format_doubt(gain)})"
+    verb = "cuts" if tuning.minimize else "raises"
+    change = f"{verb} the {measure} by {amount}, from {_mean(baseline)} to {_mean(tuning.score)}"
+    if tuning.verdict == "unclear":
+        doubt = f"The search could not tell whether a discount below {discount} helps"
+        estimate = f"an estimated {'saving' if tuning.minimize else 'gain'} of {amount}"
+        guess = f"its best guess is {choice}, with {estimate}"
+        return f"{doubt}: {guess} on a {measure} of {_mean(baseline)}."
     if tuning.verdict == "keep":
         keep = f"Keep planning at discount {choice}: no lower discount tried gave a useful gain"
-        if tuning.settings and gain is not None and tuning.score.mean != baseline.mean:
-            return (
-                f"{keep}, and against the default settings this {_change(tuning, baseline, gain)}."
-            )
+        if tuning.settings and gain.mean > 0 and tuning.score.mean != baseline.mean:
+            return f"{keep}, and against the default settings this {change}."
         return f"{keep}, and {outcome}."
-    doubt = f"The search could not tell whether a discount below {discount} helps"
-    if gain is None or gain.mean == 0:
-        return f"{doubt}: its best guess is {choice}, where {outcome}."
-    return f"{doubt}: its best guess, {choice}, {_change(tuning, baseline, gain)}."
+    if math.isinf(gain.mean):
+        return f"Plan at discount {choice}: {outcome}, against {_mean(baseline)} at {discount}."
+    return f"Plan at discount {choice}, not {discount}: that {change}."
 
 
 def baseline_fate(tuning: Tuning) -> str:
@@ -117,14 +116,8 @@ def baseline_fate(tuning: Tuning) -> str:
     return "failed" if "failed" in statuses and "diverged" not in statuses else "diverged"
 
 
-def _change(tuning: Tuning, baseline: Score, gain: Score) -> str:
-    """Describe a gain, whose sign means better or worse for returns and for costs alike."""
-    measure, amount = score_name(tuning), format_number(gain.mean, gain.stderr)
-    before, after = (format_number(score.mean, score.stderr) for score in (baseline, tuning.score))
-    if gain.mean <= 0:
-        return f"gains {amount} ({format_doubt(gain)}) in {measure}, from {before} to {after}"
-    verb = "cuts" if tuning.minimize else "raises"
-    return f"{verb} the {measure} by {amount} ({format_doubt(gain)}), from {before} to {after}"
+def _mean(score: Score) -> str:
+    return format_number(score.mean, score.stderr)
 
 
 def _exponent(value: float) -> int:

@@ -1,0 +1,201 @@
+import json
+import math
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+from made_up_results import AWKWARD_LABELS, policy_of, tuning_of, with_learning_curves
+
+from nearsight.core.errors import InputError
+from nearsight.core.results import Coverage, Solution
+from nearsight.core.statistics import exact_score
+from nearsight.report.html import POLICY_STATES, write_report
+from nearsight.report.sentences import verdict_sentence
+
+SCRIPT = AWKWARD_LABELS[0]
+COMMAND = f"nearsight tune '{SCRIPT}.csv' --seed 7"
+ALWAYS_SHOWN = {"returns", "candidates", "trials", "reproduce"}
+
+
+class Page(HTMLParser):
+    """The tags of some HTML, its pieces of text, and the table rows of each section."""
+
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.texts, self.rows, self.section = [], [], {}, None
+        self.feed(source)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+        if tag == "section":
+            self.section = dict(attrs)["id"]
+            self.rows[self.section] = []
+        elif tag == "tr":
+            self.rows.setdefault(self.section, []).append([])
+
+    def handle_data(self, data):
+        if text := " ".join(data.split()):
+            self.texts.append(text)
+            if self.lasttag in ("td", "th"):
+                self.rows[self.section][-1].append(text)
+
+    def has(self, name):
+        return any(tag == name for tag, _ in self.tags)
+
+
+@pytest.fixture(scope="module")
+def tuning():
+    runs = {0.5: [SCRIPT, 1], 0.7: [None], (0.8, 1.3): [8, 9], (0.9, 1.1): [5, 7], 1: [2, 3]}
+    coverage = Coverage(
+        transitions=1200,
+        states=10,
+        pairs=17,
+        possible_pairs=20,
+        usable_pairs=12,
+        fallback_states=1,
+        min_count=5,
+    )
+    policy = policy_of([*AWKWARD_LABELS, "long" * 80, *range(993)], AWKWARD_LABELS)
+    tuning = tuning_of(runs, policy=policy, coverage=coverage, loss_bounds={0.8: 1.5, 1: 9})
+    return with_learning_curves(tuning, lambda trial: [0, trial.score])
+
+
+@pytest.fixture(scope="module")
+def report(tuning, tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    write_report(tuning, path, title=SCRIPT, command=COMMAND)
+    return path
+
+
+@pytest.fixture(scope="module")
+def page(report):
+    return Page(report.read_text(encoding="utf-8"))
+
+
+def page_of(tuning, folder, title="a problem"):
+    write_report(tuning, folder / "report.html", title=title)
+    return Page((folder / "report.html").read_text(encoding="utf-8"))
+
+
+def test_the_report_holds_the_verdict_its_evidence_and_the_command(tuning, page):
+    optional = {"ridge-1", "learning", "bounds", "coverage", "policy"}
+    assert set(page.rows) == ALWAYS_SHOWN | optional
+    assert {verdict_sentence(tuning), COMMAND} <= set(page.texts)
+    assert ["State-action pairs seen", "17 of 20"] in page.rows["coverage"]
+    assert ["0.8", "1.5"] in page.rows["bounds"]
+
+
+def test_the_report_needs_no_other_file(page):
+    links = [tag[key] for _, tag in page.tags for key in ("src", "srcset", "href") if key in tag]
+    assert links
+    assert all(link.startswith("data:") for link in links)
+    assert not any("url(" in text or "@import" in text for text in page.texts)
+
+
+def test_every_candidate_and_trial_is_listed_with_failures(tuning, page):
+    roles = [row[-1] for row in page.rows["candidates"][1:]]
+    assert roles[:3] == ["failed (1 with no score)", "diverged", "winner"]
+    assert roles[3:] == ["contender", "baseline, contender"]
+    assert len(page.rows["trials"]) == 1 + len(tuning.trials)
+    assert page.rows["trials"][1] == ["search", "0.5", "n/a", "failed", "0", "0.00", SCRIPT]
+
+
+def test_labels_stay_text(page):
+    assert page.rows["policy"][1:7] == [[label, label] for label in AWKWARD_LABELS]
+    assert not page.has("script")
+
+
+def test_a_long_policy_is_cut_and_says_so(page):
+    assert len(page.rows["policy"]) == 1 + POLICY_STATES
+    assert f"The first {POLICY_STATES} of 1,000 states." in page.texts
+
+
+@pytest.mark.parametrize(
+    "runs", [{1: [3]}, {0.5: -math.inf, 1: -math.inf}, {0.5: [1, None], 0.9: None}, {0: 0}]
+)
+def test_a_search_with_little_to_show_still_gets_a_clean_report(runs, tmp_path):
+    page = page_of(tuning_of(runs), tmp_path)
+    assert set(page.rows) == ALWAYS_SHOWN
+    assert not {"nan", "None", "inf", "-inf"} & set(" ".join(page.texts).split())
+
+
+def test_held_out_scores_carry_a_warning(tmp_path):
+    tuning = tuning_of({0.5: [3, 4], 1: [1, 3]})
+    page = page_of(replace(tuning, score=replace(tuning.score, kind="held_out")), tmp_path)
+    assert "Held-out estimate" in page.rows["candidates"][0]
+    assert any("The true return may be higher or lower" in text for text in page.texts)
+
+
+def test_a_file_name_that_is_not_unicode_can_be_the_title(tmp_path):
+    assert r"caf\udce9.csv" in page_of(tuning_of({1: 1}), tmp_path, "caf\udce9.csv").texts
+
+
+def test_a_path_that_cannot_be_written_is_named(report):
+    with pytest.raises(InputError, match=r"cannot write .*inside\.html"):
+        write_report(tuning_of({1: 1}), report / "inside.html", title="a problem")
+
+
+def solution_of(**changes):
+    fields = {"policy": None, "status": "diverged", "score": None, "method": "lspi"}
+    discounts = {"discount": 0.99, "planning_discount": 0.9, "lookahead_weight": 0.9}
+    return Solution(**fields | changes, **discounts, iterations=12, steps=0, seconds=0.1)
+
+
+def test_notebook_cells_keep_labels_as_text_and_bring_no_style_sheet(tuning):
+    solution = solution_of(policy=tuning.policy, status="converged", score=exact_score(2.5))
+    for result, headline in ((solution, "2.5 (exact)"), (tuning, verdict_sentence(tuning))):
+        cell = Page(result._repr_html_())
+        assert {headline, *AWKWARD_LABELS} <= set(cell.texts)
+        assert not any(map(cell.has, ("style", "script", "link", "body")))
+        assert "mathjax_ignore" in cell.tags[0][1]["class"]
+
+
+def test_a_diverged_solution_displays():
+    assert ["Status", "diverged"] in Page(solution_of()._repr_html_()).rows[None]
+
+
+# The report runs no script, so a second page frames it at two widths and writes down what it sees.
+MEASURING_PAGE = """
+<iframe src="report.html" width="360"></iframe><iframe src="report.html" width="1100"></iframe>
+<script>
+onload = () => {
+  const seen = [...document.querySelectorAll("iframe")].map(({contentDocument: page}) => {
+    page.querySelectorAll("details").forEach(details => details.open = true);
+    const root = page.documentElement;
+    return {
+      title: page.querySelector("h1").innerText,
+      states: [...page.querySelectorAll("#policy td:first-child")].map(cell => cell.innerText),
+      scripts: page.scripts.length,
+      imageWidths: [...page.images].map(image => image.naturalWidth),
+      overflow: root.scrollWidth - root.clientWidth,
+    };
+  });
+  document.body.textContent = JSON.stringify(seen);
+};
+</script>
+"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_a_browser_draws_every_plot_and_fits_the_page_to_the_screen(report, tmp_path):
+    measuring = report.with_name("measuring.html")
+    measuring.write_text(MEASURING_PAGE)
+    flags = [
+        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update"),
+        *("--allow-file-access-from-files", f"--user-data-dir={tmp_path}", "--dump-dom"),
+    ]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    browser = subprocess.run(
+        ["chromium", *flags, measuring.as_uri()], capture_output=True, check=True, timeout=180
+    )
+    phone, desktop = json.loads(Page(browser.stdout.decode()).texts[0])
+    for seen in (phone, desktop):
+        assert (seen["title"], seen["scripts"], seen["overflow"]) == (SCRIPT, 0, 0)
+        assert seen["states"][: len(AWKWARD_LABELS)] == AWKWARD_LABELS
+        assert len(seen["imageWidths"]) == 4
+    assert 0 < min(phone["imageWidths"]) <= max(phone["imageWidths"]) < min(desktop["imageWidths"])
