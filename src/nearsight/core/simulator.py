@@ -104,3 +104,19 @@ def feature_sets(simulator: Simulator) -> Mapping[str, FeatureSet]:
         return simulator._named_features
     own = FeatureSet(function=simulator.features, lookahead=simulator.lookahead)
     return {OWN_FEATURES: own, **simulator._named_features}
+
+
+def state_vector(state: State) -> Floats:
+    """Copy the numbers of a state into one flat vector, a dictionary in the order of its keys."""
+    if isinstance(state, Mapping):
+        state = [state[key] for key in sorted(state, key=str)]
+    try:
+        if not (state is None or isinstance(state, str)):
+            return np.array(state, dtype=np.float64).ravel()
+    except (TypeError, ValueError):
+        if isinstance(state, tuple | list):
+            return np.concatenate([state_vector(part) for part in state])
+    raise InputError(
+        f"the state holds {state!r}, which is no number; make states of numbers, arrays, tuples "
+        "and dictionaries, or give the simulator features and use FittedValueIteration"
+    )
