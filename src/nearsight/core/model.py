@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nearsight.core.aliases import Bools, Floats, Ints, Labels
+from nearsight.core.aliases import Bools, Floats, Ints, Label, Labels
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
     from scipy.sparse import csr_array
 
 
@@ -48,6 +50,50 @@ class Model:
     first_row: Ints
     row_actions: Ints
     discount: float | None = None
+
+    @staticmethod
+    def from_arrays(
+        transitions: Any,
+        rewards: Any,
+        *,
+        action_axis: int | None = None,
+        state_indices: ArrayLike | None = None,
+        action_indices: ArrayLike | None = None,
+        states: Iterable[Label] | None = None,
+        actions: Iterable[Label] | None = None,
+        terminal: Any = None,
+        start: Any = None,
+    ) -> Model:
+        """Build a model of S states and A actions from dense or sparse arrays.
+
+        Parameters
+        ----------
+        transitions
+            Shape (A, S, S) or (S, A, S); a list of A matrices of shape (S, S); or one matrix with
+            S columns and a row for each pair. A row of zeros marks an unavailable action.
+            A float64 CSR matrix that needs no change is shared, so do not edit it afterwards.
+        rewards
+            Shape (S, A) or (S,); one for each row of a single matrix; or one for each transition,
+            laid out like `transitions`. A reward of ``-inf`` marks an unavailable action.
+        action_axis
+            0 if `transitions` is indexed by action first (pymdptoolbox), 1 if by state first
+            (QuantEcon). Needed only where the shape does not tell.
+        state_indices, action_indices
+            The pair that each row of a single matrix belongs to, when not every pair has a row.
+        states, actions
+            Labels, in the order of the arrays. By default, the numbers from 0.
+        terminal
+            The labels of states that end an episode, or a boolean mask. Their rows are ignored.
+        start
+            A state's label, a mapping from labels to probabilities, or an array of shape (S,).
+            By default, uniform over all states.
+        """
+        from nearsight.core.arrays import pairs_from_arrays
+        from nearsight.core.assembly import assemble_model
+
+        indices = (state_indices, action_indices)
+        pairs = pairs_from_arrays(transitions, rewards, action_axis, indices, states, actions)
+        return assemble_model(pairs, terminal=terminal, start=start)
 
     @property
     def n_states(self) -> int:

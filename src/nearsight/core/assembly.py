@@ -1,0 +1,191 @@
+"""The checks that every model passes, wherever it came from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from nearsight.core.aliases import Bools, Floats, Ints, Label, Labels
+from nearsight.core.errors import InputError, note
+from nearsight.core.labels import NOT_FOUND, LabelIndex, describe_pair, find_states, show
+from nearsight.core.model import Model
+
+# How far from 1 a sum of probabilities may be: at all, without a note, and without rescaling.
+SUM_TOLERANCE = 0.005 + 1e-12
+_SINGLE_ROUNDING = 1e-6
+_DOUBLE_ROUNDING = 1e-14
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Pairs:
+    """A row for each (state, action) pair, in any order and not yet checked.
+
+    The fields are those of `Model`. `place` gives the words that locate a row in its source.
+    """
+
+    states: Labels
+    actions: Labels
+    row_states: Ints
+    row_actions: Ints
+    transitions: csr_array
+    rewards: Floats
+    endings: Floats
+    place: Callable[[int], str] | None = None
+
+    def describe(self, row: int) -> str:
+        pair = describe_pair(self.states, self.row_states[row], self.actions, self.row_actions[row])
+        return f"{self.place(row)}: {pair}" if self.place else pair
+
+
+def assemble_model(pairs: Pairs, *, terminal: Any = None, start: Any = None) -> Model:
+    """Drop unavailable and terminal rows, check and rescale the others, and group them by state.
+
+    The matrix is never edited, and is shared with the model when none of that changes it.
+    """
+    declared = _terminal_mask(pairs.states, terminal)
+    wanted = ~declared[pairs.row_states] & (pairs.rewards != -np.inf)
+    totals = pairs.transitions @ np.ones(len(pairs.states)) + pairs.endings
+    _check_signs(pairs, wanted)
+    kept = wanted & (totals != 0)
+    _check_rows(pairs, totals, kept)
+    rows = _in_order(pairs, kept)
+    totals = totals[rows]
+    row_counts = np.bincount(pairs.row_states[rows], minlength=len(pairs.states))
+    model = Model(
+        states=pairs.states,
+        actions=pairs.actions,
+        start=start_distribution(pairs.states, start),
+        transitions=_rescaled(pairs.transitions, rows, totals),
+        rewards=pairs.rewards[rows],
+        endings=pairs.endings[rows] / totals,
+        first_row=np.concatenate([[0], np.cumsum(row_counts)]),
+        row_actions=pairs.row_actions[rows].astype(np.int32, copy=False),
+    )
+    if (stranded := model.terminal & ~declared).any():
+        note(f"these states have no actions, so they are terminal: {show(model.states[stranded])}")
+    return model
+
+
+def start_distribution(states: Labels, start: Any) -> Floats:
+    """Turn a label, a mapping or an array into a probability for each state. None is uniform."""
+    if start is None:
+        return np.full(len(states), 1 / len(states))
+    if isinstance(start, tuple) and LabelIndex(states).find(start) == NOT_FOUND:
+        start = list(start)
+    if isinstance(start, Label):
+        start = {start: 1.0}
+    if isinstance(start, Mapping) or hasattr(start, "items"):  # a pandas Series has labels too
+        named = dict(start.items())
+        chances = as_floats("start", list(named.values()))
+        positions = find_states(states, list(named), role="start")
+    else:
+        chances, positions = as_floats("start", start), np.arange(len(states))
+    if chances.shape != positions.shape:
+        raise InputError(
+            f"start must hold one probability for each of {len(positions):,} states, "
+            f"got shape {chances.shape}; or give one label, or a mapping from labels"
+        )
+    if (wrong := ~(chances >= 0)).any():
+        state = show(states[positions[wrong][:1]])
+        raise InputError(f"start gives state {state} the probability {chances[wrong][0]}")
+    total = chances.sum()
+    if abs(total - 1) > SUM_TOLERANCE:
+        raise InputError(f"the probabilities of start sum to {total:.6g}; they must sum to 1")
+    if abs(total - 1) > _SINGLE_ROUNDING:
+        note(f"the probabilities of start sum to {total:.6g}, and were rescaled")
+    return np.bincount(positions, chances / total, len(states))
+
+
+def as_floats(name: str, values: Any) -> Floats:
+    """Require a rectangular array of real numbers."""
+    return as_numbers(name, values).astype(np.float64, copy=False)
+
+
+def as_numbers(name: str, values: Any) -> np.ndarray:
+    """Like `as_floats`, but leave an array of narrow numbers as it is, to save memory."""
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a rectangular array of numbers") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, got {array.dtype}")
+    return array
+
+
+def _terminal_mask(states: Labels, terminal: Any) -> Bools:
+    mask = np.zeros(len(states), bool)
+    if terminal is None:
+        return mask
+    flags = np.asarray(terminal, object)
+    if flags.shape == mask.shape and all(isinstance(flag, bool | np.bool_) for flag in flags):
+        return flags.astype(bool)
+    mask[find_states(states, terminal, role="terminal")] = True
+    return mask
+
+
+def _check_signs(pairs: Pairs, wanted: Bools) -> None:
+    chances = pairs.transitions.data
+    if chances.min(initial=0) >= 0:
+        return
+    entries = np.flatnonzero(~(chances >= 0))
+    rows = np.searchsorted(pairs.transitions.indptr, entries, side="right") - 1
+    if wanted[rows].any():
+        first = wanted[rows].argmax()
+        raise InputError(
+            f"{pairs.describe(rows[first])} has the probability {chances[entries[first]]}; "
+            "probabilities must be between 0 and 1"
+        )
+
+
+def _check_rows(pairs: Pairs, totals: Floats, kept: Bools) -> None:
+    if not kept.any():
+        raise InputError("the model has no available action in any state")
+    errors = np.where(kept, np.abs(totals - 1), 0)
+    if (wrong := ~(errors <= SUM_TOLERANCE)).any():
+        row = int(wrong.argmax())
+        raise InputError(
+            f"{pairs.describe(row)} has probabilities that sum to {totals[row]:.6g}; "
+            "they must sum to 1, within 0.5%"
+        )
+    if (wrong := kept & ~np.isfinite(pairs.rewards)).any():
+        row = int(wrong.argmax())
+        raise InputError(
+            f"{pairs.describe(row)} has the reward {pairs.rewards[row]}; "
+            "rewards must be finite, or -inf for an unavailable action"
+        )
+    if rounded := np.count_nonzero(errors > _SINGLE_ROUNDING):
+        note(
+            f"probabilities were rescaled to sum to 1 in {rounded:,} of {kept.sum():,} rows; "
+            f"the furthest summed to {totals[errors.argmax()]:.6g}"
+        )
+
+
+def _in_order(pairs: Pairs, kept: Bools) -> Ints:
+    rows = np.flatnonzero(kept)
+    keys = pairs.row_states[rows].astype(np.int64) * len(pairs.actions) + pairs.row_actions[rows]
+    if (keys[1:] > keys[:-1]).all():
+        return rows
+    order = np.argsort(keys, kind="stable")
+    rows, repeats = rows[order], np.diff(keys[order]) == 0
+    if repeats.any():
+        raise InputError(f"{pairs.describe(rows[repeats.argmax()])} has two rows; keep one")
+    return rows
+
+
+def _rescaled(matrix: csr_array, rows: Ints, totals: Floats) -> csr_array:
+    every_row = len(rows) == matrix.shape[0] and (rows[1:] > rows[:-1]).all()
+    # A stored zero would count as an edge in the searches that discount 1 needs.
+    if not (every_row and matrix.data.all()):
+        matrix = matrix[rows]
+        matrix.eliminate_zeros()
+    if np.abs(totals - 1).max() <= _DOUBLE_ROUNDING:
+        return matrix
+    chances = np.repeat(totals, np.diff(matrix.indptr))
+    np.divide(matrix.data, chances, out=chances)
+    # Sorting shared indices in place would part them from the caller's probabilities.
+    indices = matrix.indices if matrix.has_canonical_format else matrix.indices.copy()
+    return csr_array((chances, indices, matrix.indptr.copy()), shape=matrix.shape)

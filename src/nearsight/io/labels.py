@@ -1,0 +1,113 @@
+"""Labels: one for each thing that was meant, in order, and spelled as the user spelled it."""
+
+import numpy as np
+import polars as pl
+
+from nearsight.core.aliases import Bools, Ints, Labels
+from nearsight.core.errors import note
+from nearsight.core.labels import label_array, show
+from nearsight.io.cells import Cells
+from nearsight.io.numbers import COMMA
+
+_TEXT = pl.col("text")
+# Beyond this, different integers share a float.
+_EXACT = 2.0**53
+
+
+def read_labels(cells: Cells, column: int) -> tuple[Labels, Ints]:
+    """Return a column's labels in order, and each row's position among them."""
+    texts, codes = cells.codes(column)
+    labels, positions = _unify(cells, column, texts, len(texts))
+    return labels, positions[codes]
+
+
+def read_states(
+    cells: Cells, origin: int, destination: int, *, needed: Bools
+) -> tuple[Labels, Ints, Ints]:
+    """Like `read_labels` for two columns. A destination that is not `needed` is the origin."""
+    left, origins = cells.codes(origin)
+    reached, destinations = cells.codes(destination, needed=needed)
+    labels, positions = _unify(
+        cells, origin, pl.concat([left, reached.alias(left.name)]), len(left)
+    )
+    destinations = np.where(needed, destinations + len(left), origins)
+    return labels, positions[origins], positions[destinations]
+
+
+def _unify(cells: Cells, column: int, texts: pl.Series, n_leading: int) -> tuple[Labels, Ints]:
+    """Give each text a label. The first `n_leading` are from `column`, whose spelling wins."""
+    if cells.notation is COMMA and texts.str.contains(r"^-?\d+(,\d+)?$").all():
+        texts = texts.str.replace(",", ".", literal=True)
+    spellings = pl.DataFrame({"text": texts, "leading": np.arange(len(texts)) < n_leading})
+    if not _are_integers(texts):
+        spellings = _merge_spellings(spellings, cells.table.header.names[column])
+    distinct = spellings.select(_TEXT.unique()).sort(
+        _number(_TEXT), _TEXT.cast(pl.Int128, strict=False), _TEXT, nulls_last=True
+    )
+    positions = spellings.join(distinct.with_row_index(), on="text", maintain_order="left")["index"]
+    return _as_given(cells, column, distinct["text"]), positions.to_numpy().astype(np.int32)
+
+
+def _merge_spellings(spellings: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Make one label of 1 and 1.0, and of 7 and a 007 that the leading column never holds."""
+    leading, number, plain = pl.col("leading"), pl.col("number"), pl.col("plain")
+    whole = _TEXT.str.replace(r"^(-?\d+)\.0+$", "${1}").replace("-0", "0")
+    keyed = spellings.with_columns(
+        plain=whole.str.normalize("NFC"),
+        number=pl.when(_number(_TEXT).abs() < _EXACT).then(_number(_TEXT)),
+    )
+    if _are_integers(spellings.filter(leading)["text"]):
+        keyed = keyed.with_columns(text=whole)
+    stray = number.is_not_null() & ~leading.any().over(plain) & leading.any().over(number)
+    merged = keyed.with_columns(
+        given=_TEXT,
+        stray=stray,
+        text=pl.when(stray).then(_TEXT.first().over(number)).otherwise(_TEXT.first().over(plain)),
+    )
+    for given, text in merged.filter("stray").select("given", "text").head(1).rows():
+        note(f"labels are matched by value to those of column {name!r}: {given!r} is {text!r}")
+    _note_lookalikes(merged.select("text", "number").unique("text"), name)
+    return merged
+
+
+def _note_lookalikes(labels: pl.DataFrame, name: str) -> None:
+    folded = _TEXT.str.normalize("NFKC").str.to_lowercase().str.strip_chars(" .")
+    keyed = labels.with_columns(key=pl.coalesce(pl.col("number").cast(pl.String), folded))
+    alike = keyed.filter(pl.col("key").is_duplicated()).sort("key", "text")["text"]
+    if len(alike):
+        note(f"these labels of column {name!r} look alike but are kept apart: {show(list(alike))}")
+
+
+def _as_given(cells: Cells, column: int, texts: pl.Series) -> Labels:
+    """Return numbers where nothing is lost by it, and otherwise text."""
+    table = cells.table
+    kind = table.rows.collect_schema().dtypes()[column]
+    if kind == pl.Boolean and texts.is_in(["false", "true"]).all():
+        return label_array([text == "true" for text in texts])
+    if table.first_line is None and not kind.is_numeric():
+        given = [table.originals.get(text, text) for text in texts]
+        return label_array(given)
+    if _are_integers(texts):
+        return texts.cast(pl.Int64).to_numpy(writable=True)
+    numbers = [_number_spelled(text, lenient=table.first_line is None) for text in texts]
+    return label_array(texts.to_list() if None in numbers else numbers)
+
+
+def _number_spelled(text: str, *, lenient: bool) -> int | float | None:
+    for kind in (int, float):
+        try:
+            number = kind(text)
+        except ValueError:
+            continue
+        if (lenient or repr(number) == text) and abs(number) < float("inf"):
+            return number
+    return None
+
+
+def _are_integers(texts: pl.Series) -> bool:
+    return texts.cast(pl.Int64, strict=False).cast(pl.String).equals(texts)
+
+
+def _number(text: pl.Expr) -> pl.Expr:
+    number = text.cast(pl.Float64, strict=False)
+    return pl.when(number.is_finite()).then(number)

@@ -1,0 +1,114 @@
+"""Logs from tables, which hold one recorded transition a row."""
+
+from typing import Any
+
+import numpy as np
+
+from nearsight.core.aliases import Bools, Floats, Ints
+from nearsight.core.errors import InputError, note
+from nearsight.core.log import Log
+from nearsight.io.cells import Cells
+from nearsight.io.columns import Columns, Header, plain_name
+from nearsight.io.labels import read_labels, read_states
+from nearsight.io.sources import open_table
+
+
+def read_log(source: Any, *, columns: Columns | None = None) -> Log:
+    """Read recorded transitions from a table.
+
+    Parameters
+    ----------
+    source
+        The path of a CSV, gzipped CSV or Parquet file; a pandas or Polars frame; or a mapping
+        of columns. It has the columns `state`, `action`, `reward` and `next_state`, under any of
+        their usual names, and may have `episode`, `terminated` (or `done`) and `truncated`.
+        In place of labels, states may be vectors in pairs of columns such as `x` and `next_x`.
+    columns
+        Names for the columns that are not recognised. A list of names makes a vector state:
+        ``{"state": ["x", "v"], "next_state": ["x2", "v2"]}``.
+    """
+    table = open_table(source, columns)
+    header = table.header
+    before, after, are_vectors = _state_columns(header, columns or {})
+    action = header.require("action")
+    reward = header.require("reward", advice="a log without rewards cannot be planned from; ")
+    episode, ending, cut = map(header.find, ("episode", "terminated", "truncated"))
+    labels, numbers = [action, episode, ending, cut], [reward]
+    (numbers if are_vectors else labels).extend(before + after)
+    cells = Cells(table, labels=labels, numbers=numbers)
+
+    terminated, truncated = cells.flags(ending), cells.flags(cut)
+    if ending is not None and (terminated & truncated).any():
+        _note_doubtful_endings(header.names[ending])
+    origins: Ints | Floats
+    destinations: Ints | Floats
+    if are_vectors:
+        states, (origins, destinations) = None, _read_vectors(cells, before, after, terminated)
+    else:
+        states, origins, destinations = read_states(cells, before[0], after[0], needed=~terminated)
+    actions, choices = read_labels(cells, action)
+    order, episodes = _episodes(cells, episode, terminated | truncated)
+    return Log(
+        states=states,
+        actions=actions,
+        origins=origins[order],
+        choices=choices[order],
+        rewards=cells.numbers(reward)[order],
+        destinations=destinations[order],
+        terminated=terminated[order],
+        episodes=episodes,
+    )
+
+
+def _state_columns(header: Header, columns: Columns) -> tuple[list[int], list[int], bool]:
+    """Return the columns of the state and of the next state, and whether they form vectors."""
+    before, after = header.find_all("state"), header.find_all("next_state")
+    if not before and not after and (pairs := header.vector_pairs()):
+        before, after = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        if unused := [column for column in header.unknown() if column not in before + after]:
+            note(f"the state is the vector {header.show(before)}; unused: {header.show(unused)}")
+        return before, after, True
+    before = before or [header.require("state")]
+    if not after:
+        partners = dict(header.vector_pairs(among=before))
+        after = [partners[column] for column in before if column in partners]
+    after = after or [header.require("next_state")]
+    if len(before) != len(after):
+        raise InputError(
+            f"the state is {header.show(before)} but the next state is {header.show(after)}; "
+            "name as many columns for each"
+        )
+    return before, after, len(before) > 1 or isinstance(columns.get("state"), list | tuple)
+
+
+def _read_vectors(
+    cells: Cells, before: list[int], after: list[int], terminated: Bools
+) -> tuple[Floats, Floats]:
+    origins = np.column_stack([cells.numbers(column) for column in before])
+    destinations = np.column_stack([cells.numbers(column, needed=~terminated) for column in after])
+    np.copyto(destinations, origins, where=~np.isfinite(destinations))
+    return origins, destinations
+
+
+def _episodes(cells: Cells, column: int | None, stops: Bools) -> tuple[Ints | slice, Ints | None]:
+    """Return the order that makes each episode's rows adjacent, and their numbers in that order."""
+    order: Ints | slice = slice(None)
+    borders = stops[:-1]
+    if column is not None:
+        names, codes = cells.codes(column)
+        if np.count_nonzero(np.diff(codes)) >= len(names):  # as from parallel environments
+            first_seen = np.full(len(names), len(codes), np.int32)
+            np.minimum.at(first_seen, codes, np.arange(len(codes), dtype=np.int32))
+            order = np.argsort(first_seen[codes], kind="stable")
+        borders = stops[order][:-1] | (np.diff(codes[order]) != 0)
+    elif not stops.any():
+        return order, None
+    return order, np.cumsum(np.concatenate([[False], borders]), dtype=np.int32)
+
+
+def _note_doubtful_endings(name: str) -> None:
+    if plain_name(name).startswith("done"):
+        note(
+            f"rows that are both {name!r} and truncated count as real endings; "
+            f"if {name!r} also marks time limits, clear it in those rows"
+        )

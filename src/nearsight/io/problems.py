@@ -1,0 +1,79 @@
+"""Telling a model's table from a log's."""
+
+import os
+from typing import Any
+
+import polars as pl
+
+from nearsight.core.assembly import SUM_TOLERANCE
+from nearsight.core.errors import InputError
+from nearsight.core.log import Log
+from nearsight.core.model import Model
+from nearsight.io.columns import Columns, how_to_name
+from nearsight.io.logs import read_log
+from nearsight.io.models import read_model
+from nearsight.io.npz import is_npz
+from nearsight.io.numbers import COMMA, POINT
+from nearsight.io.sources import Table, open_table
+
+_SAMPLE_ROWS = 1000
+
+
+def read_problem(
+    path: str | os.PathLike[str],
+    *,
+    kind: str | None = None,
+    rewards: Any = None,
+    columns: Columns | None = None,
+    terminal: Any = None,
+    start: Any = None,
+) -> Model | Log:
+    """Read a file as the `kind` given, or else as a model if it has a probability column."""
+    if kind not in (None, "model", "log"):
+        raise InputError(f"kind must be model or log, got {kind!r}")
+    if is_npz(path) and kind == "log":
+        raise InputError(f"{path} is read as a model; a log must be a CSV or Parquet table")
+    if kind is None:
+        is_model = is_npz(path) or rewards is not None or _is_model(open_table(path, columns))
+        kind = "model" if is_model else "log"
+    if kind == "model":
+        return read_model(path, rewards=rewards, columns=columns, terminal=terminal, start=start)
+    if rewards is not None or terminal or start is not None:
+        raise InputError(
+            f"{path} is read as a log, and --rewards, --terminal and --start are for models; "
+            "a log has its own reward and terminated columns"
+        )
+    return read_log(path, columns=columns)
+
+
+def _is_model(table: Table) -> bool:
+    header = table.header
+    if header.find("probability") is not None:
+        return True
+    keys = [header.find_all(role) for role in ("state", "action", "outcome")]
+    if len(keys[0]) != 1 or not keys[1]:
+        return False
+    pair = [pl.col(str(column)) for columns in keys for column in columns]
+    for column in header.unknown():
+        if _sums_to_one(table, column, pair):
+            raise InputError(
+                f"{header.source} has no probability column, but {header.show([column])} sums "
+                f"to 1 for each state and action; for a model, {how_to_name('probability')}; "
+                "for a log, give --kind log"
+            )
+    return False
+
+
+def _sums_to_one(table: Table, column: int, pair: list[pl.Expr]) -> bool:
+    if table.rows.collect_schema().dtypes()[column].is_nested():
+        return False
+    text = pl.col(str(column)).cast(pl.String).str.strip_chars()
+    chance = pl.coalesce(POINT.parse(text), COMMA.parse(text))
+    rows = table.rows.filter(text != "")
+    # Most extra columns give themselves away at once, which saves reading the file again.
+    plausible = chance.is_between(0, 1).fill_null(False).all()
+    if not table.collect(rows.head(_SAMPLE_ROWS).select(plausible)).item():
+        return False
+    keys = [key.cast(pl.String).str.strip_chars() for key in pair]
+    totals = table.collect(rows.group_by(keys).agg(total=chance.sum()))["total"]
+    return len(totals) > 0 and ((totals - 1).abs() <= SUM_TOLERANCE).all()
