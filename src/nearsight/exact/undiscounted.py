@@ -1,0 +1,174 @@
+"""Discount 1, on a model whose free loops are merged: improve only among policies that end."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearsight.core.aliases import Floats, Ints
+from nearsight.core.errors import InputError
+from nearsight.core.model import Model
+from nearsight.core.policy import NO_ACTION
+from nearsight.exact.auto import DENSE_POLICIES
+from nearsight.exact.backups import EPSILON, best_rows, row_advantages
+from nearsight.exact.bellman import Bellman
+from nearsight.exact.brackets import magnitude
+from nearsight.exact.chains import Chain
+from nearsight.exact.free_loops import with_free_endings
+from nearsight.exact.graphs import closed_classes, rows_towards, state_graph, steps_to
+from nearsight.exact.launch import is_small
+from nearsight.exact.methods import MAX_POLICIES
+from nearsight.exact.policy_values import first_label, loop_trends
+
+_PROOF_ROUNDS = 50
+_POLICY_SWEEPS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Assessed:
+    """A policy that ends, its values, and how much each row would gain on them, give or take."""
+
+    rows: Ints
+    chain: Chain
+    values: Floats
+    gains: Floats
+    errors: Floats
+
+
+def best_ending_policy(bellman: Bellman, method: str) -> tuple[Assessed, bool]:
+    """Run policy iteration from a policy that ends, and say whether it came to rest.
+
+    Sweeps alone prove nothing at discount 1, so `method` only says how to look further ahead
+    between one exact evaluation and the next.
+    """
+    model = bellman.model
+    current = _assess(bellman, _ending_rows(bellman, method), None)
+    for policies in range(MAX_POLICIES):
+        rows = _improved(model, current)
+        if np.array_equal(rows, current.rows):
+            return current, True
+        dense = method == "auto" and is_small(model) and policies < DENSE_POLICIES
+        if not (dense or method == "policy-iteration"):
+            ahead = _swept(bellman, current.values.copy(), method)
+            leap = _kept_ending(model, bellman.greedy(ahead, 1.0)[1], current.rows)
+            following = _assess(bellman, leap, ahead)
+            if _is_clearly_better(following.values, current.values):
+                current = following
+                continue
+        rows = _kept_ending(model, rows, current.rows)
+        if np.array_equal(rows, current.rows):
+            return current, True
+        current = _assess(bellman, rows, current.values)
+    return current, False
+
+
+def prove_loss(bellman: Bellman, policy: Assessed) -> float | None:
+    """Bound the loss of a policy, or return None if near-best rows can loop for ever.
+
+    Take any `steps` and a `rate` for which no row gains more than `rate` times the steps that it
+    uses up. Then ``values + rate * steps`` is its own upper bound under every row, and so bounds
+    the optimum. The longest expected episodes among near-best rows are such steps.
+    """
+    model, rows, chain = bellman.model, policy.rows, policy.chain
+    gains, played = policy.gains + policy.errors, rows[rows != NO_ACTION]
+    overstated = None
+    for _ in range(_PROOF_ROUNDS):
+        bellman.effort.count()
+        steps = chain.total((~model.terminal).astype(float))
+        change, errors = row_advantages(model, np.zeros(model.n_rows), steps, 1.0)
+        used = -change - errors
+        if overstated is None:
+            if (used[played] <= 0).any():
+                return None
+            shortfalls = (policy.errors - policy.gains)[played] / used[played]
+            overstated = shortfalls.max(initial=0.0) * steps.max()
+        advancing = used >= 0.25
+        rate = (gains[advancing] / used[advancing]).max(initial=0.0)
+        dawdling = ~advancing & (gains > rate * used)
+        if not dawdling.any():
+            return float((overstated + rate * steps.max()) * (1 + 8 * EPSILON))
+        slowest, slower = best_rows(model, np.where(dawdling, -used, -np.inf))
+        rows = np.where(np.isfinite(slowest), slower, rows)
+        chain = Chain.of(model, rows, 1.0, bellman.jobs)
+        if (closed_classes(chain.moves, chain.endings) >= 0).any():
+            break
+    return None
+
+
+def _ending_rows(bellman: Bellman, method: str) -> Ints:
+    """Return a policy that ends from every state, or refuse the model if there is none."""
+    model = bellman.model
+    can_end = model.terminal.copy()
+    can_end[model.row_states[model.endings > 0]] = True
+    distances = steps_to(state_graph(model), can_end)
+    trapped = np.isinf(distances)
+    if trapped.any():
+        # Letting them stop shows whether some loop gains, which has a refusal of its own.
+        freed = Bellman(with_free_endings(model, trapped), 1.0, bellman.jobs, bellman.effort)
+        best_ending_policy(freed, method)
+        raise InputError(
+            f"at discount 1 state {first_label(model, trapped)!r} has no finite return: it can "
+            "neither end nor avoid endless cost; use a discount below 1, or mark terminal states"
+        )
+    return rows_towards(model, distances + ~model.terminal, np.ones(model.n_rows, bool))
+
+
+def _swept(bellman: Bellman, values: Floats, method: str) -> Floats:
+    """Raise a policy's values by sweeps that cost about as much as an exact evaluation."""
+    for sweep in range(max(16, 2 * math.isqrt(len(values)))):
+        if method in ("auto", "gauss-seidel"):
+            change = bellman.sweep(values, backwards=sweep % 2 == 1)
+        else:
+            bellman.effort.count()
+            before, (values, rows) = values, bellman.greedy(values, 1.0)
+            change = magnitude(values - before)
+            if method == "modified-policy-iteration":
+                chain = Chain.of(bellman.model, rows, 1.0)
+                for _ in range(_POLICY_SWEEPS):
+                    values = chain.rewards + chain.moves @ values
+        if change <= 4 * EPSILON * magnitude(values):
+            break
+    return values
+
+
+def _assess(bellman: Bellman, rows: Ints, guess: Floats | None) -> Assessed:
+    """Evaluate twice, the second time only what the first left over, for twice the digits."""
+    model = bellman.model
+    bellman.effort.count()
+    chain = Chain.of(model, rows, 1.0, bellman.jobs)
+    values = chain.values(guess)
+    gains, errors = row_advantages(model, model.rewards, values, 1.0)
+    correction = chain.total(np.where(rows == NO_ACTION, 0.0, gains[rows]))
+    gains, more_errors = row_advantages(model, gains, correction, 1.0)
+    return Assessed(rows, chain, values + correction, gains, errors + more_errors)
+
+
+def _improved(model: Model, policy: Assessed) -> Ints:
+    """Switch rows only for a gain that rounding cannot explain."""
+    rows = policy.rows
+    doubts = np.where(rows == NO_ACTION, 0.0, np.abs(policy.gains[rows]) + policy.errors[rows])
+    gains, better = best_rows(model, policy.gains - policy.errors)
+    return np.where(gains > 4 * doubts.max(), better, rows)
+
+
+def _is_clearly_better(values: Floats, before: Floats) -> bool:
+    noise = 64 * EPSILON * magnitude(before)
+    return bool((values - before).sum() > noise * np.sqrt(len(values)))
+
+
+def _kept_ending(model: Model, rows: Ints, ending_rows: Ints) -> Ints:
+    """Undo the switches that close a loop, and refuse the model if such a loop gains."""
+    for _ in range(model.n_states):
+        chain = Chain.of(model, rows, 1.0)
+        classes = closed_classes(chain.moves, chain.endings)
+        if (classes < 0).all():
+            break
+        gaining = loop_trends(chain, classes) > 0
+        if gaining.any():
+            raise InputError(
+                f"at discount 1 the return is unbounded: a loop through state "
+                f"{first_label(model, gaining)!r} gains for ever; use a discount below 1, "
+                "or mark terminal states"
+            )
+        rows = np.where(classes >= 0, ending_rows, rows)
+    return rows
