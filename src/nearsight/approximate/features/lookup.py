@@ -20,7 +20,9 @@ from nearsight.core.errors import InputError
 
 
 def state_label(state: State) -> Label:
-    """Make a state hashable, the same way whether it is an array, a list, a tuple or a number."""
+    """Make a state hashable, in the same way whichever container holds its parts."""
+    if isinstance(state, Mapping):
+        state = [state[key] for key in sorted(state, key=str)]
     if isinstance(state, np.ndarray | np.generic):
         state = state.ravel().tolist()
     if isinstance(state, list | tuple):

@@ -10,6 +10,7 @@ from numba import njit
 from nearsight.approximate.features.base import Features, States
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
+from nearsight.core.simulator import state_vector
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +52,10 @@ class RangedFeatures(Features):
         try:
             points = np.ascontiguousarray(states, dtype=float)
         except (TypeError, ValueError):
-            raise InputError(
-                f"{name} needs states that are numbers or equally long vectors of numbers, "
-                f"got {states[0]!r}; give a function or a table as the features"
-            ) from None
+            vectors = [state_vector(state) for state in states]
+            if len(set(map(len, vectors))) > 1:
+                raise InputError(f"{name} needs equally long states; pad them") from None
+            points = np.array(vectors)
         points = points.reshape(len(points), int(np.prod(points.shape[1:])))
         if not np.isfinite(points).all():
             first = points[~np.isfinite(points).all(axis=1)][0]

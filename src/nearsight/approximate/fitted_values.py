@@ -1,0 +1,151 @@
+"""Fitted value iteration and λ-policy iteration: one algorithm, and its settings."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, cast
+
+from nearsight.approximate.divergence import horizon
+from nearsight.approximate.features import FeaturesLike, as_features
+from nearsight.approximate.model_iteration import fit_model
+from nearsight.approximate.simulator_features import bind_features, count_features
+from nearsight.approximate.simulator_iteration import Plan, fit_simulator
+from nearsight.approximate.state_values import check_lookahead, model_matrix
+from nearsight.core.checks import check_count, check_fraction
+from nearsight.core.model import Model
+from nearsight.core.simulator import FeatureSet, Simulator
+from nearsight.core.solver import Fit, Problem, Run, Solver
+from nearsight.sampling.rollouts import Budget
+
+# On a simulator that sets no defaults of its own:
+EXPLORATION = 0.1
+ITERATIONS_PER_HORIZON, FEWEST_ITERATIONS, MOST_ITERATIONS = 3, 20, 100
+STEPS_PER_FEATURE, FEWEST_STEPS = 20, 2000
+
+
+@dataclass(frozen=True)
+class ValueFitting(Solver):
+    """Repeatedly regress linear state values on their own λ-returns."""
+
+    features: FeaturesLike | None = None
+    _: KW_ONLY
+    iterations: int | None = None
+    episodes: int | None = None
+    steps: int | None = None
+    exploration: float | None = None
+
+    def __post_init__(self) -> None:
+        # A name can only be checked against a problem, which may have a set of that name.
+        if not (self.features is None or isinstance(self.features, str)):
+            as_features(self.features)
+        if self.iterations is not None:
+            check_count("iterations", self.iterations, most=10**9)
+        if self.exploration is not None:
+            check_fraction("exploration", self.exploration)
+        self._budget()
+
+    @property
+    def _trace_decay(self) -> float:
+        return 0.0
+
+    def _check(self, problem: Problem) -> None:
+        check_lookahead(type(self).__name__, problem, self._features(problem))
+
+    def _fit(self, problem: Problem, run: Run) -> Fit:
+        if isinstance(problem, Model):
+            matrix = model_matrix(problem, self.features)
+            return fit_model(
+                problem, matrix, run, trace_decay=self._trace_decay, iterations=self.iterations
+            )
+        simulator = cast(Simulator, problem)
+        features, feature_set = bind_features(simulator, self._features(simulator))
+        plan = self._plan(simulator, feature_set, run.planning_discount)
+        return fit_simulator(simulator, features, feature_set, plan, run)
+
+    def _features(self, problem: Problem) -> FeaturesLike | None:
+        return _first_given(self.features, _defaults(problem).features)
+
+    def _budget(self) -> Budget | None:
+        if self.episodes is None and self.steps is None:
+            return None
+        return Budget(episodes=self.episodes, steps=self.steps)
+
+    def _plan(
+        self, simulator: Simulator, feature_set: FeatureSet, planning_discount: float
+    ) -> Plan:
+        """Take each setting from this solver, or else the simulator's, or else a rule of thumb."""
+        defaults = _defaults(simulator)
+        wanted = ITERATIONS_PER_HORIZON * horizon(planning_discount)
+        iterations = math.ceil(min(max(wanted, FEWEST_ITERATIONS), MOST_ITERATIONS))
+        steps = max(STEPS_PER_FEATURE * count_features(simulator, feature_set), FEWEST_STEPS)
+        return Plan(
+            iterations=self.iterations or defaults.iterations or iterations,
+            budget=self._budget() or defaults._budget() or Budget(steps=steps),
+            exploration=_first_given(self.exploration, defaults.exploration, EXPLORATION),
+            trace_decay=self._trace_decay,
+        )
+
+
+@dataclass(frozen=True)
+class FittedValueIteration(ValueFitting):
+    """Repeatedly fit linear state values to their one-step backups, by least squares.
+
+    On a model the backups are exact and every state counts equally. On a simulator each
+    iteration plays the greedy policy and fits on the states that it meets.
+
+    Parameters
+    ----------
+    features
+        Such as ``Polynomial(2)`` or ``"poly:2"``; a function of the state; a mapping from state
+        to vector; a matrix with a row for each state; or the name of a simulator's own set.
+        None means the simulator's default.
+    iterations
+        On a model, None runs until the values settle, up to a cap that grows with the horizon.
+    episodes, steps
+        How much to play in each iteration on a simulator. Give at most one.
+    exploration
+        The chance of a random action while learning on a simulator.
+
+    Notes
+    -----
+    A setting left as None is taken from the simulator's own `solver`, if it has one. Failing
+    that: 20 to 100 iterations, of 20 steps a feature and at least 2,000, with exploration 0.1.
+    """
+
+    _name: ClassVar[str] = "fitted-value-iteration"
+
+
+@dataclass(frozen=True)
+class LambdaPolicyIteration(ValueFitting):
+    """Repeatedly fit linear state values to the λ-returns of their greedy policy.
+
+    Parameters
+    ----------
+    features, iterations, episodes, steps, exploration
+        As for `FittedValueIteration`.
+    trace_decay
+        λ, from 0 (fitted value iteration) to 1 (approximate policy iteration). The target of
+        a state is its value plus the later one-step errors, discounted by
+        ``planning_discount * trace_decay``.
+    """
+
+    _name: ClassVar[str] = "lambda-policy-iteration"
+
+    _: KW_ONLY
+    trace_decay: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_fraction("trace_decay", self.trace_decay)
+        super().__post_init__()
+
+    @property
+    def _trace_decay(self) -> float:
+        return float(self.trace_decay)
+
+
+def _defaults(problem: Problem) -> ValueFitting:
+    solver = problem.solver if isinstance(problem, Simulator) else None
+    return solver if isinstance(solver, ValueFitting) else ValueFitting()
+
+
+def _first_given(*settings: Any) -> Any:
+    return next((setting for setting in settings if setting is not None), None)
