@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 from made_up_results import AWKWARD_LABELS, policy_of, tuning_of, with_learning_curves
 
@@ -14,6 +15,7 @@ from nearsight.core.results import Coverage, Solution
 from nearsight.core.statistics import exact_score
 from nearsight.report.html import POLICY_STATES, write_report
 from nearsight.report.sentences import verdict_sentence
+from nearsight.tuning.learners import search_discount
 
 SCRIPT = AWKWARD_LABELS[0]
 COMMAND = f"nearsight tune '{SCRIPT}.csv' --seed 7"
@@ -127,6 +129,20 @@ def test_held_out_scores_carry_a_warning(tmp_path):
     page = page_of(replace(tuning, score=replace(tuning.score, kind="held_out")), tmp_path)
     assert "Held-out estimate" in page.rows["candidates"][0]
     assert any("The true return may be higher or lower" in text for text in page.texts)
+
+
+@pytest.mark.parametrize("max_trials", [2, 30])
+def test_a_real_search_is_reported_in_full(max_trials, tmp_path):
+    def run(planning_discount, seed):
+        noise = np.random.default_rng(seed).normal()
+        return math.nan if planning_discount > 0.95 else 10 * planning_discount + noise
+
+    tuning = search_discount(run, discount=0.99, max_trials=max_trials, rng=0)
+    page = page_of(tuning, tmp_path)
+    assert any(text.endswith("the baseline at 0.99 diverged.") for text in page.texts)
+    assert page.rows["candidates"][-1][-2:] == ["diverged", "baseline"]
+    assert len(page.rows["trials"]) == 1 + len(tuning.trials)
+    assert any("luck may flatter" in text for text in page.texts) == (max_trials == 2)
 
 
 def test_a_file_name_that_is_not_unicode_can_be_the_title(tmp_path):

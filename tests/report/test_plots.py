@@ -134,6 +134,13 @@ def test_the_heat_map_shows_each_scattered_score_and_invents_none():
     assert marks(figure)["Winner: 0.76"].tolist() == [[0.76, 1.3]]
 
 
+def test_the_heat_map_keeps_a_winner_that_left_the_setting_alone():
+    figure = ridge_figure(tuning_of({0.5: 9, (0.7, 1.2): 3, 1: 2}), "lookahead_weight")
+    (strip,) = figure.axes[0].child_axes
+    assert set(strip.collections[0].get_array().compressed()) == {9, 2}
+    assert [text.get_text() for text in figure.legends[0].texts] == ["Candidate", "Winner: 0.5"]
+
+
 def test_loss_bounds_are_drawn_in_order_without_the_infinite_ones():
     tuning = replace(tuning_of({0.5: 2, 0.9: 1}), loss_bounds={0.9: 4, 0.7: math.inf, 0.5: 0})
     assert marks(loss_bounds_figure(tuning))["Proven bound"].tolist() == [[0.5, 0], [0.9, 4]]

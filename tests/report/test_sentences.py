@@ -52,7 +52,7 @@ def test_a_discount_near_one_is_not_rounded_to_one():
 def test_a_gain_comes_with_its_interval():
     # The paired gains are 4, 5 and 6, and Student's factor for three samples is 4.303.
     assert verdict_sentence(tuning_of({0.8: [14, 16, 18], 1: [10, 11, 12]})) == (
-        "Plan at discount 0.8, not 1: that raises the return by 5.00 "
+        "Plan at discount 0.8 rather than at 1: that raises the return by 5.00 "
         "(95% interval 2.52 to 7.48), from 11.00 to 16.0."
     )
 
@@ -87,7 +87,7 @@ def test_an_endless_baseline_gives_no_infinite_gain():
 def test_keeping_the_discount_can_still_gain_from_other_settings():
     sentence = verdict_sentence(tuning_of({0.5: 1, 0.9: 2, (0.9, 1.3): 5}))
     assert sentence.startswith("Keep planning at discount 0.9 with lookahead weight 1.3:")
-    assert "against the default settings this raises the return by 3" in sentence
+    assert "better than with the default settings by 3 (exact)" in sentence
 
 
 def test_an_unclear_verdict_shows_its_doubt_and_promises_nothing():
@@ -100,6 +100,12 @@ def test_a_best_guess_that_lost_on_fresh_seeds_is_not_said_to_raise_anything():
     loss = Score(mean=-1.0, stderr=2.0, interval=(-5, 3), kind="simulated")
     sentence = verdict_sentence(tuning_of({0.8: 2, 1: 1}, verdict="unclear", gain=loss))
     assert "an estimated gain of -1.0 (95% interval -5.0 to 3.0)" in sentence
+
+
+def test_an_unclear_verdict_that_stays_credits_the_gain_to_the_rival():
+    tuning = tuning_of({0.8: [1, 2], 1: [2, 3]}, verdict="unclear", gain=replace(NOISY, mean=12.0))
+    assert "stay at 1 for now" in verdict_sentence(tuning)
+    assert "its best rival has an estimated gain of 12.00" in verdict_sentence(tuning)
 
 
 def test_words_and_a_solution_cell_need_no_plotting_library():

@@ -13,7 +13,7 @@ def same_choice(one: Candidate | Trial, other: Candidate | Trial | Tuning) -> bo
     return (one.planning_discount, one.settings) == (other.planning_discount, other.settings)
 
 
-def is_baseline(candidate: Candidate, tuning: Tuning) -> bool:
+def is_baseline(candidate: Candidate | Trial, tuning: Tuning) -> bool:
     """Tell whether a candidate plans at the true discount with default settings."""
     return candidate.planning_discount == tuning.discount and not candidate.settings
 
@@ -29,9 +29,5 @@ def finite_means(tuning: Tuning) -> Scored:
 
 
 def varied_settings(tuning: Tuning) -> list[str]:
-    """Name the settings that were tried at more than one value."""
-    values: dict[str, set[float]] = {}
-    for candidate in tuning.candidates:
-        for key, value in candidate.settings.items():
-            values.setdefault(key, set()).add(value)
-    return [key for key, tried in values.items() if len(tried) > 1]
+    """Name the settings that some candidate changed from their defaults."""
+    return sorted({name for candidate in tuning.candidates for name in candidate.settings})

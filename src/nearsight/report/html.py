@@ -15,7 +15,7 @@ from nearsight.report.learning_curves import has_learning_curves, learning_figur
 from nearsight.report.plots import finite_loss_bounds, loss_bounds_figure, returns_figure
 from nearsight.report.rendering import render
 from nearsight.report.ridge import ridge_figure
-from nearsight.report.sentences import baseline_fate, score_name, verdict_sentence
+from nearsight.report.sentences import baseline_fate, gain_name, score_name, verdict_sentence
 from nearsight.report.style import WIDTH, data_uri
 
 POLICY_STATES = 300
@@ -34,6 +34,7 @@ def write_report(
         version=version("nearsight"),
         sentence=verdict_sentence(tuning),
         measure=score_name(tuning),
+        gain_name=gain_name(tuning),
         baseline_fate=baseline_fate(tuning),
         returns=_picture(returns_figure, tuning),
         ridges={

@@ -171,8 +171,9 @@ def _draw_band(axes: Axes, tuning: Tuning, low: float, high: float) -> None:
     far = [one for one in candidates if one.mean is not None and not low <= one.mean <= high]
     arrow = "^" if tuning.minimize else "v"
     mark(axes, lane(far, _OFF_SCALE_LANE), "Far worse: off the scale", marker=arrow, color=GREY)
-    for status, marker in (("diverged", "x"), ("failed", "+")):
-        broken = [one for one in candidates if one.status == status]
+    diverged = [one for one in candidates if one.status == "diverged"]
+    failed = [one for one in candidates if one.failures and one.status != "diverged"]
+    for broken, status, marker in ((diverged, "diverged", "x"), (failed, "failed", "+")):
         label = f"Runs {status}" if any(one.mean is not None for one in broken) else status.title()
         mark(axes, lane(broken, _FAILURE_LANE), label, marker=marker, ms=7, mew=1.8, color=RED)
 

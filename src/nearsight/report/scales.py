@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from nearsight.core.aliases import Floats
 from nearsight.report.sentences import format_discount
@@ -45,6 +46,8 @@ def _spaced_ticks(axes: Axes, discounts: Collection[float]) -> list[float]:
 
     spans: dict[float, tuple[float, float]] = {}
     for tick in [max(discounts), *nines, *fives, *others, *tried]:
+        if len(spans) >= 4 and tick not in (*nines, *fives, *others):
+            break
         if not left <= tick <= min(right, max(discounts)):
             continue
         centre = to_share.transform((tick, 1))[0] * axes_inches
@@ -85,10 +88,13 @@ def set_score_axis(axes: Axes, low: float, high: float) -> None:
 
 
 def set_positive_axis(axes: Axes, values: Collection[float]) -> None:
-    """Show all of `values` up the side, on a logarithmic scale if they span two powers of ten."""
+    """Show all of `values` up the side, on a logarithmic scale if that spreads them better."""
     low, high = min(values), max(values)
-    if 0 < 100 * low <= high:
+    if 0 < 3 * low <= high and np.median(list(values)) < low + (high - low) / 4:
         axes.set_yscale("log")
+        multiples = (1, 1.5, 2, 3, 5, 7) if high < 30 * low else (1,)
+        axes.yaxis.set_major_locator(LogLocator(subs=multiples))
+        axes.minorticks_off()
         margin = (high / low) ** _MARGIN
         axes.set_ylim(low / margin, high * margin)
         axes.yaxis.set_major_formatter(format_tick)

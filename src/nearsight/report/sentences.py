@@ -5,6 +5,7 @@ import math
 from nearsight.core.results import Score
 from nearsight.core.search_results import Settings, Tuning
 from nearsight.core.statistics import CONFIDENCE
+from nearsight.report.candidates import is_baseline
 
 MISSING = "n/a"
 INTERVAL = f"{CONFIDENCE:.0%} interval"
@@ -80,6 +81,11 @@ def score_name(tuning: Tuning) -> str:
     return f"held-out estimate of {name}" if tuning.score.kind == "held_out" else name
 
 
+def gain_name(tuning: Tuning) -> str:
+    """Name an improvement."""
+    return "saving" if tuning.minimize else "gain"
+
+
 def verdict_sentence(tuning: Tuning) -> str:
     """Say in one sentence which discount to plan at, and what that gains."""
     choice = format_choice(tuning.planning_discount, tuning.settings)
@@ -91,29 +97,29 @@ def verdict_sentence(tuning: Tuning) -> str:
         return f"Plan at discount {choice}, where {outcome}; {cause}."
 
     amount = f"{_mean(gain)} ({format_doubt(gain)})"
-    verb = "cuts" if tuning.minimize else "raises"
-    change = f"{verb} the {measure} by {amount}, from {_mean(baseline)} to {_mean(tuning.score)}"
+    estimate = f"an estimated {gain_name(tuning)} of {amount}"
     if tuning.verdict == "unclear":
         doubt = f"The search could not tell whether a discount below {discount} helps"
-        estimate = f"an estimated {'saving' if tuning.minimize else 'gain'} of {amount}"
-        guess = f"its best guess is {choice}, with {estimate}"
-        return f"{doubt}: {guess} on a {measure} of {_mean(baseline)}."
+        if tuning.planning_discount < tuning.discount:
+            guess = f"its best guess is {choice}, with {estimate}"
+            return f"{doubt}: {guess} over the baseline's {measure}, {_mean(baseline)}."
+        rival = f"; its best rival has {estimate}" if gain.kind != "exact" else ""
+        return f"{doubt}: stay at {choice} for now, where {outcome}{rival}."
     if tuning.verdict == "keep":
         keep = f"Keep planning at discount {choice}: no lower discount tried gave a useful gain"
-        if tuning.settings and gain.mean > 0 and tuning.score.mean != baseline.mean:
-            return f"{keep}, and against the default settings this {change}."
-        return f"{keep}, and {outcome}."
-    if math.isinf(gain.mean):
+        edge = f", better than with the default settings by {amount}" if tuning.settings else ""
+        return f"{keep}, and {outcome}{edge}."
+    if not math.isfinite(gain.mean):
         return f"Plan at discount {choice}: {outcome}, against {_mean(baseline)} at {discount}."
-    return f"Plan at discount {choice}, not {discount}: that {change}."
+    verb = "cuts" if tuning.minimize else "raises"
+    change = f"{verb} the {measure} by {amount}, from {_mean(baseline)} to {_mean(tuning.score)}"
+    return f"Plan at discount {choice} rather than at {discount}: that {change}."
 
 
 def baseline_fate(tuning: Tuning) -> str:
     """Say why the baseline has no score."""
-    statuses = {
-        trial.status for trial in tuning.trials if trial.planning_discount == tuning.discount
-    }
-    return "failed" if "failed" in statuses and "diverged" not in statuses else "diverged"
+    statuses = {trial.status for trial in tuning.trials if is_baseline(trial, tuning)}
+    return "diverged" if "diverged" in statuses else "failed"
 
 
 def _mean(score: Score) -> str:

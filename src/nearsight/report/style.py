@@ -44,8 +44,15 @@ def new_figure(
 
 
 def add_legend(figure: Figure) -> None:
-    """Name everything that has a label, under the axes, where it hides no data."""
+    """Name everything that has a label, once, under the axes, where it hides no data."""
+    entries = {
+        label: handle
+        for axes in figure.findobj(Axes)
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
     legend = figure.legend(
+        entries.values(),
+        entries.keys(),
         loc="outside lower center",
         ncols=max(1, int(figure.get_figwidth() / 2.1)),
         frameon=False,
