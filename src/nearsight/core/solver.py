@@ -19,6 +19,11 @@ def no_progress(stage: str, done: float) -> None:
     """Report to nobody."""
 
 
+def part_of(progress: Progress, stage: str, index: int, count: int) -> Progress:
+    """Report a task as one of the `count` equal parts of a stage."""
+    return lambda _, done: progress(stage, (index + done) / count)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Run:
     """The part of a job that is not a solver's own settings. Its values are already checked.

@@ -48,7 +48,7 @@ class Batch:
         if self.error_decay is None or features is None or errors is None:
             return
         if self.error_decay:
-            errors = _summed_forward(errors, stretch.endings, self.error_decay)
+            errors = summed_forward(errors, stretch.endings, self.error_decay)
         self.gram += (features.T @ features).astype(float)
         self.moments += (errors.astype(features.dtype) @ features).astype(float)
 
@@ -103,7 +103,7 @@ def _tally_returns(
 
 
 @numba.njit(cache=True, nogil=True)
-def _summed_forward(errors: Floats, endings: Ints, decay: float) -> Floats:
+def summed_forward(errors: Floats, endings: Ints, decay: float) -> Floats:
     """Turn one-step errors into those of λ-returns, which bootstrap where the stretch stops."""
     sums, later = np.empty(len(errors)), 0.0
     for step in range(len(errors) - 1, -1, -1):
