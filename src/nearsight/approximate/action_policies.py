@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.approximate.features import Features, Matrix
-from nearsight.core.aliases import Bools, Floats, Ints, Label, State
+from nearsight.approximate.features import Features, Matrix, OneHot
+from nearsight.approximate.features.ranged import RangedFeatures
+from nearsight.core.aliases import Bools, Floats, Label, State
 from nearsight.core.errors import InputError
 from nearsight.core.policy import Policy
+from nearsight.core.simulator import state_vector
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,12 +38,10 @@ class ActionValuePolicy(Policy):
     def _values(self, rows: Matrix) -> Floats:
         """Turn rows of features into action values, of shape (n, n_actions)."""
 
-    def _choices(self, states: Floats) -> Ints:
-        """Return the position of the best action in each of many states, where all are legal."""
-        return self._values(self.features._matrix(states)).argmax(axis=1)
-
     def action(self, state: State) -> Label:
-        values = self._values(self.features._matrix([state]))[0]
+        seen = state_vector(state) if sees_vectors(self.features) else state
+        row = np.asarray(self.features._function()(seen), float).reshape(1, -1)
+        values = self._values(row)[0]
         if self.legal is None:
             return self.actions[int(values.argmax())]
         allowed = np.flatnonzero(self.legal(state))
@@ -73,6 +73,12 @@ class RegressorPolicy(ActionValuePolicy):
 
     def _values(self, rows: Matrix) -> Floats:
         return predicted_values(self.regressors, rows)
+
+
+def sees_vectors(features: Features) -> bool:
+    """Whether features take a state's numbers; those with a user's code take the state itself."""
+    plain_one_hot = isinstance(features, OneHot) and features.group is None
+    return plain_one_hot or isinstance(features, RangedFeatures)
 
 
 def predicted_values(regressors: Sequence[Any], rows: Matrix) -> Floats:

@@ -1,0 +1,107 @@
+"""Fitted Q-iteration (Ernst, Geurts and Wehenkel, 2005)."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nearsight.approximate.action_regressions import by_regressor, least_squares
+from nearsight.approximate.action_solver import ActionValueSolver, Learned
+from nearsight.approximate.divergence import GrowthWatch, horizon
+from nearsight.approximate.experience import Experience
+from nearsight.approximate.features import Features, FeaturesLike, Polynomial
+from nearsight.core.aliases import Floats, Status
+from nearsight.core.errors import InputError
+from nearsight.core.solver import Run
+
+# It has converged when the values are within this share of their size from their limit.
+TOLERANCE = 1e-10
+# Exact backups shrink an error by a factor of e in each horizon.
+HORIZONS, LONGEST_HORIZON, FEWEST_BACKUPS = 30, 1000, 300
+# A regressor's own noise keeps the values moving, so stop once they no longer move less.
+PATIENCE = 10
+
+
+@dataclass(frozen=True)
+class FittedQIteration(ActionValueSolver):
+    """Fitted Q-iteration, for models, logs and simulators, with no lookahead.
+
+    Starting from zero, it fits each action's values to the backups of the last ones.
+
+    Parameters
+    ----------
+    regressor
+        Any scikit-learn regressor; it is cloned for each action, and seeded if it has no
+        `random_state`. By default linear least squares, which does not need scikit-learn.
+    features
+        As for `LSPI`. Without features, a regressor sees the state's numbers scaled to [-1, 1],
+        after a constant; for a labelled state, its rank.
+    iterations
+        On a simulator, the rounds of play (4 by default); after each, it learns from all so far.
+        Otherwise the most backups.
+    steps, exploration
+        As for `LSPI`.
+    """
+
+    _name: ClassVar[str] = "fitted-q-iteration"
+    _iterations_per_round: ClassVar[int | None] = FEWEST_BACKUPS
+
+    regressor: Any = None
+    _: KW_ONLY
+    features: FeaturesLike | None = None
+    iterations: int | None = None
+    steps: int | None = None
+    exploration: float = 0.3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        able = all(hasattr(self.regressor, name) for name in ("fit", "predict", "get_params"))
+        if self.regressor is not None and (isinstance(self.regressor, type) or not able):
+            raise InputError(
+                "regressor must be a scikit-learn regressor such as ExtraTreesRegressor(), "
+                f"got {self.regressor!r}; give features as features=..."
+            )
+
+    def _default_features(self, points: Floats | None, visits: float) -> Features:
+        if self.regressor is None:
+            return super()._default_features(points, visits)
+        return Polynomial(1)
+
+    def _learn(self, experience: Experience, run: Run, iterations: int | None) -> Learned:
+        if self.regressor is None:
+            regress = least_squares(experience, run.planning_discount)
+        else:
+            regress = by_regressor(experience, self.regressor, run.seed % 2**32)
+        steps = min(horizon(run.planning_discount), LONGEST_HORIZON)
+        most = iterations or max(math.ceil(HORIZONS * steps), FEWEST_BACKUPS)
+        watch = GrowthWatch(run.planning_discount, trace_decay=0.0)
+        values: Floats = np.zeros(experience.model.n_states)
+        choices = None
+        status: Status = "budget" if iterations else "not_converged"
+        changes: list[float] = []
+        for iteration in range(most):
+            run.progress("backing up", iteration / most)
+            fitted = regress(experience.backups(values, run.planning_discount))
+            previous, (values, choices) = values, experience.greedy(fitted.table, choices)
+            size = float(np.abs(values).max())
+            changes.append(float(np.abs(values - previous).max()))
+            watch.record(size, changes[-1], experience.largest_reward)
+            if changes[-1] * steps <= TOLERANCE * size < math.inf:
+                status = "converged"
+                break
+            if watch.hopeless() or self._stalled(changes, experience, run):
+                break
+        if status != "converged" and watch.diverged():
+            status = "diverged"
+        elif run.lookahead_weight != run.planning_discount:
+            fitted = regress(experience.backups(values, run.lookahead_weight))
+        choices = experience.greedy(fitted.table, choices)[1]
+        return Learned(status, len(changes), values, choices, fitted.policy, fitted.weights)
+
+    def _stalled(self, changes: list[float], experience: Experience, run: Run) -> bool:
+        """Whether a regressor's values have had a horizon to spread, and no longer settle."""
+        spread = min(horizon(run.planning_discount), experience.model.n_states, LONGEST_HORIZON)
+        if self.regressor is None or len(changes) <= spread + PATIENCE:
+            return False
+        return min(changes[-PATIENCE:]) >= min(changes[:-PATIENCE])

@@ -1,0 +1,149 @@
+"""Counting a log's transitions, and the model that the counts suggest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from nearsight.core.aliases import Bools, Floats, Ints
+from nearsight.core.log import Log
+from nearsight.core.model import Model
+from nearsight.core.results import Coverage
+
+EVERY_ROW = slice(None)
+
+
+class Tally:
+    """Numbers the (state, action) pairs of a log, so that any part of it can be counted.
+
+    Each distinct vector of a log without labels becomes a state, and `points` holds them.
+    """
+
+    def __init__(self, log: Log) -> None:
+        self.points: Floats | None = None
+        if log.states is None:
+            log, self.points = _numbered(log)
+        self.log, self.actions = log, log.actions
+        self.states = np.asarray(log.states)
+        keys = log.origins.astype(np.int64) * len(log.actions) + log.choices
+        distinct, self.row_pairs = _ranked(keys, len(self.states) * len(log.actions))
+        self.pair_states, self.pair_actions = np.divmod(distinct, len(log.actions))
+
+    @cached_property
+    def left(self) -> Bools:
+        """Which states some transition left. Nothing is known of the others, so they end value."""
+        return np.bincount(self.pair_states, minlength=len(self.states)) > 0
+
+    def count(self, rows: Ints | slice = EVERY_ROW) -> Counts:
+        """Count some of the log's rows."""
+        pairs, ended = self.row_pairs[rows], self.log.terminated[rows]
+        n_pairs = len(self.pair_states)
+        cells = pairs[~ended], self.log.destinations[rows][~ended].astype(np.int32)
+        ones = np.ones(len(cells[0]), np.int32)
+        return Counts(
+            tally=self,
+            visits=np.bincount(pairs, minlength=n_pairs),
+            rewards=np.bincount(pairs, self.log.rewards[rows], n_pairs).astype(float),
+            endings=np.bincount(pairs[ended], minlength=n_pairs),
+            # The copy frees the room that repeated cells took.
+            moves=csr_array((ones, cells), shape=(n_pairs, len(self.states))).copy(),
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Counts:
+    """Totals over some rows of a log, for each pair of the whole log.
+
+    Attributes
+    ----------
+    visits, rewards, endings
+        Shape (n_pairs,).
+    moves
+        Shape (n_pairs, n_states), without the transitions that ended.
+    """
+
+    tally: Tally
+    visits: Ints
+    rewards: Floats
+    endings: Ints
+    moves: csr_array
+
+    def by_state(self, totals: Floats | Ints) -> Floats:
+        """Add up a total for each pair over the actions of each state."""
+        return np.bincount(self.tally.pair_states, totals, len(self.tally.states)).astype(float)
+
+    def playable(self, min_count: int) -> Ints:
+        """Return the pairs seen `min_count` times, and a state's most seen if it has none such."""
+        needed = np.clip(self._most_visits, 1, min(min_count, len(self.tally.log)))
+        return np.flatnonzero(self.visits >= needed[self.tally.pair_states])
+
+    def model(self, min_count: int = 1) -> Model:
+        """Return the most likely model, with a row for each playable pair."""
+        tally, pairs = self.tally, self.playable(min_count)
+        visits = self.visits[pairs]
+        moves = self.moves if len(pairs) == len(self.visits) else self.moves[pairs]
+        return Model(
+            states=tally.states,
+            actions=tally.actions,
+            start=self.by_state(self.visits) / self.visits.sum(),
+            transitions=scaled_rows(moves, 1 / visits),
+            rewards=self.rewards[pairs] / visits,
+            endings=self.endings[pairs] / visits,
+            first_row=np.searchsorted(tally.pair_states[pairs], np.arange(len(tally.states) + 1)),
+            row_actions=tally.pair_actions[pairs].astype(np.int32),
+        )
+
+    def coverage(self, min_count: int) -> Coverage:
+        """Say how much was seen, and how much of it often enough."""
+        states = int(np.count_nonzero(self._most_visits))
+        return Coverage(
+            transitions=int(self.visits.sum()),
+            states=states,
+            pairs=int(np.count_nonzero(self.visits)),
+            possible_pairs=states * len(self.tally.actions),
+            usable_pairs=int(np.count_nonzero(self.visits >= min_count)),
+            fallback_states=states - int(np.count_nonzero(self._most_visits >= min_count)),
+            min_count=min_count,
+        )
+
+    @cached_property
+    def _most_visits(self) -> Ints:
+        most = np.zeros(len(self.tally.states), np.int64)
+        np.maximum.at(most, self.tally.pair_states, self.visits)
+        return most
+
+
+def scaled_rows(matrix: csr_array, scales: Floats) -> csr_array:
+    """Multiply each row by its scale. The result shares the matrix's indices."""
+    data = np.repeat(scales, np.diff(matrix.indptr))
+    data *= matrix.data
+    return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def _ranked(keys: Ints, limit: int) -> tuple[Ints, Ints]:
+    """Return the distinct keys, all below `limit`, and each key's position among them."""
+    if limit > 4 * len(keys):
+        distinct, positions = np.unique(keys, return_inverse=True)
+        return distinct, positions.astype(np.int32)
+    # A table of every possible key is much faster than sorting, and smaller.
+    seen = np.zeros(limit, bool)
+    seen[keys] = True
+    return np.flatnonzero(seen), (seen.cumsum(dtype=np.int32) - np.int32(1))[keys]
+
+
+def _numbered(log: Log) -> tuple[Log, Floats]:
+    """Replace a log's vectors by their positions among the distinct ones, and return those."""
+    # Adding zero gives -0.0 the bytes of 0.0.
+    vectors = np.concatenate([log.origins, log.destinations[~log.terminated]]) + 0.0
+    vectors = np.ascontiguousarray(vectors)
+    as_bytes = vectors.view(f"V{vectors[0].nbytes}").ravel()
+    _, firsts, positions = np.unique(as_bytes, return_index=True, return_inverse=True)
+    destinations = np.zeros(len(log), np.int64)
+    destinations[~log.terminated] = positions[len(log) :]
+    numbered = replace(
+        log, states=np.arange(len(firsts)), origins=positions[: len(log)], destinations=destinations
+    )
+    return numbered, vectors[firsts]
