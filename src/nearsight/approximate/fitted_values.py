@@ -5,11 +5,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, cast
 
 from nearsight.approximate.divergence import horizon
-from nearsight.approximate.features import FeaturesLike, as_features
+from nearsight.approximate.features import FeaturesLike
 from nearsight.approximate.model_iteration import fit_model
 from nearsight.approximate.simulator_features import bind_features, count_features
 from nearsight.approximate.simulator_iteration import Plan, fit_simulator
-from nearsight.approximate.state_values import check_lookahead, model_matrix
+from nearsight.approximate.state_values import check_features, check_lookahead, model_matrix
 from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.model import Model
 from nearsight.core.simulator import FeatureSet, Simulator
@@ -34,9 +34,7 @@ class ValueFitting(Solver):
     exploration: float | None = None
 
     def __post_init__(self) -> None:
-        # A name can only be checked against a problem, which may have a set of that name.
-        if not (self.features is None or isinstance(self.features, str)):
-            as_features(self.features)
+        check_features(self.features)
         if self.iterations is not None:
             check_count("iterations", self.iterations, most=10**9)
         if self.exploration is not None:

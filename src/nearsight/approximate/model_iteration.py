@@ -48,7 +48,8 @@ def model_steps(
     """Iterate without end, from values of zero."""
     lookahead = Lookahead(model, jobs)
     decay = min(planning_discount * trace_decay, SLOWEST_ERROR_DECAY)
-    values, followed = np.zeros(model.n_states), None
+    values: Floats = np.zeros(model.n_states)
+    followed = None
     while True:
         targets, rows = lookahead.greedy(values, planning_discount)
         if decay:

@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from nearsight.approximate.features import FeaturesLike, Matrix, as_features, labelled_matrix
+from nearsight.approximate.features import (
+    Features,
+    FeaturesLike,
+    Matrix,
+    as_features,
+    labelled_matrix,
+)
 from nearsight.approximate.simulator_features import chosen_features
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
@@ -19,19 +25,23 @@ ACTION_VALUE_SOLVERS = "use LSPI or FittedQIteration (--method lspi), which lear
 _TIE = 1e-9
 
 
+def check_features(features: FeaturesLike | None) -> None:
+    """Check a solver's setting. A name must wait for the problem, which may have such a set."""
+    if not (features is None or isinstance(features, str)):
+        as_features(features)
+
+
 def check_lookahead(solver_name: str, problem: Problem, features: FeaturesLike | None) -> None:
     """Refuse a problem on which state values give no policy, and features that it lacks."""
     if isinstance(problem, Log):
         raise InputError(f"{solver_name} cannot look ahead in a log; {ACTION_VALUE_SOLVERS}")
     if isinstance(problem, Model):
-        if features is None:
-            raise InputError(f"{solver_name} needs features for a model, such as 'poly:2'")
-        as_features(features)
+        _model_features(features)
         return
     if not problem.explicit_states:
         own = feature_sets(problem)
         chosen = chosen_features(problem, features) if own else None
-        if not (isinstance(chosen, str) and (own[chosen].lookahead or own[chosen].rollouts)):
+        if not (isinstance(chosen, str) and own[chosen].lookahead):
             raise InputError(
                 f"{solver_name} must look ahead, and this simulator cannot step from a state of "
                 f"our choosing; {ACTION_VALUE_SOLVERS}"
@@ -41,7 +51,13 @@ def check_lookahead(solver_name: str, problem: Problem, features: FeaturesLike |
 
 def model_matrix(model: Model, features: FeaturesLike | None) -> Matrix:
     """Return the features of a model's states, which are zero in the terminal ones."""
-    return labelled_matrix(as_features(features), model.states, model.terminal)
+    return labelled_matrix(_model_features(features), model.states, model.terminal)
+
+
+def _model_features(features: FeaturesLike | None) -> Features:
+    if features is None:
+        raise InputError("a model has no features of its own; give some, such as 'poly:2'")
+    return as_features(features)
 
 
 def greedy_rows(model: Model, values: Floats, weight: float) -> Ints:

@@ -1,0 +1,153 @@
+"""Saving policies as JSON, and binding them to a problem again."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+
+from nearsight.approximate.action_policies import LinearActionPolicy
+from nearsight.approximate.features import FeatureFunction, Features, OneHot, as_features
+from nearsight.approximate.features.lookup import state_label
+from nearsight.approximate.simulator_features import chosen_features
+from nearsight.core.checks import check_count
+from nearsight.core.errors import InputError
+from nearsight.core.files import written_atomically
+from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy
+from nearsight.core.simulator import Simulator, action_labels
+from nearsight.core.solver import Problem, Solver
+from nearsight.io.policy_records import Binder, Record, read_record
+from nearsight.io.saved_features import (
+    features_to_json,
+    function_name,
+    labels_to_json,
+)
+from nearsight.sampling.greedy import GreedyPolicy
+
+FORMAT, VERSION = "nearsight-policy", 1
+MAX_BYTES = 2**30
+
+
+def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
+    """Write a policy to a JSON file, whole or not at all.
+
+    The file holds no code: a simulator's own features are saved by name.
+
+    Raises
+    ------
+    InputError
+        If the policy needs code to act, such as a regressor, or its labels are not numbers,
+        text or tuples of them.
+    """
+    record = {"format": FORMAT, "version": VERSION, **_describe(policy)}
+    encode = json.JSONEncoder(allow_nan=False, default=np.generic.item).encode
+    text = "{\n" + ",\n".join(f'  "{key}": {encode(record[key])}' for key in record) + "\n}\n"
+    if len(text) > MAX_BYTES:
+        raise InputError(f"cannot write {path}: a saved policy is limited to {MAX_BYTES:,} bytes")
+    with written_atomically(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def load_policy(path: str | os.PathLike[str], problem: Problem | None = None) -> Policy:
+    """Read a policy that `save_policy` wrote.
+
+    Parameters
+    ----------
+    problem
+        What the policy is to play; a mismatch is refused. It is required if the policy looks
+        ahead with a simulator, or uses its features or its legal actions.
+    """
+    record = _read_json(Path(path))
+    try:
+        return _parsed(record)(problem)
+    except InputError as error:
+        raise InputError(f"cannot use the policy in {path}: {error}") from None
+
+
+def check_savable(problem: Problem, solver: Solver | str | None) -> None:
+    """Refuse, before any training, a job whose policy `save_policy` would refuse."""
+    labels_to_json(action_labels(problem) if isinstance(problem, Simulator) else problem.actions)
+    if not isinstance(problem, Simulator) and problem.states is not None:
+        labels_to_json(problem.states)
+        return
+    if getattr(solver, "regressor", None) is not None:
+        raise _unsavable("a regressor")
+    if (given := getattr(solver, "features", None)) is None:
+        return
+    simulator = problem if isinstance(problem, Simulator) else None
+    features = chosen_features(simulator, given) if simulator else as_features(given)
+    if isinstance(features, Features):
+        features_to_json(features)
+    if simulator and isinstance(features, OneHot) and features.group is None:
+        labels_to_json([state_label(simulator.reset(np.random.default_rng(0)))])
+
+
+def _describe(policy: Policy) -> Record:
+    if isinstance(policy, TabularPolicy):
+        return {
+            "kind": "table",
+            "states": labels_to_json(policy.states),
+            "actions": labels_to_json(policy.actions),
+            "choices": [None if item == NO_ACTION else item for item in policy.choices.tolist()],
+        }
+    if isinstance(policy, GreedyPolicy):
+        own = isinstance(policy.features, str)
+        return {
+            "kind": "state-values",
+            "actions": labels_to_json(action_labels(policy.simulator)),
+            "features": {"kind": "own", "name": policy.features}
+            if own
+            else features_to_json(policy.features),
+            "lookahead_weight": float(policy.lookahead_weight),
+            "weights": np.asarray(policy.weights, float).tolist(),
+        }
+    if isinstance(policy, LinearActionPolicy):
+        features = policy.features
+        return {
+            "kind": "action-values",
+            "actions": labels_to_json(policy.actions),
+            "features": {"kind": "function", "name": function_name(features.function)}
+            if isinstance(features, FeatureFunction)
+            else features_to_json(features),
+            "legal": policy.legal is not None,
+            "weights": policy.weights.tolist(),
+        }
+    raise _unsavable(f"a {type(policy).__name__}")
+
+
+def _unsavable(what: str) -> InputError:
+    return InputError(
+        f"{what} cannot be saved, because a file holds no code; "
+        "use linear features with no regressor, or keep the policy in memory"
+    )
+
+
+def _read_json(path: Path) -> Record:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"it is over the limit of {MAX_BYTES:,} bytes")
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a saved policy: {error}") from None
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise InputError(f'{path} is not a saved policy: it lacks "format": "{FORMAT}"')
+    version = check_count(f"the version in {path}", record.get("version"))
+    if version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this nearsight reads up to {VERSION}; "
+            "upgrade nearsight"
+        )
+    return record
+
+
+def _parsed(record: Record) -> Binder:
+    try:
+        return read_record(record)
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"it lacks the key {error}") from None
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"it is malformed ({error})") from None
