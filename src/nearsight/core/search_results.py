@@ -75,11 +75,12 @@ class Tuning:
     policy
         None from `search_discount`.
     score
-        Of what is returned, on seeds that played no part in choosing it.
+        Of what is returned, on fresh seeds that only it and one rival were run on.
     baseline
         The score when planning at `discount` with default settings; None if that diverged.
     gain
-        How much better than the baseline the best candidate does; None without a baseline.
+        How much better than the baseline its best rival does: exactly 0 if the baseline is
+        shown to be the best, and None without a baseline.
     minimize
         Whether scores are costs. A positive gain is an improvement either way.
     predicted_discount

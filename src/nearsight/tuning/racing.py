@@ -8,11 +8,12 @@ import numpy as np
 from nearsight.core.search_results import Trial
 from nearsight.core.seeds import child_seed
 from nearsight.tuning.refinement import refine
-from nearsight.tuning.space import Lattice, Point, Space
+from nearsight.tuning.space import LATTICE_SIZE, Lattice, Point, Space, coarse_first
 from nearsight.tuning.surrogate import Observations, Surrogate
 from nearsight.tuning.trials import Request, TrialRunner
 from nearsight.tuning.verdict import (
     FEWEST_PAIRS,
+    Challenger,
     Decision,
     all_failed,
     by_point,
@@ -23,7 +24,6 @@ from nearsight.tuning.verdict import (
 )
 
 SEARCH_SEEDS, CONFIRM_SEEDS = 0, 1
-LATTICE_SIZE = 33
 LARGEST_GRID = 13
 SMALLEST_ROUND = 4
 # Beyond this many candidates, a round grows by using more seeds.
@@ -32,8 +32,8 @@ WIDEST_ROUND = 8
 OPTIMISM = 2.0
 # The confirmation is sized to show the expected gain at this many standard errors.
 CLARITY = 5.0
-# The share of a time budget after which no search trial begins.
-SEARCH_TIME = 0.75
+# The most of a time budget to spend on the first round, before the pace of trials is known.
+FIRST_ROUND_TIME = 0.5
 
 
 def search_with_noise(runner: TrialRunner, space: Space, seed: int) -> Decision:
@@ -43,10 +43,10 @@ def search_with_noise(runner: TrialRunner, space: Space, seed: int) -> Decision:
     ranking = race.ranking()
     if not ranking:
         raise all_failed(runner.trials)
-    ranking = _confirm(runner, space.baseline, ranking, child_seed(seed, CONFIRM_SEEDS), race.pairs)
-    decision = decide_with_noise(
-        runner.trials, space.baseline, ranking, race.contenders(ranking[0])
-    )
+    challengers = [point for point in ranking if point != space.baseline]
+    seeds = [child_seed(seed, CONFIRM_SEEDS, index) for index in range(race.pairs)]
+    challenger = race.review(_confirm(runner, space.baseline, challengers, seeds))
+    decision = decide_with_noise(runner.trials, space.baseline, challenger)
     return decision._replace(verdict="keep") if len(race.lattice.points) == 1 else decision
 
 
@@ -62,6 +62,7 @@ class Race:
     def __init__(self, runner: TrialRunner, space: Space, seed: int) -> None:
         self._runner, self._space, self._seed = runner, space, seed
         self._rounds: list[list[Trial]] = []
+        self._deterministic = False
         self.pairs = _pair_limits(runner.max_trials)[1]
         self._grid = _first_round(space, runner.max_trials, runner.max_trials - 2 * self.pairs)
         discounts = [point.planning_discount for point in self._grid]
@@ -90,28 +91,37 @@ class Race:
 
         return sorted((point for point in groups if finite_scores(groups[point])), key=standing)
 
-    def contenders(self, leader: Point) -> list[Point]:
-        """Return the reliable candidates that cannot be told from `leader`."""
-        position = self.lattice.position
-        hopes = self._estimates + OPTIMISM * self._doubts(position[leader])
-        unreliable = unreliable_points(self._runner.trials, self._space.baseline)
-        reliable = [point for point in self.ranking() if point not in unreliable]
-        return [
-            one for one in reliable if hopes[position[one]] >= self._estimates[position[leader]]
+    def review(self, challenger: Point) -> Challenger:
+        """Place a challenger among the rest, now that its confirmation has run."""
+        trials, position = self._runner.trials, self.lattice.position
+        doubts = np.zeros(len(position))
+        if not self._deterministic:
+            self._absorb([trial for trial in trials if trial.stage == "confirm"])
+            doubts = self._surrogate.doubts(position[challenger])
+        estimate = self._estimates[position[challenger]]
+        close = self._estimates + OPTIMISM * doubts >= estimate
+        unreliable = unreliable_points(trials, self._space.baseline)
+        contenders = [
+            one for one in self.ranking() if close[position[one]] and one not in unreliable
         ]
+        leads = estimate > self._estimates[position[self._space.baseline]]
+        return Challenger(challenger, bool(leads), contenders)
 
     def _play(self, points: Sequence[Point], *, repeats: int) -> bool:
         """Run one round and update the estimates. Return whether there was time for any of it."""
         path = (SEARCH_SEEDS, len(self._rounds))
         seeds = [child_seed(self._seed, *path, repeat) for repeat in range(repeats)]
         requests = [Request(point, seed) for seed in seeds for point in points]
-        trials = self._runner.run(requests, deadline=SEARCH_TIME * self._runner.max_seconds)
-        if trials:
-            self._rounds.append(trials)
-            self._surrogate = Surrogate(self.lattice.places, self._observations())
-            self._estimates, self._doubts = self._surrogate.means, self._surrogate.doubts
-            self.pairs = self._pairs_needed()
+        share = 1.0 if self._rounds else FIRST_ROUND_TIME
+        trials = self._runner.run(requests, deadline=share * self._runner.max_seconds)
+        self._absorb(trials)
+        self.pairs = self._pairs_needed()
         return bool(trials)
+
+    def _absorb(self, trials: list[Trial]) -> None:
+        self._rounds.append(trials)
+        self._surrogate = Surrogate(self.lattice.places, self._observations())
+        self._estimates = self._surrogate.means
 
     def _observations(self) -> Observations:
         """Give failed runs, and the lucky runs of unreliable candidates, the worst score seen."""
@@ -167,7 +177,7 @@ class Race:
         self.lattice = Lattice(self._space, 2, [point.planning_discount for point in groups])
         scores = [finite_scores(groups.get(point, [])) for point in self.lattice.points]
         self._estimates = np.array([max(found, default=-math.inf) for found in scores])
-        self._doubts = lambda leader, planned=(): np.zeros(len(scores))
+        self._deterministic = True
 
 
 def _first_round(space: Space, budget: int, most: int) -> list[Point]:
@@ -177,7 +187,7 @@ def _first_round(space: Space, budget: int, most: int) -> list[Point]:
     varied = [
         point for one in discounts[1:-1:2] or discounts for point in space.first_variants(one)
     ]
-    points = list(dict.fromkeys([*map(Point, discounts), *varied]))
+    points = list(dict.fromkeys([*map(Point, coarse_first(discounts)), *varied]))
     return points[: max(most, len(discounts) if space.planning_discounts else 0)]
 
 
@@ -199,23 +209,18 @@ def _looks_deterministic(trials: Sequence[Trial]) -> bool:
 
 
 def _confirm(
-    runner: TrialRunner, baseline: Point, ranking: Sequence[Point], seed: int, pairs: int
-) -> list[Point]:
-    """Run the challenger and the baseline on fresh seeds. Return the ranking that stands.
+    runner: TrialRunner, baseline: Point, challengers: Sequence[Point], seeds: Sequence[int]
+) -> Point:
+    """Run the first challenger and then the baseline on fresh seeds, and return the former.
 
-    The challenger goes first: if it proves unreliable, the next takes its place while the
-    budget allows.
+    If it proves unreliable, the next takes its place while the budget allows.
     """
-    standing = list(ranking)
-    challengers = [point for point in ranking if point != baseline]
-    seeds = [child_seed(seed, index) for index in range(min(pairs, runner.trials_left // 2))]
+    challenger, seeds = baseline, seeds[: runner.trials_left // 2]
     for challenger in challengers:
-        runner.run([Request(challenger, one, "confirm") for one in seeds])
+        seeds = seeds[: runner.trials_left // 2]
+        runner.run([Request(challenger, seed, "confirm") for seed in seeds])
         reliable = challenger not in unreliable_points(runner.trials, baseline)
-        affordable = min(len(seeds), runner.trials_left // 2)
-        if reliable or challenger == challengers[-1] or affordable < FEWEST_PAIRS:
+        if reliable or runner.trials_left < 2 * FEWEST_PAIRS:
             break
-        standing.remove(challenger)
-        seeds = seeds[:affordable]
-    runner.run([Request(baseline, one, "confirm") for one in seeds])
-    return standing
+    runner.run([Request(baseline, seed, "confirm") for seed in seeds])
+    return challenger

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nearsight.core.aliases import Floats
-from nearsight.tuning.space import Lattice, Point, Space
+from nearsight.tuning.space import Lattice, Point, Space, coarse_first
 from nearsight.tuning.trials import Request, TrialRunner, point_of
 from nearsight.tuning.verdict import Decision, decide_exactly, tied
 
@@ -20,7 +20,8 @@ def search_exactly(runner: TrialRunner, space: Space, seed: int) -> Decision:
     """Run each candidate once, all on the same seed."""
     per_discount = len(space.first_variants(space.discount / 2))
     size = min(GRID_SIZE, max(2, math.ceil(0.6 * runner.max_trials / per_discount)))
-    variants = [point for one in space.grid(size) for point in space.first_variants(one)]
+    discounts = coarse_first(space.grid(size))
+    variants = [point for one in discounts for point in space.first_variants(one)]
     grid = sorted(variants, key=lambda point: len(point.settings))[: runner.max_trials]
     ran = runner.run([Request(point, seed) for point in grid], deadline=runner.max_seconds)
     refine(runner, space, seed, spacing=1 / (size - 1))

@@ -16,6 +16,8 @@ from nearsight.core.search_results import Settings
 HORIZON_SHARE = 0.6
 # Stands in for the endless horizon of discount 1.
 LONGEST_HORIZON = 500
+# Coarser grids are picked from this one, so that no two candidates are nearly the same.
+LATTICE_SIZE = 33
 # Lookahead weights, as multiples of the ridge's: close together near it, where returns are steep.
 RIDGE_MULTIPLES = (0.35, 0.55, 0.7, 0.8, 0.87, 0.93, 1.0, 1.08, 1.18, 1.35, 1.65)
 TRACE_DECAYS = (0.0, 0.2, 0.4, 0.6, 0.8, 0.9, 1.0)
@@ -84,6 +86,8 @@ class Space:
             return sorted({self.discount, *self.planning_discounts}, reverse=True)
         dense = self.discount * (1 - np.linspace(1, 0, 2000) ** 3)
         places = np.linspace(0, 1, size)[:-1] if size > 3 else np.arange(1, size) / size
+        if size < LATTICE_SIZE:
+            places = np.round(places * (LATTICE_SIZE - 1)) / (LATTICE_SIZE - 1)
         spread = np.interp(places, horizon_scale(dense, self.discount), dense)
         rounded = {_rounded(one) for one in [*spread.tolist(), *self.suggested]}
         lower = [one for one in rounded if 0 <= one < self.discount]
@@ -161,6 +165,11 @@ class Lattice:
         self.points = [point for one in discounts for point in space.variants(one)]
         self.places = np.array([space.place(point) for point in self.points])
         self.position = {point: index for index, point in enumerate(self.points)}
+
+
+def coarse_first(grid: Sequence[float]) -> list[float]:
+    """Order a grid so that it is well spread even if time runs out part of the way through."""
+    return [*grid[::4], *grid[2::4], *grid[1::2]]
 
 
 def horizon_scale(planning_discounts: Floats, discount: float) -> Floats:

@@ -12,11 +12,29 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 
-# The shapes to choose among. Variances are relative to that of the curve itself.
+# The shapes to choose among.
 LENGTHS = (0.08, 0.15, 0.28, 0.5)
-NOISES = (0.002, 0.015, 0.06, 0.2, 0.6, 2.0)
-SHARED_NOISES = (0.0, 1.0, 8.0, 200.0)
 LIKELIEST_LENGTH = 0.2
+NOISE_PAIRS = tuple(itertools.product((0.002, 0.015, 0.08, 0.35, 1.5), (0.0, 3.0, 100.0)))
+
+
+class Shape(NamedTuple):
+    """How a curve and its noise vary.
+
+    Attributes
+    ----------
+    length, scale
+        How far the curve goes before it changes, and by how much it does.
+    noise
+        The variance of one run's own noise, relative to that of the curve.
+    shared
+        The variance of what one seed adds to all its runs, relative to `noise`.
+    """
+
+    length: float
+    noise: float
+    shared: float
+    scale: float
 
 
 class Observations(NamedTuple):
@@ -40,19 +58,17 @@ class Surrogate:
     """
 
     def __init__(self, places: Floats, seen: Observations) -> None:
-        self._places, self._seen = places, seen
-        self._to_seen = _distances(places[seen.positions], places)
         scores = _standardised(seen.scores)
-        self._length, self._noise, self._shared, variance = self._likeliest_shape(scores)
-        self._scale = math.sqrt(variance)
-        cross = _kernel(self._to_seen, self._length)
-        own, shared = _noise_patterns(seen)
-        covariance = cross[:, seen.positions] + self._noise * (own + self._shared * shared)
+        distances = _distances(places[seen.positions], places)
+        shape = _likeliest_shape(seen, distances[:, seen.positions], scores)
+        self._places, self._shape = places, shape
+        cross = _kernel(distances, shape.length)
+        covariance = cross[:, seen.positions] + _noise_covariance(seen, shape.noise, shape.shared)
         whitened = np.linalg.solve(np.linalg.cholesky(covariance), np.c_[cross, scores])
         self._explained = whitened[:, :-1]
         self._variances = _kernel(np.zeros(1), 1.0) - (self._explained**2).sum(axis=0)
         self.means = whitened[:, -1] @ self._explained
-        self.noise = self._scale * math.sqrt(self._noise)
+        self.noise = shape.scale * math.sqrt(shape.noise)
 
     def doubts(self, leader: int, planned: Sequence[int] = ()) -> Floats:
         """Return the standard deviation of each place's lead over `leader`.
@@ -60,50 +76,49 @@ class Surrogate:
         It is what will remain once the `planned` places have run on one more seed.
         """
         rows = [leader, *planned]
-        prior = _kernel(_distances(self._places[rows], self._places), self._length)
+        prior = _kernel(_distances(self._places[rows], self._places), self._shape.length)
         covariances = prior - self._explained[:, rows].T @ self._explained
         variances = self._variances + self._variances[leader] - 2 * covariances[0]
         if planned:
             with_leads = covariances[1:] - covariances[1:, [leader]]
-            noise = self._noise * (np.eye(len(planned)) + self._shared)
+            noise = self._shape.noise * (np.eye(len(planned)) + self._shape.shared)
             gains = np.linalg.solve(covariances[1:, planned] + noise, with_leads)
             variances -= (with_leads * gains).sum(axis=0)
-        return self._scale * np.sqrt(np.maximum(variances, 0.0))
+        return self._shape.scale * np.sqrt(np.maximum(variances, 0.0))
 
-    def _likeliest_shape(self, scores: Floats) -> tuple[float, float, float, float]:
-        """Return the length, noise, shared noise and variance that best explain the scores."""
-        size = len(scores)
-        own, shared = _noise_patterns(self._seen)
-        distances = self._to_seen[:, self._seen.positions]
-        curves = {length: _kernel(distances, length) for length in LENGTHS}
-        patterns = {share: own + share * shared for share in SHARED_NOISES}
-        # With the scores as a border, a Cholesky factor's last row is the whitened scores.
-        bordered = np.full((size + 1, size + 1), 1e12)
-        bordered[-1, :-1] = bordered[:-1, -1] = scores
-        fits = []
-        for length, noise, share in itertools.product(LENGTHS, NOISES, SHARED_NOISES):
-            bordered[:-1, :-1] = curves[length] + noise * patterns[share]
-            factor = np.linalg.cholesky(bordered)
-            variance = float(factor[-1, :-1] @ factor[-1, :-1]) / size + 1e-12
-            cost = size * math.log(variance) / 2 + np.log(factor.diagonal()[:-1]).sum()
-            cost += math.log(length / LIKELIEST_LENGTH) ** 2
-            fits.append((round(cost, 6), (length, noise, share, variance)))
-        return min(fits)[1]
+
+def _likeliest_shape(seen: Observations, distances: Floats, scores: Floats) -> Shape:
+    """Choose by marginal likelihood, with a mild preference for middling lengths."""
+    size = len(scores)
+    noises = np.array([_noise_covariance(seen, *pair) for pair in NOISE_PAIRS])
+    # With the scores as a border, a Cholesky factor's last row is the whitened scores.
+    bordered = np.full((len(noises), size + 1, size + 1), 1e12)
+    bordered[:, -1, :-1] = bordered[:, :-1, -1] = scores
+    fits = []
+    for length in LENGTHS:
+        np.add(noises, _kernel(distances, length), out=bordered[:, :-1, :-1])
+        factors = np.linalg.cholesky(bordered)
+        variances = (factors[:, -1, :-1] ** 2).mean(axis=1) + 1e-12
+        volumes = np.log(factors.diagonal(axis1=1, axis2=2)[:, :-1]).sum(axis=1)
+        costs = size * np.log(variances) / 2 + volumes + math.log(length / LIKELIEST_LENGTH) ** 2
+        best = int(np.argmin(costs.round(6)))
+        fits.append((costs[best], Shape(length, *NOISE_PAIRS[best], math.sqrt(variances[best]))))
+    return min(fits)[1]
 
 
 def _standardised(scores: Floats) -> Floats:
     """Compress the low scores, so that a cliff does not hide the differences near the top."""
     middle = np.median(scores)
-    reach = (scores.max() - middle) or (middle - scores.min()) or 1.0
+    reach = 3 * (scores.max() - middle) or (middle - scores.min()) or 1.0
     above = (scores - middle) / reach
     compressed = np.maximum(above, 0) - np.log1p(np.maximum(-above, 0))
     return (compressed - compressed.mean()) / (compressed.std() or 1.0)
 
 
-def _noise_patterns(seen: Observations) -> tuple[Floats, Floats]:
-    """Return the covariances of each run's own noise and of that which a seed gives to all."""
+def _noise_covariance(seen: Observations, noise: float, shared: float) -> Floats:
     same_round = seen.rounds[:, None] == seen.rounds
-    return np.diag(1 / seen.repeats), same_round / np.sqrt(np.outer(seen.repeats, seen.repeats))
+    spread = np.sqrt(noise / seen.repeats)
+    return (np.eye(len(spread)) + shared * same_round) * spread * spread[:, None]
 
 
 def _distances(first: Floats, second: Floats) -> Floats:

@@ -109,22 +109,19 @@ class TrialRunner:
                 pending.append(executor.submit(self._task, request))
             while pending:
                 self._report(requests[0])
-                done = wait(pending, POLL_SECONDS, FIRST_COMPLETED).done
-                for future in [future for future in pending if future in done]:
+                wait(pending, POLL_SECONDS, FIRST_COMPLETED)
+                for future in [future for future in pending if future.done()]:
                     pending.remove(future)
                     if future.cancelled():
                         raise SolverError("the executor dropped a trial; was it shut down?")
                     self._record(future.result())
-                if self.clock >= deadline and self._has_first(requests):
+                # A search asks for its baseline first, and no deadline may cancel that.
+                if self.clock >= deadline and requests[0] in self._finished:
                     pending = [future for future in pending if not future.cancel()]
         finally:
             for future in [future for future in pending if not future.cancel()]:
                 if future.done() and future.exception() is None:
                     self._record(future.result())
-
-    def _has_first(self, requests: Sequence[Request]) -> bool:
-        """A search asks for its baseline first, and no deadline may cancel that."""
-        return requests[0] in self._finished
 
     def _record(self, trial: Trial) -> None:
         entry = Entry(trial, time.monotonic() - self._started)

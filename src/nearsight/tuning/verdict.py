@@ -15,12 +15,13 @@ from nearsight.tuning.space import Point
 from nearsight.tuning.trials import point_of
 
 # A gain shown to be under this share of the baseline's size is not worth a change.
-MARGIN = 0.01
+MARGIN = 0.001
 # Scores this close, relative to their size, differ only by rounding.
 TIE = 1e-9
 # Fewer pairs than this can agree by luck too easily when scores take few values.
 FEWEST_PAIRS = 3
 STATUSES = ("converged", "budget", "not_converged", "diverged", "failed")
+NO_GAIN = exact_score(0.0)
 
 
 class Decision(NamedTuple):
@@ -32,6 +33,17 @@ class Decision(NamedTuple):
     baseline: Score | None
     gain: Score | None
     contenders: Collection[Point]
+
+
+class Challenger(NamedTuple):
+    """The best candidate other than the baseline, and those that cannot be told from it.
+
+    `leads` says whether it looks better than the baseline over all trials. That is only a guess.
+    """
+
+    point: Point
+    leads: bool
+    contenders: Sequence[Point]
 
 
 def by_point(trials: Iterable[Trial]) -> dict[Point, list[Trial]]:
@@ -91,44 +103,45 @@ def decide_exactly(trials: Sequence[Trial], baseline: Point, *, complete: bool) 
     return Decision(verdict, chosen, score, exact_score(scores[baseline]), exact_score(gain), best)
 
 
-def decide_with_noise(
-    trials: Sequence[Trial], baseline: Point, ranking: Sequence[Point], contenders: Sequence[Point]
-) -> Decision:
-    """Judge the challenger, which is the first in `ranking` other than the baseline."""
+def decide_with_noise(trials: Sequence[Trial], baseline: Point, challenger: Challenger) -> Decision:
+    """Judge the challenger, which is the baseline itself if nothing else gave a score."""
     groups = by_point(trials)
-    challenger = next((point for point in ranking if point != baseline), baseline)
-    lower = challenger.planning_discount < baseline.planning_discount
-    if challenger != baseline and has_diverged(groups[baseline]):
-        score = _fresh_score(groups[challenger])
-        return Decision("lower" if lower else "keep", challenger, score, None, None, contenders)
-
-    baseline_score = _fresh_score(groups[baseline])
-    worst = min(finite_scores(trials))
-    fresh = _gains(groups[challenger], groups[baseline], "confirm", worst)
-    earlier = _gains(groups[challenger], groups[baseline], "search", worst)
-    if challenger == baseline:
-        # Nothing else gave a score, which settles the matter if anything else was tried.
-        verdict: Verdict = "keep" if len(groups) > 1 else "unclear"
-        nothing = exact_score(0.0)
-        return Decision(verdict, baseline, baseline_score, baseline_score, nothing, [baseline])
-
-    gain = _gain_score(fresh, earlier)
-    riskier = failure_rate(groups[challenger]) - failure_rate(groups[baseline])
-    beaten = ranking[0] == baseline and gain.mean <= 0 and len(fresh) >= FEWEST_PAIRS
-    slight = gain.interval[1] <= MARGIN * abs(baseline_score.mean)
-    if riskier <= 0 and gain.interval[0] > TIE * abs(baseline_score.mean):
-        verdict, chosen = "lower", challenger
-        contenders = [point for point in contenders if point != baseline]
-    elif riskier >= 0 and (beaten or slight):
-        verdict, chosen = "keep", baseline
+    ours, theirs = groups[challenger.point], groups[baseline]
+    if challenger.point == baseline:
+        score = _fresh_score(theirs)
+        return Decision(
+            "keep" if len(groups) > 1 else "unclear", baseline, score, score, NO_GAIN, []
+        )
+    if has_diverged(theirs):
+        score = _fresh_score(ours)
+        decision = Decision("lower", challenger.point, score, None, None, challenger.contenders)
     else:
-        ahead = riskier < 0 or (riskier == 0 and sum(fresh + earlier) > 0)
-        verdict, chosen = "unclear", challenger if ahead else baseline
-        contenders = [*contenders, baseline]
-    if chosen == baseline and gain.interval[1] < 0:
-        gain, contenders = exact_score(0.0), [baseline]
-    score = _fresh_score(groups[chosen])
-    return Decision(verdict if lower else "keep", chosen, score, baseline_score, gain, contenders)
+        decision = _compared(challenger, ours, theirs, worst=min(finite_scores(trials)))
+    lower = challenger.point.planning_discount < baseline.planning_discount
+    return decision if lower else decision._replace(verdict="keep")
+
+
+def _compared(
+    challenger: Challenger, ours: Sequence[Trial], theirs: Sequence[Trial], *, worst: float
+) -> Decision:
+    """Weigh the challenger's runs against the baseline's. Failing less often comes first."""
+    (point, leads, contenders), baseline = challenger, point_of(theirs[0])
+    score, reference = _fresh_score(ours), _fresh_score(theirs)
+    fresh, earlier = (_gains(ours, theirs, stage, worst) for stage in ("confirm", "search"))
+    gain = _gain_score(fresh, earlier)
+    riskier = failure_rate(ours) - failure_rate(theirs)
+    ahead = riskier < 0 or (riskier == 0 and leads)
+    slight = riskier == 0 and gain.interval[1] <= MARGIN * abs(reference.mean)
+    if riskier <= 0 and gain.interval[0] > TIE * abs(reference.mean):
+        rivals = [rival for rival in contenders if rival != baseline]
+        return Decision("lower", point, score, reference, gain, rivals)
+    if ahead and not slight:
+        return Decision("unclear", point, score, reference, gain, [*contenders, baseline])
+    if riskier > 0 or len(fresh) < FEWEST_PAIRS:
+        return Decision("unclear", baseline, reference, reference, _gain_score([], []), contenders)
+    if gain.interval[1] < 0:
+        return Decision("keep", baseline, reference, reference, NO_GAIN, [])
+    return Decision("keep", baseline, reference, reference, gain, contenders)
 
 
 def _gains(ours: Sequence[Trial], theirs: Sequence[Trial], stage: str, worst: float) -> list[float]:
