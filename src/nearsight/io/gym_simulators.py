@@ -1,0 +1,113 @@
+"""Gymnasium environments as simulators."""
+
+import copy
+import sys
+import threading
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from nearsight.core.aliases import Bools, State
+from nearsight.core.errors import InputError, import_extra
+from nearsight.core.simulator import Simulator, state_vector
+
+
+def is_gym_env(value: object) -> bool:
+    """Tell whether `value` is an environment, without importing Gymnasium to find out."""
+    return isinstance(value, getattr(sys.modules.get("gymnasium"), "Env", ()))
+
+
+def gym_simulator(env: Any, **settings: Any) -> Simulator:
+    """Wrap an environment with discrete actions, or make one from its id and `settings`.
+
+    A state is an observation, or ``(observation, info["action_mask"])`` if `reset` gives a mask.
+    Only copies of `env` are played.
+    """
+    gymnasium = import_extra("gymnasium", extra="gymnasium")
+    if isinstance(env, str):
+        try:
+            env = gymnasium.make(env, **settings)
+        except (gymnasium.error.Error, TypeError) as error:
+            raise InputError(f"cannot make {env}: {' '.join(str(error).split())}") from None
+    elif settings:
+        raise InputError(f"{', '.join(settings)} can be set only with an environment's id")
+    space = env.action_space
+    if not isinstance(space, gymnasium.spaces.Discrete):
+        raise InputError(
+            f"the environment's actions must be Discrete, got {type(space).__name__}; "
+            "wrap it in a gymnasium.ActionWrapper that numbers a few of them"
+        )
+    if not env.observation_space.is_np_flattenable:
+        raise InputError(
+            f"the environment's observations, {env.observation_space}, vary in size; "
+            "wrap it in a gymnasium.ObservationWrapper that gives a fixed vector"
+        )
+    template, count = _copy_of(env), int(space.n)
+    masked = "action_mask" in _copy_of(env).reset(seed=0)[1]
+    player = _Player(template, masked)
+    return Simulator(
+        reset=player.reset,
+        step=player.step,
+        actions=range(space.start, space.start + count) if space.start else count,
+        legal=_MaskReader(count) if masked else None,
+        explicit_states=False,
+        max_steps=_time_limit(env) or Simulator.max_steps,
+    )
+
+
+def _copy_of(env: Any) -> Any:
+    try:
+        return copy.deepcopy(env)
+    except (TypeError, copy.Error) as error:
+        raise InputError(
+            f"each stream plays a copy of the environment, but it cannot be copied ({error}); "
+            "pass one that has not been rendered, or derive it from gymnasium.utils.EzPickle"
+        ) from None
+
+
+def _time_limit(env: Any) -> int | None:
+    try:
+        return int(env.get_wrapper_attr("_max_episode_steps"))
+    except AttributeError:
+        return None
+
+
+class _Player:
+    """Plays copies of `template`: one in each thread, and one in each deep copy of itself."""
+
+    def __init__(self, template: Any, masked: bool, own: Any = None) -> None:
+        self._template, self._masked, self._own = template, masked, own or threading.local()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Player":
+        return _Player(self._template, self._masked, SimpleNamespace())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Player, (self._template, self._masked)
+
+    def reset(self, rng: np.random.Generator) -> State:
+        if not hasattr(self._own, "env"):
+            self._own.env = copy.deepcopy(self._template)
+        return self._state(*self._own.env.reset(seed=int(rng.integers(2**32))))
+
+    def step(self, state: State, action: int, rng: np.random.Generator) -> tuple[Any, ...]:
+        observation, reward, terminated, truncated, info = self._own.env.step(action)
+        if self._masked and "action_mask" not in info:
+            if not terminated:
+                raise InputError("the environment gives an action_mask in reset; give one in step")
+            info = {"action_mask": np.zeros(self._template.action_space.n, bool)}
+        return self._state(observation, info), float(reward), bool(terminated), bool(truncated)
+
+    def _state(self, observation: Any, info: dict[str, Any]) -> State:
+        observation = copy.deepcopy(observation)  # an environment may reuse its arrays
+        return (observation, np.array(info["action_mask"], bool)) if self._masked else observation
+
+
+class _MaskReader:
+    """Finds the mask at the end of a state, whether or not the state has been flattened."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def __call__(self, state: State) -> Bools:
+        return state_vector(state)[-self._count :] != 0

@@ -1,0 +1,83 @@
+"""Problems defined in a user's own Python file."""
+
+import inspect
+import runpy
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nearsight.core.errors import InputError
+from nearsight.core.solver import Problem
+from nearsight.io.gym_simulators import gym_simulator, is_gym_env
+
+
+def load_problem(spec: str, parameters: Mapping[str, Any] | None = None) -> Problem:
+    """Run a file and return the problem that ``file.py:name`` names.
+
+    `name` is a problem, a Gymnasium environment, or a function that makes one from `parameters`.
+    An exception in the file's own code passes through, with its traceback.
+    """
+    file, _, name = spec.rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(f"name the problem in the file, as in {spec}:problem")
+    if not Path(file).is_file():
+        raise InputError(f"there is no file {file}")
+    with _beside(Path(file).resolve().parent):
+        # The module is not kept, so its functions are pickled by value for other machines.
+        names = runpy.run_path(file, run_name="nearsight_user_file")
+        if name not in names:
+            offered = [key for key, value in names.items() if _is_offered(key, value)]
+            raise InputError(
+                f"{file} defines no {name!r}; it has {', '.join(offered) or 'nothing'}"
+            )
+        found = _made(spec, names[name], parameters or {})
+    if is_gym_env(found):
+        from nearsight.io.gym_models import gym_model
+
+        return gym_model(found) or gym_simulator(found)
+    if not isinstance(found, Problem):
+        raise InputError(
+            f"{spec} must be or return a Simulator, Model, Log or Gymnasium environment, "
+            f"not {type(found).__name__}"
+        )
+    return found
+
+
+def _is_offered(name: str, value: object) -> bool:
+    own = callable(value) and getattr(value, "__module__", "") == "nearsight_user_file"
+    return not name.startswith("_") and (own or isinstance(value, Problem) or is_gym_env(value))
+
+
+def _made(spec: str, found: Callable[..., Any] | Any, parameters: Mapping[str, Any]) -> Any:
+    if not callable(found):
+        if parameters:
+            raise InputError(
+                f"{spec} takes no parameters; to set {', '.join(parameters)}, "
+                "name a function that takes them and returns the problem"
+            )
+        return found
+    signature = inspect.signature(found)
+    try:
+        signature.bind(**parameters)
+    except TypeError as error:
+        takes = ", ".join(signature.parameters) or "no parameters"
+        raise InputError(f"{spec} {error}; it takes {takes}, given as --set KEY=VALUE") from None
+    return found(**parameters)
+
+
+@contextmanager
+def _beside(folder: Path) -> Iterator[None]:
+    """Let a file import its neighbours, and then forget them, so that they too go by value."""
+    known = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))  # for imports inside functions; last, to shadow nothing
+        for name in set(sys.modules) - known:
+            if getattr(sys.modules[name], "__file__", None) == str(folder / f"{name}.py"):
+                del sys.modules[name]

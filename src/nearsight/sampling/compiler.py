@@ -1,0 +1,156 @@
+"""Compile a plain function with Numba, together with every plain function that it calls.
+
+The user's own functions are never changed: Numba is given copies that see converted globals.
+"""
+
+import hashlib
+import inspect
+import re
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from numbers import Number
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from nearsight.sampling.primitives import COMPILED_FORMS
+
+# Numba has its own versions of these libraries' functions.
+_LIBRARIES = {"numba", "numpy", "scipy", "random"}
+_LONGEST_TUPLE = 100
+# Numba's `rng.integers` needs both bounds and cannot be extended, so calls go to one of ours.
+RENAMED = {"integers": "integers_like_numpy"}
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a twin of `function` that checks bounds and releases the GIL.
+
+    It compiles when first called, with the values that globals and closures have now.
+    """
+    import nearsight.sampling.numba_additions  # noqa: F401
+
+    return _twin(function, {}, entry=True)
+
+
+def fingerprint(value: Any, parents: tuple[Any, ...] = ()) -> Hashable:
+    """Identify all that `compiled` freezes, so that equal fingerprints can share machine code."""
+    if any(value is parent for parent in parents):
+        return "recursion"
+    inner = partial(fingerprint, parents=(*parents, value))
+    if function := _source(value):
+        names = set(global_names(function.__code__))
+        seen = [*_globals(function).values(), *_cells(function), function.__defaults__]
+        modules = [vars(item) for item in seen if isinstance(item, ModuleType)]
+        seen += [module[name] for module in modules for name in sorted(names & module.keys())]
+        return function.__code__, inner(seen)
+    if isinstance(value, partial):
+        return inner([value.func, value.args, sorted(value.keywords.items())])
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
+    if isinstance(value, tuple | list):
+        return type(value), *map(inner, value)
+    constants = Number | np.generic | np.dtype | np.ufunc | str | bytes | Enum | type | ModuleType
+    if isinstance(value, constants) or inspect.isfunction(value) or inspect.isbuiltin(value):
+        return type(value), value
+    return type(value) if type(value).__module__.partition(".")[0] != "numba" else id(value)
+
+
+def obstacle(error: Exception) -> str:
+    """Pick the cause and the place out of one of Numba's long reports."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    causes = [line for line in lines if not line.startswith(("Failed in", "- ", "During"))]
+    cause = causes[0] if causes else type(error).__name__
+    if unknown := re.match(
+        r"No implementation of function .*?<(?:\w+[ -])+'?(\w+)'?( at|>)", cause
+    ):
+        cause = f"Numba has no {unknown[1]} for these arguments"
+    place = re.search(r'File "(.+?)", line (\d+)', text)
+    return cause[:200].rstrip(":.") + (f" ({place[1]}, line {place[2]})" if place else "")
+
+
+def global_names(code: CodeType) -> Iterator[str]:
+    """Yield the globals and attributes that code mentions, its nested functions included."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from global_names(constant)
+
+
+def _source(value: Any) -> Any:
+    """Return the plain function to compile for `value`, if there is one."""
+    if type(value).__name__ == "CPUDispatcher":  # compiled again, to check its bounds
+        value = value.py_func
+    if isinstance(value, FunctionType) and str(value.__module__).split(".")[0] not in _LIBRARIES:
+        return COMPILED_FORMS.get(value, value)
+    return None
+
+
+def _globals(function: FunctionType) -> dict[str, Any]:
+    scope = function.__globals__
+    return {name: scope[name] for name in global_names(function.__code__) if name in scope}
+
+
+def _cells(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        contents = None
+        with suppress(ValueError):  # not assigned yet
+            contents = cell.cell_contents
+        yield contents
+
+
+def _twin(function: Any, twins: dict[Any, Any], *, entry: bool = False) -> Any:
+    from numba import njit
+
+    if function not in twins:
+        scope = {"__name__": function.__module__}
+        cells = tuple(CellType() for _ in function.__closure__ or ())
+        copy = FunctionType(_renamed(function.__code__), scope, None, function.__defaults__, cells)
+        # Registered before its globals are converted, because it may be one of them.
+        twins[function] = njit(
+            copy, boundscheck=True, nogil=True, no_cpython_wrapper=not entry, no_cfunc_wrapper=True
+        )
+        for name, value in _globals(function).items():
+            scope[RENAMED.get(name, name)] = _converted(value, twins)
+        for cell, value in zip(cells, _cells(function), strict=True):
+            cell.cell_contents = _converted(value, twins)
+    return twins[function]
+
+
+def _renamed(code: CodeType) -> CodeType:
+    return code.replace(
+        co_names=tuple(RENAMED.get(name, name) for name in code.co_names),
+        co_consts=tuple(_renamed(c) if isinstance(c, CodeType) else c for c in code.co_consts),
+    )
+
+
+def _converted(value: Any, twins: dict[Any, Any]) -> Any:
+    """Turn a global into the nearest thing that Numba can freeze."""
+    if function := _source(value):
+        return _twin(function, twins)
+    if isinstance(value, partial) and (plain := _without_partial(value)):
+        return _twin(plain, twins)
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if not isinstance(value, list):
+        return value
+    if value and all(isinstance(item, int | float) for item in value):
+        numbers = np.array(value)  # one type for all, or they could not be indexed
+        return tuple(numbers.tolist()) if len(value) <= _LONGEST_TUPLE else numbers
+    return tuple(_converted(item, twins) for item in value)
+
+
+def _without_partial(bound: partial[Any]) -> Callable[..., Any] | None:
+    """Rewrite a `functools.partial` whose keywords are its function's last arguments."""
+    function, leading = bound.func, bound.args
+    if not (source := _source(function)):
+        return None
+    names = list(inspect.signature(source).parameters)
+    last = names[len(names) - len(bound.keywords) :]
+    if set(last) != set(bound.keywords):
+        return None
+    trailing = tuple(bound.keywords[name] for name in last)
+    return lambda *given: function(*(leading + given + trailing))
