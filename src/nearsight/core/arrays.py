@@ -205,7 +205,8 @@ def _as_csr(matrix: Matrix) -> csr_array:
         width, used = matrix.shape[matrix.format == "csr"], matrix.indices[: matrix.nnz]
         if used.min() < 0 or used.max() >= width or (np.diff(matrix.indptr) < 0).any():
             raise InputError(f"a sparse matrix has indices outside its shape {matrix.shape}")
-    return csr_array(matrix, dtype=np.float64)
+    # Sharing all three arrays or none keeps the caller's matrix whole if ours is ever sorted.
+    return csr_array(matrix, dtype=np.float64, copy=matrix.dtype != np.float64)
 
 
 def _dense(array: Matrix) -> Floats:

@@ -18,6 +18,10 @@ _SINGLE_ROUNDING = 1e-6
 _DOUBLE_ROUNDING = 1e-14
 
 
+class WrongSumError(InputError):
+    """A pair's probabilities do not sum to 1."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Pairs:
     """A row for each (state, action) pair, in any order and not yet checked.
@@ -58,10 +62,10 @@ def assemble_model(pairs: Pairs, *, terminal: Any = None, start: Any = None) -> 
         actions=pairs.actions,
         start=start_distribution(pairs.states, start),
         transitions=_rescaled(pairs.transitions, rows, totals),
-        rewards=pairs.rewards[rows],
+        rewards=pairs.rewards[rows].copy(),
         endings=pairs.endings[rows] / totals,
         first_row=np.concatenate([[0], np.cumsum(row_counts)]),
-        row_actions=pairs.row_actions[rows].astype(np.int32, copy=False),
+        row_actions=pairs.row_actions[rows].astype(np.int32),
     )
     if (stranded := model.terminal & ~declared).any():
         note(f"these states have no actions, so they are terminal: {show(model.states[stranded])}")
@@ -95,7 +99,7 @@ def start_distribution(states: Labels, start: Any) -> Floats:
         raise InputError(f"the probabilities of start sum to {total:.6g}; they must sum to 1")
     if abs(total - 1) > _SINGLE_ROUNDING:
         note(f"the probabilities of start sum to {total:.6g}, and were rescaled")
-    return np.bincount(positions, chances / total, len(states))
+    return np.bincount(positions, chances, len(states)) / total
 
 
 def as_floats(name: str, values: Any) -> Floats:
@@ -123,6 +127,8 @@ def _terminal_mask(states: Labels, terminal: Any) -> Bools:
     flags = np.asarray(terminal, object)
     if flags.shape == mask.shape and all(isinstance(flag, bool | np.bool_) for flag in flags):
         return flags.astype(bool)
+    if flags.shape == mask.shape and len(mask) > 2 and all(flag in (0, 1) for flag in flags):
+        raise InputError("terminal looks like a mask of 0s and 1s; give booleans, or only labels")
     mask[find_states(states, terminal, role="terminal")] = True
     return mask
 
@@ -147,7 +153,7 @@ def _check_rows(pairs: Pairs, totals: Floats, kept: Bools) -> None:
     errors = np.where(kept, np.abs(totals - 1), 0)
     if (wrong := ~(errors <= SUM_TOLERANCE)).any():
         row = int(wrong.argmax())
-        raise InputError(
+        raise WrongSumError(
             f"{pairs.describe(row)} has probabilities that sum to {totals[row]:.6g}; "
             "they must sum to 1, within 0.5%"
         )
@@ -164,11 +170,11 @@ def _check_rows(pairs: Pairs, totals: Floats, kept: Bools) -> None:
         )
 
 
-def _in_order(pairs: Pairs, kept: Bools) -> Ints:
+def _in_order(pairs: Pairs, kept: Bools) -> Ints | slice:
     rows = np.flatnonzero(kept)
     keys = pairs.row_states[rows].astype(np.int64) * len(pairs.actions) + pairs.row_actions[rows]
     if (keys[1:] > keys[:-1]).all():
-        return rows
+        return slice(None) if kept.all() else rows
     order = np.argsort(keys, kind="stable")
     rows, repeats = rows[order], np.diff(keys[order]) == 0
     if repeats.any():
@@ -176,11 +182,10 @@ def _in_order(pairs: Pairs, kept: Bools) -> Ints:
     return rows
 
 
-def _rescaled(matrix: csr_array, rows: Ints, totals: Floats) -> csr_array:
-    every_row = len(rows) == matrix.shape[0] and (rows[1:] > rows[:-1]).all()
+def _rescaled(matrix: csr_array, rows: Ints | slice, totals: Floats) -> csr_array:
     # A stored zero would count as an edge in the searches that discount 1 needs.
-    if not (every_row and matrix.data.all()):
-        matrix = matrix[rows]
+    if not (isinstance(rows, slice) and matrix.data.all()):
+        matrix = matrix.copy() if isinstance(rows, slice) else matrix[rows]
         matrix.eliminate_zeros()
     if np.abs(totals - 1).max() <= _DOUBLE_ROUNDING:
         return matrix

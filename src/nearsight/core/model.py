@@ -32,7 +32,8 @@ class Model:
     discount
         The default of a built-in model, or None.
     transitions
-        Shape (n_rows, n_states), float64. Row i sums to ``1 - endings[i]``.
+        Shape (n_rows, n_states), float64. Row i sums to ``1 - endings[i]``. Within a row,
+        columns may be out of order, and repeats add up.
     rewards, endings
         Shape (n_rows,). The expected reward, and the probability that the episode ends.
     first_row

@@ -8,9 +8,17 @@ import polars as pl
 
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.errors import InputError
-from nearsight.io.numbers import COMMA, POINT, Notation, decimal_comma_votes, is_ambiguous
+from nearsight.io.numbers import (
+    COMMA,
+    POINT,
+    Notation,
+    decimal_comma_votes,
+    is_ambiguous,
+    plain_number,
+)
 from nearsight.io.sources import Table
 
+_SAMPLE_ROWS = 10_000
 _FLAGS = dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1) | dict.fromkeys(
     ["0", "0.0", "false", "f", "no", "n"], 0
 )
@@ -39,8 +47,11 @@ class Cells:
                 f"{self.place(overflow.arg_true()[0])} has more cells than the header has names; "
                 "quote any cell that holds the separator, or name the extra column"
             )
-        if any(self._frame[str(column)].is_nan().any() for column in self._numbers):
-            self._read_formatted_numbers()
+        unread = any(self._frame[str(column)].is_nan().any() for column in self._numbers)
+        if unread or table.separator == ";":
+            self.notation = self._find_notation()
+            if self.notation:
+                self._frame = self._load()
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -53,8 +64,9 @@ class Cells:
         wrong = ~np.isfinite(values)
         if unavailable:
             wrong &= values != -np.inf
-        mark = {POINT: " with a decimal point", COMMA: " with a decimal comma, like the others"}
-        rule = "must be a finite number" + (mark[self.notation] if self.notation else "")
+        rule = "must be a finite number"
+        if self.notation is COMMA:
+            rule += " with a decimal comma, like the others"
         self.check(wrong if needed is None else wrong & needed, column, rule)
         return values
 
@@ -104,40 +116,49 @@ class Cells:
     def _load(self) -> pl.DataFrame:
         width = len(self.table.header.names)
         overflow = self._text(width).is_not_null() if len(self._types) > width else pl.lit(False)
-        cells = [self._number(column).alias(str(column)) for column in self._numbers] + [
-            self._text(column).cast(pl.Categorical(pl.Categories.random())).alias(str(column))
+        worded = [column for column in self._numbers if not self._holds_numbers(column)]
+        texts = self.table.rows.with_row_index("row").with_columns(
+            *map(self._text, self._labels + worded), overflow=overflow
+        )
+        codes = [
+            pl.col(str(column)).cast(pl.Categorical(pl.Categories.random()))
             for column in self._labels
         ]
-        query = self.table.rows.with_row_index("row").select("row", *cells, overflow=overflow)
+        query = texts.select("row", "overflow", *codes, *map(self._number, self._numbers))
         filled = pl.any_horizontal(pl.exclude("row", "overflow").is_not_null())
         return self.table.collect(query.filter(filled))
 
-    def _read_formatted_numbers(self) -> None:
-        """Settle on one notation for the whole table, and read it again. Plain files skip this."""
-        texts = self.table.rows.select(
-            self._text(column).alias(str(column)) for column in self._numbers
-        )
-        sample = self.table.collect(texts.unpivot().select(pl.col("value").unique()))
-        votes = sample.select(decimal_comma_votes(pl.col("value"))).item()
-        if votes == 0 and sample.select(is_ambiguous(pl.col("value")).any()).item():
+    def _find_notation(self) -> Notation | None:
+        """Settle on one notation for the whole table, or on None if plain numbers will do."""
+        texts = self.table.rows.select(map(self._text, self._numbers))
+        unread = pl.any_horizontal(pl.all().is_not_null() & plain_number(pl.all()).is_null())
+        rows = pl.concat([texts.head(_SAMPLE_ROWS), texts.filter(unread).head(_SAMPLE_ROWS)])
+        sample, text = self.table.collect(rows).unpivot(), pl.col("value")
+        votes = sample.select(decimal_comma_votes(text)).item()
+        if votes == 0:
             for column in self._numbers:
-                marked = texts.with_row_index().filter(is_ambiguous(pl.col(str(column))))
-                for row in self.table.collect(marked.head(1))["index"]:
-                    self._refuse(
-                        row, column, "could mean thousands or decimals, so write it plainly"
-                    )
-        self.notation = COMMA if votes > 0 else POINT
-        self._frame = self._load()
+                doubtful = self.table.rows.with_row_index().filter(is_ambiguous(self._text(column)))
+                for row in self.table.collect(doubtful.head(1))["index"]:
+                    rule = "could mean thousands or decimals: drop the mark, or add a final 0"
+                    self._refuse(row, column, rule)
+        if votes > 0:
+            return COMMA
+        gains = POINT.parse(text).count() > plain_number(text).count()
+        return POINT if sample.select(gains).item() else None
+
+    def _holds_numbers(self, column: int) -> bool:
+        return self._types[column].is_numeric() or self._types[column] == pl.Boolean
 
     def _number(self, column: int) -> pl.Expr:
-        if self._types[column].is_numeric() or self._types[column] == pl.Boolean:
-            return pl.col(str(column)).cast(pl.Float64)
-        text = self._text(column)
-        number = self.notation.parse(text) if self.notation else text.cast(pl.Float64, strict=False)
-        return pl.when(text.is_not_null()).then(number.fill_null(np.nan))
+        cell = pl.col(str(column))
+        if self._holds_numbers(column):
+            return cell.cast(pl.Float64)
+        number = self.notation.parse(cell) if self.notation else plain_number(cell)
+        return pl.when(cell.is_not_null()).then(number.fill_null(np.nan)).alias(str(column))
 
     def _text(self, column: int) -> pl.Expr:
-        text = pl.col(str(column)).cast(pl.String)
+        cell = pl.col(str(column))
+        text = (cell.fill_nan(None) if self._types[column].is_float() else cell).cast(pl.String)
         if self.table.first_line is not None:
             text = text.str.strip_chars()
         return pl.when(text != "").then(text)

@@ -19,9 +19,9 @@ SPELLINGS = {
     "probability": "p pr prob transitionprobability",
     "reward": "r rew",
     "outcome": "idoutcome",
-    "episode": "episodeid idepisode trajectory",
-    "terminated": "done terminal",
-    "truncated": "timeout",
+    "episode": "ep episodeid idepisode trajectory trajectoryid",
+    "terminated": "done terminal isdone isterminal isterminated termination ended",
+    "truncated": "timeout istruncated truncation",
 }
 
 
@@ -90,7 +90,8 @@ class Header:
 
     def unknown(self) -> list[int]:
         """Return the columns that have no role."""
-        return [column for column in self._free() if self._plain[column] not in _ROLES]
+        named = [column for column in self._free() if self.names[column]]
+        return [column for column in named if self._plain[column] not in _ROLES]
 
     def vector_pairs(self, among: Sequence[int] = ()) -> list[tuple[int, int]]:
         """Match columns such as x and next_x, x and x_next, or s0 and sp0."""
@@ -128,7 +129,7 @@ def _as_names(given: str | Sequence[str]) -> list[str]:
 
 
 def _next_names(name: str) -> list[str]:
-    if not name or re.match(r"(action|reward)\d", name):
+    if re.match(r"(action|reward)\d", name):
         return []
     numbered = [f"sp{name[1:]}"] if re.fullmatch(r"s\d+", name) else []
     return [f"next{name}", f"{name}next", f"{name}'", *numbered]

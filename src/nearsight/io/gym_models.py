@@ -54,5 +54,5 @@ def _pairs(table: Any, states: np.ndarray, actions: np.ndarray) -> Pairs:
         row_actions=row_actions,
         transitions=csr_array(moves, shape=(len(listed), len(states))),
         rewards=weighted_means(paid, chances, rows, len(listed)),
-        endings=np.bincount(rows, chances * (ends != 0), len(listed)),
+        endings=np.bincount(rows, chances * (ends != 0), len(listed)).astype(np.float64),
     )

@@ -7,7 +7,7 @@ from nearsight.core.aliases import Bools, Ints, Labels
 from nearsight.core.errors import note
 from nearsight.core.labels import label_array, show
 from nearsight.io.cells import Cells
-from nearsight.io.numbers import COMMA
+from nearsight.io.numbers import COMMA, plain_number
 
 _TEXT = pl.col("text")
 # Beyond this, different integers share a float.
@@ -36,14 +36,14 @@ def read_states(
 
 def _unify(cells: Cells, column: int, texts: pl.Series, n_leading: int) -> tuple[Labels, Ints]:
     """Give each text a label. The first `n_leading` are from `column`, whose spelling wins."""
+    size = cells.notation.parse(_TEXT).fill_nan(None) if cells.notation else _number(_TEXT)
     if cells.notation is COMMA and texts.str.contains(r"^-?\d+(,\d+)?$").all():
-        texts = texts.str.replace(",", ".", literal=True)
+        texts, size = texts.str.replace(",", ".", literal=True), _number(_TEXT)
     spellings = pl.DataFrame({"text": texts, "leading": np.arange(len(texts)) < n_leading})
     if not _are_integers(texts):
         spellings = _merge_spellings(spellings, cells.table.header.names[column])
-    distinct = spellings.select(_TEXT.unique()).sort(
-        _number(_TEXT), _TEXT.cast(pl.Int128, strict=False), _TEXT, nulls_last=True
-    )
+    order = (size, _TEXT.cast(pl.Int128, strict=False), _TEXT)
+    distinct = spellings.select(_TEXT.unique()).sort(order, nulls_last=True)
     positions = spellings.join(distinct.with_row_index(), on="text", maintain_order="left")["index"]
     return _as_given(cells, column, distinct["text"]), positions.to_numpy().astype(np.int32)
 
@@ -87,6 +87,8 @@ def _as_given(cells: Cells, column: int, texts: pl.Series) -> Labels:
     if table.first_line is None and not kind.is_numeric():
         given = [table.originals.get(text, text) for text in texts]
         return label_array(given)
+    if cells.notation is COMMA and texts.str.contains(r"^[1-9]\d?\d?\.\d{3}$").any():
+        return label_array(texts.to_list())  # 1.001 may be a thousand and one here
     if _are_integers(texts):
         return texts.cast(pl.Int64).to_numpy(writable=True)
     numbers = [_number_spelled(text, lenient=table.first_line is None) for text in texts]
@@ -109,5 +111,5 @@ def _are_integers(texts: pl.Series) -> bool:
 
 
 def _number(text: pl.Expr) -> pl.Expr:
-    number = text.cast(pl.Float64, strict=False)
+    number = plain_number(text)
     return pl.when(number.is_finite()).then(number)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.aliases import Bools, Floats, Ints
+from nearsight.core.aliases import Bools, Floats, Ints, Labels
 from nearsight.core.errors import InputError, note
 from nearsight.core.log import Log
 from nearsight.io.cells import Cells
@@ -37,6 +37,8 @@ def read_log(source: Any, *, columns: Columns | None = None) -> Log:
     (numbers if are_vectors else labels).extend(before + after)
     cells = Cells(table, labels=labels, numbers=numbers)
 
+    if unused := [column for column in header.unknown() if column not in before + after]:
+        note(f"these columns of {header.source} are not used: {header.show(unused)}")
     terminated, truncated = cells.flags(ending), cells.flags(cut)
     if ending is not None and (terminated & truncated).any():
         _note_doubtful_endings(header.names[ending])
@@ -46,6 +48,7 @@ def read_log(source: Any, *, columns: Columns | None = None) -> Log:
         states, (origins, destinations) = None, _read_vectors(cells, before, after, terminated)
     else:
         states, origins, destinations = read_states(cells, before[0], after[0], needed=~terminated)
+        _note_measurements(states, len(cells))
     actions, choices = read_labels(cells, action)
     order, episodes = _episodes(cells, episode, terminated | truncated)
     return Log(
@@ -64,10 +67,7 @@ def _state_columns(header: Header, columns: Columns) -> tuple[list[int], list[in
     """Return the columns of the state and of the next state, and whether they form vectors."""
     before, after = header.find_all("state"), header.find_all("next_state")
     if not before and not after and (pairs := header.vector_pairs()):
-        before, after = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        if unused := [column for column in header.unknown() if column not in before + after]:
-            note(f"the state is the vector {header.show(before)}; unused: {header.show(unused)}")
-        return before, after, True
+        return [pair[0] for pair in pairs], [pair[1] for pair in pairs], True
     before = before or [header.require("state")]
     if not after:
         partners = dict(header.vector_pairs(among=before))
@@ -106,8 +106,16 @@ def _episodes(cells: Cells, column: int | None, stops: Bools) -> tuple[Ints | sl
     return order, np.cumsum(np.concatenate([[False], borders]), dtype=np.int32)
 
 
+def _note_measurements(states: Labels, n_rows: int) -> None:
+    if states.dtype.kind == "f" and len(states) > max(100, n_rows // 2):
+        note(
+            f"{len(states):,} different numbers are each read as a state's label; if they are "
+            "measurements, name the columns state_0 and next_state_0 to make them vectors"
+        )
+
+
 def _note_doubtful_endings(name: str) -> None:
-    if plain_name(name).startswith("done"):
+    if "done" in plain_name(name):
         note(
             f"rows that are both {name!r} and truncated count as real endings; "
             f"if {name!r} also marks time limits, clear it in those rows"

@@ -85,8 +85,12 @@ def _read_pairs(source: Any, rewards: Any, columns: Columns) -> Pairs:
     if outcome is not None:
         chances = _average_outcomes(cells, outcome, chances, rows)
     if reward is None:
-        keys = {"state": (states, origins), "action": (actions, choices)}
-        paid = read_rewards(rewards, columns, keys | {"next_state": (states, destinations)})
+        keys = {
+            "state": (states, origins),
+            "action": (actions, choices),
+            "next_state": (states, np.where(needed, destinations, NOT_FOUND)),
+        }
+        paid = read_rewards(rewards, columns, keys)
     else:
         paid = cells.numbers(reward, unavailable=True)
     moves = (np.where(ends, 0, chances), (rows, destinations))

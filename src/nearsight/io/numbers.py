@@ -21,11 +21,15 @@ class Notation:
         grouped = text.str.contains(rf"^[+-]?[1-9]\d?\d?({marks}\d{{3}})+([{self.decimal}]\d*)?$")
         text = pl.when(grouped).then(text.str.replace_all(marks, "")).otherwise(text)
         text = pl.when(~text.str.contains(self.grouping, literal=True)).then(text)
-        number = text.str.replace(self.decimal, ".", literal=True).cast(pl.Float64, strict=False)
-        return number / scale
+        return plain_number(text.str.replace(self.decimal, ".", literal=True)) / scale
 
 
 POINT, COMMA = Notation(".", ","), Notation(",", ".")
+
+
+def plain_number(text: pl.Expr) -> pl.Expr:
+    """Read numbers as programs write them, which is many times faster."""
+    return text.cast(pl.Float64, strict=False)
 
 
 def decimal_comma_votes(text: pl.Expr) -> pl.Expr:

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from nearsight.core.assembly import SUM_TOLERANCE
+from nearsight.core.assembly import SUM_TOLERANCE, WrongSumError
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.model import Model
@@ -33,11 +33,16 @@ def read_problem(
         raise InputError(f"kind must be model or log, got {kind!r}")
     if is_npz(path) and kind == "log":
         raise InputError(f"{path} is read as a model; a log must be a CSV or Parquet table")
-    if kind is None:
-        is_model = is_npz(path) or rewards is not None or _is_model(open_table(path, columns))
-        kind = "model" if is_model else "log"
-    if kind == "model":
-        return read_model(path, rewards=rewards, columns=columns, terminal=terminal, start=start)
+    is_guess = kind is None and rewards is None and not is_npz(path)
+    if _is_model(open_table(path, columns)) if is_guess else kind != "log":
+        try:
+            return read_model(
+                path, rewards=rewards, columns=columns, terminal=terminal, start=start
+            )
+        except WrongSumError as error:
+            # Logs often record the probability of the action that was taken.
+            advice = " (if the rows are recorded transitions, give --kind log)" if is_guess else ""
+            raise InputError(f"{error}{advice}") from None
     if rewards is not None or terminal or start is not None:
         raise InputError(
             f"{path} is read as a log, and --rewards, --terminal and --start are for models; "

@@ -44,6 +44,7 @@ class Table:
     header: Header
     rows: pl.LazyFrame
     first_line: int | None = None
+    separator: str | None = None
     originals: Mapping[str, Label] = field(default_factory=dict)
 
     def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
@@ -118,7 +119,10 @@ def _open_text(path: Path, columns: Columns) -> Table:
         truncate_ragged_lines=True,
         raise_if_empty=False,
     )
-    table = Table(header=Header(str(path), names, columns), rows=rows, first_line=line + 2)
+    if any(f'{separator} "' in text for text in head):  # Polars keeps quotes that follow a space
+        rows = rows.select(pl.all().str.replace(r'^ +"(.*)" *$', "${1}"))
+    header = Header(str(path), names, columns)
+    table = Table(header=header, rows=rows, first_line=line + 2, separator=separator)
     if size > MAX_ROWS:
         _check_limit(path, table.collect(rows.select(pl.len())).item(), MAX_ROWS, "rows")
     return table
@@ -177,21 +181,28 @@ def _open_frame(frame: Any, columns: Columns) -> Table:
             f"got {type(frame).__name__}; arrays go to Model.from_arrays"
         )
     originals: dict[str, Label] = {}
-    series = [_as_series(cells, originals).alias(str(name)) for name, cells in frame.items()]
     with reading("the table"):
+        try:
+            series = [
+                _as_series(cells, originals).alias(str(name)) for name, cells in frame.items()
+            ]
+        except (TypeError, OverflowError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"a table's columns must hold text or numbers: {cause}") from None
         return _typed_table("the table", pl.LazyFrame(series), columns, originals)
 
 
 def _as_series(cells: Any, originals: dict[str, Label]) -> pl.Series:
     """Convert a column without PyArrow, which pandas does not require."""
-    plain = isinstance(getattr(cells, "dtype", None), np.dtype) and cells.dtype.kind in "biuf"
-    if plain:
+    if isinstance(getattr(cells, "dtype", None), np.dtype) and cells.dtype.kind in "biuf":
         return pl.Series(np.asarray(cells), nan_to_null=True)
     values = cells.to_numpy(object, na_value=None) if hasattr(cells, "isna") else cells
     values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
     kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {str} or kinds == {list}:
-        return pl.Series(values, dtype=pl.List(pl.Float64) if list in kinds else pl.String)
+    if kinds == {list}:
+        return pl.Series(values, dtype=pl.List(pl.Float64))
+    if len(kinds) == 1 and kinds <= {str, int, float, bool}:
+        return pl.Series(values)
     texts = [None if value is None else str(value) for value in values]
     originals.update((str(value), value) for value in values if not isinstance(value, str))
     return pl.Series(texts, dtype=pl.String)
@@ -201,7 +212,8 @@ def _typed_table(
     source: str, frame: pl.LazyFrame, columns: Columns, originals: dict[str, Label] | None = None
 ) -> Table:
     _check_limit(source, frame.select(pl.len()).collect().item(), MAX_ROWS, "rows")
-    names, cells = [], []
+    names: list[str] = []
+    cells: list[pl.Expr] = []
     for position, (name, kind) in enumerate(frame.collect_schema().items()):
         column = pl.nth(position)
         if kind in (pl.List, pl.Array):  # a vector in each cell becomes name_0, name_1, ...
