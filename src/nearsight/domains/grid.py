@@ -32,7 +32,7 @@ def grid(*, size: int = 20, success: float = 0.8) -> Model:
             for down, right in _HEADINGS.values()
         ]
     )
-    ahead_and_aside = (np.arange(4)[:, None] + [0, -1, 1]) % 4
+    ahead_and_aside = [[way, (way - 1) % 4, (way + 1) % 4] for way in range(4)]
     return regular_model(
         neighbours[:, ahead_and_aside],
         np.array([success, (1 - success) / 2, (1 - success) / 2]),

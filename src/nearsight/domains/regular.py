@@ -1,6 +1,9 @@
 """Build the models in which every action has the same number of outcomes in every state."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from nearsight.core.aliases import Floats, Ints, Labels
@@ -31,7 +34,7 @@ def regular_model(
     acting, n_actions, n_outcomes = np.broadcast_shapes(successors.shape, chances.shape)
     n_states, n_rows = acting + terminal_states, acting * n_actions
 
-    def flat(array: Floats | Ints, *shape: int) -> Floats | Ints:
+    def flat(array: NDArray[Any], *shape: int) -> NDArray[Any]:
         whole = array if array.shape == shape else np.broadcast_to(array, shape).copy()
         return whole.ravel()
 

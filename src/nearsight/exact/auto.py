@@ -14,10 +14,15 @@ from nearsight.exact.brackets import Bracket
 from nearsight.exact.chains import narrow_band
 from nearsight.exact.graphs import state_graph, steps_to
 from nearsight.exact.launch import is_small
-from nearsight.exact.methods import gauss_seidel, modified_policy_iteration, policy_iteration
+from nearsight.exact.methods import (
+    PLAIN_POLICIES,
+    gauss_seidel,
+    modified_policy_iteration,
+    policy_iteration,
+)
 
-# A small model that needs more policies than this is worth loading the kernels for.
-DENSE_POLICIES = 30
+# Sweeps double the cost of a banded policy, and most models finish without them.
+_PLAIN_BANDED_POLICIES = 10
 # Reordering copies the model, which is not worth the memory beyond this size.
 _MAX_REORDERED_TRANSITIONS = 2**25
 # Where every state is this few steps from the best, order tells a sweep little.
@@ -28,12 +33,9 @@ def auto(bellman: Bellman, values: Floats, tolerance: float) -> Bracket:
     """Use policy iteration where a linear solve is cheap, and sweeps where they contract fast."""
     if is_small(bellman.model):
         # The last digits cost only a policy or two more.
-        found = policy_iteration(bellman, values, 0.0, max_policies=DENSE_POLICIES)
-        if found.is_tight(tolerance):
-            return found
-        return policy_iteration(bellman, found.estimate(), 0.0, sweeps=2)
+        return policy_iteration(bellman, values, 0.0, plain_policies=PLAIN_POLICIES)
     if _is_banded(bellman):
-        return policy_iteration(bellman, values, tolerance, sweeps=2)
+        return policy_iteration(bellman, values, tolerance, plain_policies=_PLAIN_BANDED_POLICIES)
     found = modified_policy_iteration(bellman, values, tolerance, impatient=True)
     return found if found.is_tight(tolerance) else _solve_slow_model(bellman, found, tolerance)
 
@@ -67,7 +69,7 @@ def _sweep_then_solve(
         if found.is_tight(tolerance):
             return found
         values = found.backed_up
-    return policy_iteration(bellman, values, tolerance, sweeps=2)
+    return policy_iteration(bellman, values, tolerance, plain_policies=0)
 
 
 def _is_banded(bellman: Bellman) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.model import Model
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 EPSILON = float(np.finfo(float).eps)
 # Backups that differ by no more than this share are tied, and the first action wins.
 TIE = 2 * EPSILON
-_BLOCK_TRANSITIONS = 2**20
+_BLOCK_TRANSITIONS = 2**17
 
 
 def action_values(model: Model, values: Floats, weight: float) -> Floats:
@@ -36,12 +37,11 @@ def greedy(model: Model, values: Floats, weight: float, *, jobs: int = 1) -> tup
 def best_rows(model: Model, scores: Floats) -> tuple[Floats, Ints]:
     """Return the best of each state's scores, one a row, and the first row that ties with it."""
     acting = ~model.terminal
-    firsts = model.first_row[:-1][acting]
-    best, rows = np.zeros(model.n_states), np.full(model.n_states, NO_ACTION, np.int64)
-    best[acting] = np.maximum.reduceat(scores, firsts)
+    best = reduce_rows(np.maximum, scores, model.first_row)
+    rows = np.full(model.n_states, NO_ACTION, np.int64)
     bars = best - TIE * np.abs(np.where(np.isfinite(best), best, 0.0))
     tied = np.flatnonzero(~(scores < bars[model.row_states]))
-    rows[acting] = tied[np.searchsorted(tied, firsts)]
+    rows[acting] = tied[np.searchsorted(tied, model.first_row[:-1][acting])]
     return best, rows
 
 
@@ -86,23 +86,30 @@ def advantages(
 ) -> tuple[Floats, Floats]:
     """Return each row's backup minus its owner's value, and a limit on the rounding in that.
 
-    Summing differences of values keeps the digits that subtracting two large sums would lose.
+    Summing differences of values keeps the digits that subtracting two large sums would lose,
+    and takes each row to sum to exactly 1 less its ending. Long doubles add more where they exist.
     """
-    own = values[owners]
-    leaked = (1 - discount + discount * endings) * own
-    gains, sizes = rewards - leaked, np.abs(rewards) + np.abs(leaked)
-    lengths = np.diff(transitions.indptr)
-    block = max(1, _BLOCK_TRANSITIONS * len(own) // max(transitions.nnz, 1))
-    for first in range(0, len(own), block):
-        rows = slice(first, first + block)
-        counts = lengths[rows]
-        entries = slice(transitions.indptr[first], transitions.indptr[first + len(counts)])
-        row_of = np.repeat(np.arange(len(counts)), counts)
-        steps = values[transitions.indices[entries]] - own[rows][row_of]
-        steps *= discount * transitions.data[entries]
-        gains[rows] += np.bincount(row_of, steps, len(counts))
-        sizes[rows] += np.bincount(row_of, np.abs(steps), len(counts))
-    return gains, (lengths + 4) * EPSILON * sizes
+    wide, borders = values.astype(np.longdouble), transitions.indptr
+    gains, errors = np.empty(len(owners)), np.empty(len(owners))
+    block = max(1, _BLOCK_TRANSITIONS * len(owners) // max(transitions.nnz, len(owners)))
+    for first in range(0, len(owners), block):
+        rows, edges = slice(first, first + block), borders[first : first + block + 1]
+        entries, lengths, own = slice(edges[0], edges[-1]), np.diff(edges), wide[owners[rows]]
+        steps = wide[transitions.indices[entries]] - np.repeat(own, lengths)
+        steps *= transitions.data[entries]
+        leaked = (1 - np.longdouble(discount)) * own + discount * (endings[rows] * own)
+        gains[rows] = rewards[rows] - leaked + discount * reduce_rows(np.add, steps, edges)
+        sizes = np.abs(rewards[rows]) + np.abs(leaked) + reduce_rows(np.add, np.abs(steps), edges)
+        errors[rows] = (lengths + 4) * np.finfo(np.longdouble).eps * sizes
+    return gains, errors + EPSILON * np.abs(gains)
+
+
+def reduce_rows(operation: np.ufunc, entries: NDArray[Any], borders: Ints) -> NDArray[Any]:
+    """Combine the entries of each sparse row. An empty row gives 0."""
+    filled = np.diff(borders) > 0
+    combined = np.zeros(len(filled), entries.dtype)
+    combined[filled] = operation.reduceat(entries, borders[:-1][filled] - borders[0])
+    return combined
 
 
 def row_advantages(

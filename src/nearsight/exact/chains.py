@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from nearsight.core.errors import SolverError
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
 from nearsight.exact import launch
-from nearsight.exact.backups import EPSILON, advantages
+from nearsight.exact.backups import advantages
 from nearsight.exact.brackets import (
     Horizon,
     central_shift,
@@ -35,8 +36,12 @@ SWEEPS_PER_LOOK = 8
 PATIENCE = 500
 # A sparse factorisation ends in a dense block about as wide as the reordered band.
 _WIDEST_FACTORED_BAND = 1500
+# After a correction this small a share of the values, the next would be lost in rounding.
+_NEGLIGIBLE = 1e-9
+_MAX_CORRECTIONS = 10
 _WIDEST_BAND = 64
 _MAX_BAND_CELLS = 2**25
+_TOO_LONG = "a policy's episodes are too long to evaluate in floating point; lower the discount"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +57,10 @@ class Chain:
     @classmethod
     def of(cls, model: Model, rows: Ints, discount: float, jobs: int = 1) -> Chain:
         acting = rows != NO_ACTION
+        if acting.all():
+            return cls(
+                model.transitions[rows], model.rewards[rows], model.endings[rows], discount, jobs
+            )
         played = rows[acting]
         rewards, endings = np.zeros(len(rows)), np.ones(len(rows))
         rewards[acting], endings[acting] = model.rewards[played], model.endings[played]
@@ -83,6 +92,7 @@ class Chain:
 
     @cached_property
     def _leaks(self) -> Floats:
+        """The share of value that each step loses. Their total is 1, which tests a solve."""
         return 1 - self.discount + self.discount * self.endings
 
     @cached_property
@@ -93,13 +103,10 @@ class Chain:
         system = -self.discount * self.moves.toarray()
         np.fill_diagonal(system, 0.0)
         np.fill_diagonal(system, self._leaks - system.sum(axis=1))
-        # The leaks add up to exactly 1 from every state, which shows how many digits survived.
-        try:
+        with suppress(np.linalg.LinAlgError):
             values, ones = np.linalg.solve(system, np.column_stack([rewards, self._leaks])).T
             if magnitude(ones - 1) < 1e-11:
                 return values
-        except np.linalg.LinAlgError:
-            pass
         return self._by_elimination(rewards, len(rewards) - 1, len(rewards) - 1)
 
     def _by_elimination(self, rewards: Floats, down: int, up: int) -> Floats:
@@ -129,20 +136,18 @@ class Chain:
         return values, False
 
     def _by_corrections(self, rewards: Floats, values: Floats) -> Floats:
-        """Solve for the error that the residual shows, until it stops shrinking."""
-        states, before = np.arange(len(values)), np.inf
-        for _ in range(8):
-            residual, errors = advantages(
+        """Solve for the error that the residual shows, until it is negligible."""
+        states = np.arange(len(values))
+        for _ in range(_MAX_CORRECTIONS):
+            residual, _ = advantages(
                 self.moves, states, rewards, self.endings, values, self.discount
             )
             size = magnitude(residual)
-            if size <= magnitude(errors) or size > before / 2:
-                break
-            correction = self._correction(residual / size) * size
-            values, before = values + correction, size
-            if magnitude(correction) <= 4 * EPSILON * magnitude(values):
-                break
-        return values
+            correction = self._correction(residual / size) * size if size else residual
+            values = values + correction
+            if magnitude(correction) <= _NEGLIGIBLE * magnitude(values):
+                return values
+        raise SolverError(_TOO_LONG)
 
     def _correction(self, residual: Floats) -> Floats:
         from scipy.sparse.linalg import gcrotmk
@@ -173,13 +178,12 @@ class Chain:
     def _factored(self) -> Callable[[Floats], Floats]:
         from scipy.sparse.linalg import splu
 
-        try:
-            # The diagonal dominates, so pivoting would only add fill.
-            return splu(self._system.tocsc(), diag_pivot_thresh=0.0, relax=1, panel_size=4).solve
-        except RuntimeError:
-            raise SolverError(
-                "a policy's episodes are too long to evaluate in floating point; lower the discount"
-            ) from None
+        # SuperLU raises on a zero pivot. The diagonal dominates, so pivoting would only add fill.
+        with suppress(RuntimeError):
+            solve = splu(self._system.tocsc(), diag_pivot_thresh=0.0, relax=1, panel_size=4).solve
+            if magnitude(solve(self._leaks) - 1) < 0.01:
+                return solve
+        raise SolverError(_TOO_LONG)
 
 
 def follow(
@@ -202,7 +206,5 @@ def narrow_band(first_entry: Ints, successors: Ints) -> tuple[int, int] | None:
 
 def _spread(moves: csr_array, acting: Bools) -> csr_array:
     """Give the rows of `moves` to the acting states, and an empty row to each of the others."""
-    if len(acting) == moves.shape[0]:
-        return moves
     borders = moves.indptr[np.concatenate([[0], np.cumsum(acting)])]
     return csr_array((moves.data, moves.indices, borders), shape=(len(acting), len(acting)))

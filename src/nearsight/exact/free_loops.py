@@ -68,7 +68,7 @@ def merge_free_loops(model: Model) -> Merged:
     merged = Model(
         states=model.states[leaders],
         actions=model.actions,
-        start=np.bincount(groups, model.start),
+        start=np.bincount(groups, model.start).astype(float),
         transitions=csr_array(parts, shape=(len(kept), len(leaders))),
         rewards=model.rewards[kept],
         endings=model.endings[kept],

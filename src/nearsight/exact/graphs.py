@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.model import Model
-from nearsight.exact.backups import best_rows
+from nearsight.exact.backups import best_rows, reduce_rows
 from nearsight.exact.launch import is_small, kernels
 
 # Simple pruning takes a round for each layer of states. Deeper models get a kernel.
@@ -45,7 +45,7 @@ def end_components(model: Model, allowed: Bools) -> tuple[Ints, Bools]:
 
     Returns a number for each state, shared only within such a set, and the rows that stay inside.
     """
-    components = np.arange(model.n_states)
+    components: Ints = np.arange(model.n_states)
     kept = allowed & (model.endings == 0)
     if not kept.any():
         return components, kept
@@ -100,10 +100,7 @@ def _crosses(links: csr_array, row_groups: Ints, state_groups: Ints) -> Bools:
 
 
 def _any_in_row(links: csr_array, marked: Bools) -> Bools:
-    filled = np.diff(links.indptr) > 0
-    found = np.zeros(len(filled), bool)
-    found[filled] = np.logical_or.reduceat(marked, links.indptr[:-1][filled])
-    return found
+    return reduce_rows(np.logical_or, marked, links.indptr)
 
 
 def _drop_dead_ends(model: Model, links: csr_array, kept: Bools) -> None:

@@ -29,20 +29,15 @@ class Incumbent:
         self._chain = _empty_chain(bellman)
         self._held = np.full(n_states, NO_ACTION, np.int64)
         # When all values are 0, each backup is a reward.
-        self._seen, self._ceilings, self._drift = (
-            np.zeros(n_states),
-            bellman.table.rewards.copy(),
-            0.0,
-        )
+        self._seen: Floats = np.zeros(n_states)
+        self._ceilings, self._drift = bellman.table.rewards.copy(), 0.0
 
     def begin(self, values: Floats) -> Bracket:
         """Take up the policy that is greedy for `values`."""
         bellman = self._bellman
-        rewards_only = bellman.table._replace(stops=bellman.table.starts)
         best, rows = np.empty_like(values), np.empty_like(self._held)
-        bellman.threads.run(
-            kernels().back_up, rewards_only, bellman.model.first_row, 0.0, values, best, rows
-        )
+        rewards, first_row = bellman.table.rewards, bellman.model.first_row
+        bellman.threads.run(kernels().richest_rows, rewards, first_row, best, rows)
         self._adopt(rows)
         return self.improve(values) if values.any() else bellman.bracket(values, best, rows)
 

@@ -3,7 +3,7 @@
 Small models never import this module, which spares them Numba's start-up.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -55,6 +55,22 @@ def back_up(
             if chosen == NO_ACTION or value - best > TIE * abs(value):
                 best, chosen = value, row
         backed_up[state], rows[state] = best, chosen
+
+
+@kernel
+def richest_rows(
+    begin: int, end: int, rewards: Floats, first_row: Ints, best: Floats, rows: Ints
+) -> None:
+    """Do as `back_up` for values that are all 0, without reading a transition."""
+    for state in range(begin, end):
+        first, last = np.uint64(first_row[state]), np.uint64(first_row[state + 1])
+        most, chosen = -np.inf if first < last else 0.0, NO_ACTION
+        for row in range(first, last):
+            most = max(most, rewards[row])
+        # Two plain passes compile without the branches that one pass would mispredict.
+        for row in range(first_row[state + 1] - 1, first_row[state] - 1, -1):
+            chosen = row if rewards[np.uint64(row)] >= most - TIE * abs(most) else chosen
+        best[state], rows[state] = most, chosen
 
 
 @kernel
@@ -147,7 +163,7 @@ def bandwidth(first_entry: Ints, successors: Ints, limit: int) -> tuple[int, int
     down, up = 0, 0
     for state in range(len(first_entry) - 1):
         for entry in range(first_entry[state], first_entry[state + 1]):
-            jump = np.int64(successors[entry]) - state
+            jump: Any = np.int64(successors[entry]) - state
             down, up = max(down, -jump), max(up, jump)
         if down + up > limit:
             break

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Up to this size NumPy has finished before Numba has loaded.
 SMALL_STATES = 800
-SMALL_TRANSITIONS = 1_000_000
+SMALL_TRANSITIONS = 4_000_000
 # Waking a thread costs about as much as this many transitions.
 TRANSITIONS_PER_THREAD = 200_000
 MAX_TRANSITIONS = 2**32 - 1

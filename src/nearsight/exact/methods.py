@@ -15,10 +15,13 @@ from nearsight.exact.incumbent import Incumbent
 
 MAX_SWEEPS = 1_000_000
 MAX_POLICIES = 10_000
+# A small model that needs more policies than this is worth loading the kernels for.
+PLAIN_POLICIES = 30
 _SWEEPS_PER_BRACKET = 32
 _SWEEPS_PER_POLICY = 100
+_IMPATIENT_POLICIES = 100
 # Evaluating a policy further than this is wasted while it may still change.
-_EVALUATION_SHRINK = 0.03
+_EVALUATION_SHRINK = 0.25
 
 
 def value_iteration(bellman: Bellman, values: Floats, tolerance: float) -> Bracket:
@@ -57,20 +60,15 @@ def gauss_seidel(
 
 
 def policy_iteration(
-    bellman: Bellman,
-    values: Floats,
-    tolerance: float,
-    *,
-    max_policies: int = MAX_POLICIES,
-    sweeps: int = 0,
+    bellman: Bellman, values: Floats, tolerance: float, *, plain_policies: int = MAX_POLICIES
 ) -> Bracket:
     """Evaluate each greedy policy exactly.
 
-    Alone, that carries news one state a policy along a corridor. In-place `sweeps` between
-    policies carry it the whole way.
+    That carries news only one state a policy along a corridor. So after `plain_policies`, a
+    sweep in each direction follows each evaluation, and carries it the whole way.
     """
     found = bellman.step(values)
-    for _ in range(max_policies):
+    for policies in range(MAX_POLICIES):
         if found.is_tight(tolerance):
             break
         rows, before = found.rows, values
@@ -78,9 +76,9 @@ def policy_iteration(
         found = bellman.step(values)
         if np.array_equal(found.rows, rows) or np.array_equal(values, before):
             break
-        if sweeps and not found.is_tight(tolerance):
-            for sweep in range(sweeps):
-                bellman.sweep(values, backwards=sweep % 2 == 1)
+        if policies >= plain_policies and not found.is_tight(tolerance):
+            bellman.sweep(values, backwards=False)
+            bellman.sweep(values, backwards=True)
             found = bellman.step(values)
     return found
 
@@ -90,12 +88,12 @@ def modified_policy_iteration(
 ) -> Bracket:
     """Evaluate each greedy policy roughly. If `impatient`, give up once that proves slow."""
     policy = Incumbent(bellman)
-    found = policy.begin(values)
-    for _ in range(_SWEEPS_PER_POLICY if impatient else MAX_SWEEPS // _SWEEPS_PER_POLICY):
+    found, settled = policy.begin(values), False
+    for _ in range(_IMPATIENT_POLICIES if impatient else MAX_SWEEPS // _SWEEPS_PER_POLICY):
         if found.is_tight(tolerance):
             break
-        goal = max(tolerance / 2, found.rounding)
-        target = max(goal, found.width * _EVALUATION_SHRINK)
+        goal = max(tolerance, found.rounding)
+        target = goal if settled else max(goal, found.width * _EVALUATION_SHRINK)
         values, before, slow = found.backed_up, found.width, False
         for sweep in range(1, _SWEEPS_PER_POLICY + 1):
             values, width = policy.follow(values)
@@ -104,7 +102,8 @@ def modified_policy_iteration(
                 before = width
             if slow or width <= target:
                 break
-        found = policy.improve(values)
+        rows, found = found.rows, policy.improve(values)
+        settled = np.array_equal(rows, found.rows)
         if slow:
             break
     return found

@@ -21,7 +21,7 @@ from nearsight.exact.backups import EPSILON, greedy, row_advantages
 from nearsight.exact.bellman import Bellman, Effort
 from nearsight.exact.brackets import Bracket, magnitude
 from nearsight.exact.free_loops import merge_free_loops
-from nearsight.exact.undiscounted import best_ending_policy, prove_loss
+from nearsight.exact.undiscounted import solve_undiscounted
 
 _METHODS: dict[str, Callable[[Bellman, Floats, float], Bracket]] = {
     "auto": auto,
@@ -111,12 +111,12 @@ def solve_exactly(
 ) -> Optimum:
     """Maximise the return from every state. The settings must already be checked."""
     if not model.n_rows:
-        rows = np.full(model.n_states, NO_ACTION, np.int64)
-        return Optimum(rows, np.zeros(model.n_states), "converged", 0, 0.0)
+        no_rows = np.full(model.n_states, NO_ACTION, np.int64)
+        return Optimum(no_rows, np.zeros(model.n_states), "converged", 0, 0.0)
     _check_rewards(model)
     effort = Effort(progress, tolerance)
     if discount == 1:
-        rows, values, bound = _solve_undiscounted(model, method, jobs, effort)
+        rows, values, bound = _solve_merged(model, method, tolerance, jobs, effort)
     else:
         bellman = Bellman(model, float(discount), jobs, effort)
         start = np.zeros(model.n_states)
@@ -152,13 +152,12 @@ def _solve_discounted(
     return rest.rows, values + rest.estimate(), bound
 
 
-def _solve_undiscounted(
-    model: Model, method: str, jobs: int, effort: Effort
+def _solve_merged(
+    model: Model, method: str, tolerance: float, jobs: int, effort: Effort
 ) -> tuple[Ints, Floats, float | None]:
     merged = merge_free_loops(model)
     bellman = Bellman(merged.model, 1.0, jobs, effort)
-    best, at_rest = best_ending_policy(bellman, method)
-    bound = prove_loss(bellman, best) if at_rest else math.inf
+    best, bound = solve_undiscounted(bellman, method, tolerance)
     if bound is not None:
         bound += EPSILON * magnitude(best.values)
     return merged.expand(best.rows), best.values[merged.groups], bound

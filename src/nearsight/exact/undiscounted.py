@@ -9,7 +9,6 @@ from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
-from nearsight.exact.auto import DENSE_POLICIES
 from nearsight.exact.backups import EPSILON, best_rows, row_advantages
 from nearsight.exact.bellman import Bellman
 from nearsight.exact.brackets import magnitude
@@ -17,7 +16,7 @@ from nearsight.exact.chains import Chain
 from nearsight.exact.free_loops import with_free_endings
 from nearsight.exact.graphs import closed_classes, rows_towards, state_graph, steps_to
 from nearsight.exact.launch import is_small
-from nearsight.exact.methods import MAX_POLICIES
+from nearsight.exact.methods import MAX_POLICIES, PLAIN_POLICIES
 from nearsight.exact.policy_values import first_label, loop_trends
 
 _PROOF_ROUNDS = 50
@@ -35,30 +34,48 @@ class Assessed:
     errors: Floats
 
 
-def best_ending_policy(bellman: Bellman, method: str) -> tuple[Assessed, bool]:
-    """Run policy iteration from a policy that ends, and say whether it came to rest.
+def solve_undiscounted(
+    bellman: Bellman, method: str, tolerance: float
+) -> tuple[Assessed, float | None]:
+    """Return the best policy that ends, and a bound on its loss where one can be proven."""
+    policy = assess(bellman, _ending_rows(bellman, method), None)
+    # A large model can have endless tiny improvements, so chase them only if the proof asks.
+    least_gains = [0.0] if is_small(bellman.model) else [tolerance / 1e3, tolerance / 1e6, 0.0]
+    for least_gain in least_gains:
+        policy, at_rest = _iterate(bellman, policy, method, least_gain)
+        bound = prove_loss(bellman, policy)
+        if not at_rest:
+            return policy, math.inf if bound is None else bound
+        if bound is not None and bound <= tolerance:
+            break
+    return policy, bound
+
+
+def _iterate(
+    bellman: Bellman, current: Assessed, method: str, least_gain: float
+) -> tuple[Assessed, bool]:
+    """Run policy iteration, and say whether it came to rest.
 
     Sweeps alone prove nothing at discount 1, so `method` only says how to look further ahead
     between one exact evaluation and the next.
     """
     model = bellman.model
-    current = _assess(bellman, _ending_rows(bellman, method), None)
     for policies in range(MAX_POLICIES):
-        rows = _improved(model, current)
+        rows = _improved(model, current, least_gain)
         if np.array_equal(rows, current.rows):
             return current, True
-        dense = method == "auto" and is_small(model) and policies < DENSE_POLICIES
+        dense = method == "auto" and is_small(model) and policies < PLAIN_POLICIES
         if not (dense or method == "policy-iteration"):
             ahead = _swept(bellman, current.values.copy(), method)
             leap = _kept_ending(model, bellman.greedy(ahead, 1.0)[1], current.rows)
-            following = _assess(bellman, leap, ahead)
+            following = assess(bellman, leap, ahead)
             if _is_clearly_better(following.values, current.values):
                 current = following
                 continue
         rows = _kept_ending(model, rows, current.rows)
         if np.array_equal(rows, current.rows):
             return current, True
-        current = _assess(bellman, rows, current.values)
+        current = assess(bellman, rows, current.values)
     return current, False
 
 
@@ -75,8 +92,8 @@ def prove_loss(bellman: Bellman, policy: Assessed) -> float | None:
     for _ in range(_PROOF_ROUNDS):
         bellman.effort.count()
         steps = chain.total((~model.terminal).astype(float))
-        change, errors = row_advantages(model, np.zeros(model.n_rows), steps, 1.0)
-        used = -change - errors
+        changes, error = _expected_changes(bellman, steps)
+        used = -changes - error
         if overstated is None:
             if (used[played] <= 0).any():
                 return None
@@ -105,7 +122,7 @@ def _ending_rows(bellman: Bellman, method: str) -> Ints:
     if trapped.any():
         # Letting them stop shows whether some loop gains, which has a refusal of its own.
         freed = Bellman(with_free_endings(model, trapped), 1.0, bellman.jobs, bellman.effort)
-        best_ending_policy(freed, method)
+        _iterate(freed, assess(freed, _ending_rows(freed, method), None), method, 0.0)
         raise InputError(
             f"at discount 1 state {first_label(model, trapped)!r} has no finite return: it can "
             "neither end nor avoid endless cost; use a discount below 1, or mark terminal states"
@@ -131,7 +148,7 @@ def _swept(bellman: Bellman, values: Floats, method: str) -> Floats:
     return values
 
 
-def _assess(bellman: Bellman, rows: Ints, guess: Floats | None) -> Assessed:
+def assess(bellman: Bellman, rows: Ints, guess: Floats | None) -> Assessed:
     """Evaluate twice, the second time only what the first left over, for twice the digits."""
     model = bellman.model
     bellman.effort.count()
@@ -139,16 +156,24 @@ def _assess(bellman: Bellman, rows: Ints, guess: Floats | None) -> Assessed:
     values = chain.values(guess)
     gains, errors = row_advantages(model, model.rewards, values, 1.0)
     correction = chain.total(np.where(rows == NO_ACTION, 0.0, gains[rows]))
-    gains, more_errors = row_advantages(model, gains, correction, 1.0)
-    return Assessed(rows, chain, values + correction, gains, errors + more_errors)
+    changes, error = _expected_changes(bellman, correction)
+    return Assessed(rows, chain, values + correction, gains + changes, 2 * errors + error)
 
 
-def _improved(model: Model, policy: Assessed) -> Ints:
+def _expected_changes(bellman: Bellman, values: Floats) -> tuple[Floats, float]:
+    """Return how each row changes `values` on average, and a limit on the rounding in that."""
+    model = bellman.model
+    changes = model.transitions @ values - values[model.row_states]
+    return changes, bellman.rounding * magnitude(values)
+
+
+def _improved(model: Model, policy: Assessed, least_gain: float) -> Ints:
     """Switch rows only for a gain that rounding cannot explain."""
     rows = policy.rows
     doubts = np.where(rows == NO_ACTION, 0.0, np.abs(policy.gains[rows]) + policy.errors[rows])
     gains, better = best_rows(model, policy.gains - policy.errors)
-    return np.where(gains > 4 * doubts.max(), better, rows)
+    noise = 4 * doubts.max() + EPSILON * magnitude(policy.chain.rewards)
+    return np.where(gains > max(noise, least_gain), better, rows)
 
 
 def _is_clearly_better(values: Floats, before: Floats) -> bool:

@@ -1,0 +1,110 @@
+"""Each kernel against a slow twin that can be read at a glance."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse import csr_array
+from small_models import dense_policy_values, model_of, random_model
+
+from nearsight.core.policy import NO_ACTION
+from nearsight.core.solver import no_progress
+from nearsight.domains.garnet import garnet
+from nearsight.exact import backups, graphs, kernels, launch
+from nearsight.exact.bellman import Bellman, Effort
+from nearsight.exact.chains import Chain
+from nearsight.exact.incumbent import Incumbent
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def bellman_of(model):
+    return Bellman(model, 0.9, 1, Effort(no_progress, 1e-6))
+
+
+def slow_greedy(model, values):
+    scores = model.rewards + 0.9 * model.transitions.toarray() @ values
+    rows = [
+        max(range(*model.first_row[state : state + 2]), key=scores.__getitem__, default=NO_ACTION)
+        for state in range(model.n_states)
+    ]
+    return np.where(model.terminal, 0, scores[rows]), rows
+
+
+def test_the_kernels_share_the_constants_of_the_rest():
+    assert (kernels.NO_ACTION, kernels.TIE) == (NO_ACTION, backups.TIE)
+
+
+@pytest.mark.parametrize("small_states", [0, launch.SMALL_STATES])
+@given(seed=seeds, wide=st.booleans())
+def test_a_greedy_step_takes_each_state_s_best_row(small_states, seed, wide):
+    model = random_model(seed)
+    if wide:
+        moves = model.transitions
+        parts = moves.data, moves.indices.astype(np.int64), moves.indptr.astype(np.int64)
+        model = replace(model, transitions=csr_array(parts, shape=moves.shape))
+    values = np.random.default_rng(seed).normal(size=model.n_states)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launch, "SMALL_STATES", small_states)
+        best, rows = backups.greedy(model, values, 0.9)
+    assert best == pytest.approx(slow_greedy(model, values)[0])
+    assert rows.tolist() == slow_greedy(model, values)[1]
+
+
+@given(seed=seeds, copied=st.booleans())
+def test_skipping_rows_never_changes_a_greedy_step(seed, copied):
+    model = garnet(n_states=20, n_actions=6, rng=seed) if copied else random_model(seed)
+    rng, policy = np.random.default_rng(seed), Incumbent(bellman_of(model))
+    values = np.zeros(model.n_states)
+    assert policy.begin(values).rows.tolist() == slow_greedy(model, values)[1]
+    for spread in (1, 0.3, 0.1, 0.01, 1):
+        values = values + rng.normal(rng.normal(), spread, model.n_states)
+        found, (best, rows) = policy.improve(values), slow_greedy(model, values)
+        assert found.rows.tolist() == rows
+        assert found.backed_up == pytest.approx(best)
+        assert policy.follow(values)[0] == pytest.approx(best)
+
+
+@given(seed=seeds, backwards=st.booleans())
+def test_a_sweep_in_place_uses_the_newest_values(seed, backwards):
+    model = random_model(seed)
+    start = np.random.default_rng(seed).normal(size=model.n_states)
+    values, expected = start.copy(), start.copy()
+    for state in sorted(range(model.n_states), reverse=backwards):
+        expected[state] = slow_greedy(model, expected)[0][state]
+    change = bellman_of(model).sweep(values, backwards=backwards)
+    assert values == pytest.approx(expected)
+    assert change == pytest.approx(np.abs(expected - start).max())
+
+
+@given(seed=seeds)
+def test_elimination_within_the_measured_band_is_a_linear_solve(seed):
+    model = random_model(seed)
+    rows = model.first_row[:-1]
+    chain = Chain.of(model, rows, 0.9)
+    origins, successors = chain.moves.nonzero()
+    jumps = successors - origins
+    assert chain._band == (-jumps.min(initial=0), jumps.max(initial=0))
+    values = chain._by_elimination(chain.rewards, *chain._band)
+    assert values == pytest.approx(dense_policy_values(model, rows, 0.9))
+
+
+@given(seed=seeds)
+def test_dead_ends_are_dropped_until_none_is_left(seed):
+    model = random_model(seed)
+    kept = np.random.default_rng(seed).random(model.n_rows) < 0.7
+    expected = kept.copy()
+    for _ in range(model.n_states):
+        dead = np.bincount(model.row_states[expected], minlength=model.n_states) == 0
+        expected &= model.transitions @ dead == 0
+    graphs._drop_dead_ends(model, model.transitions, kept)
+    assert kept.tolist() == expected.tolist()
+
+
+def test_advantages_keep_digits_that_large_values_would_round_away():
+    model = model_of([(0, 0, 1, 1, 1e-9), (1, 0, 0, 1, 0)])
+    gains, errors = backups.row_advantages(model, model.rewards, np.full(2, 1e12), 1.0)
+    assert gains.tolist() == [1e-9, 0]
+    assert errors.max() < 1e-20

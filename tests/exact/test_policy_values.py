@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse import csr_array
+from small_models import dense_policy_values, model_of, random_model
+
+from nearsight.core.errors import InputError, SolverError
+from nearsight.domains.garnet import garnet
+from nearsight.domains.grid import grid
+from nearsight.domains.queue import queue
+from nearsight.evaluation.models import score_of_values
+from nearsight.exact import chains
+from nearsight.exact.policy_values import policy_values
+
+
+def first_rows(model):
+    return np.where(model.terminal, -1, model.first_row[:-1])
+
+
+def undiscounted(rows):
+    model = model_of(rows)
+    return policy_values(model, first_rows(model), 1).tolist()
+
+
+@given(seed=st.integers(0, 2**32 - 1), discount=st.floats(0, 0.999))
+def test_values_solve_the_linear_equations(seed, discount):
+    model = random_model(seed)
+    expected = dense_policy_values(model, first_rows(model), discount)
+    assert policy_values(model, first_rows(model), discount) == pytest.approx(expected, abs=1e-9)
+
+
+def half_ending_garnet():
+    model = garnet(n_states=900)
+    endings = np.where(model.row_states == 0, 0.5, 0.0)
+    return replace(
+        model, transitions=csr_array(model.transitions * (1 - endings)[:, None]), endings=endings
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "discount"),
+    [
+        (lambda: queue(n_states=900), 0.999),
+        (lambda: garnet(n_states=900), 0.999),
+        (lambda: garnet(n_states=900, n_successors=1), 0.999),
+        (half_ending_garnet, 1),
+        (lambda: grid(size=34), 0.999),
+    ],
+    ids=["band", "sweeps", "factors", "krylov", "grid"],
+)
+def test_every_linear_solver_agrees_with_a_dense_solve(build, discount, monkeypatch):
+    monkeypatch.setattr(chains, "_WIDEST_FACTORED_BAND", 100)
+    model = build()
+    rows = first_rows(model)
+    expected = dense_policy_values(model, rows, discount)
+    for guess in (None, expected + 1, np.full(model.n_states, -np.inf)):
+        assert policy_values(model, rows, discount, guess=guess) == pytest.approx(
+            expected, rel=1e-10
+        )
+
+
+def test_astronomically_long_episodes_lose_no_digits():
+    # Reaching the end takes about 9**40 steps, which defeats an ordinary linear solve.
+    rows = [(state, 0, max(state - 1, 0), 0.9, 0) for state in range(40)]
+    rows += [(state, 0, state + 1, 0.1, state == 39) for state in range(40)]
+    assert undiscounted(rows) == pytest.approx([1] * 40 + [0], abs=1e-12)
+
+
+def test_a_free_loop_is_worth_nothing():
+    assert undiscounted([(0, 0, 1, 1, 4), (1, 0, 2, 1, 0), (2, 0, 1, 1, 0)]) == [4, 0, 0]
+
+
+def test_any_chance_of_a_losing_loop_is_worth_minus_infinity():
+    rows = [
+        (0, 0, 1, 0.01, 5),
+        (0, 0, 3, 0.99, 5),
+        (1, 0, 2, 1, 1),
+        (2, 0, 1, 1, -2),
+        (3, 0, None, 1, 7),
+    ]
+    assert undiscounted(rows) == [-np.inf, -np.inf, -np.inf, 7]
+
+
+@pytest.mark.parametrize(
+    ("back", "fault"), [(0, "unbounded"), (-0.5, "unbounded"), (-1, "undefined")]
+)
+def test_a_loop_without_a_total_is_refused(back, fault):
+    with pytest.raises(InputError, match=f"state 1 .*{fault}"):
+        undiscounted([(0, 0, None, 1, 0), (1, 0, 2, 1, 1), (2, 0, 1, 1, back)])
+
+
+@pytest.mark.parametrize(("start", "mean"), [([0.25, 0.75, 0], 5), ([0.5, 0, 0.5], -np.inf)])
+def test_a_score_counts_only_the_states_that_episodes_start_in(start, mean):
+    model = model_of([(0, 0, 2, 1, 0)], start=start)
+    score = score_of_values(model, np.array([2, 6, -np.inf]))
+    assert (score.mean, score.stderr, score.kind) == (mean, 0, "exact")
+
+
+def test_episodes_too_long_for_a_sparse_factorisation_are_refused():
+    model = grid(size=70)
+    ups, downs = model.transitions[0::4], model.transitions[2::4]
+    drifting_away = replace(
+        model,
+        transitions=0.9 * ups + 0.1 * downs,
+        rewards=model.rewards[::4],
+        endings=model.endings[::4],
+        first_row=model.first_row // 4,
+    )
+    with pytest.raises(SolverError, match="too long"):
+        policy_values(drifting_away, first_rows(drifting_away), 1)

@@ -1,0 +1,275 @@
+import logging
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse import csr_array, eye_array
+from small_models import dense_optimal_values, dense_policy_values, model_of, random_model
+
+from nearsight.core.errors import InputError
+from nearsight.core.solver import Run
+from nearsight.domains.garnet import garnet
+from nearsight.domains.grid import grid
+from nearsight.domains.queue import queue
+from nearsight.exact import auto, launch, methods
+from nearsight.exact.backups import greedy
+from nearsight.exact.policy_values import policy_values
+from nearsight.exact.solver import METHODS, ExactSolver, solve_exactly
+
+every_method = pytest.mark.parametrize("method", METHODS)
+seeds = st.integers(0, 2**32 - 1)
+FOREST = [
+    *[(age, 0, min(age + 1, 2), 0.9, 4 * (age == 2)) for age in range(3)],
+    *[(age, 0, 0, 0.1, 4 * (age == 2)) for age in range(3)],
+    *[(age, 1, 0, 1, age) for age in range(3)],
+]
+
+
+@pytest.fixture(params=["numpy", "kernels"])
+def either_engine(request, monkeypatch):
+    if request.param == "kernels":
+        monkeypatch.setattr(launch, "SMALL_STATES", 0)
+
+
+def shuffled(model):
+    return auto.reorder(model, np.random.default_rng(0).permutation(model.n_states))[0]
+
+
+def assert_optimal(model, found, discount):
+    """A policy whose true values satisfy Bellman's equation is optimal."""
+    values = policy_values(model, found.rows, discount)
+    assert found.status == "converged"
+    assert np.abs(values - found.values).max() <= found.loss_bound <= 1e-6
+    assert np.abs(greedy(model, values, discount)[0] - values).max() <= 1e-6
+
+
+@every_method
+@pytest.mark.usefixtures("either_engine")
+@pytest.mark.parametrize(
+    ("rows", "discount", "expected"),
+    [
+        ([(0, 0, 1, 1, 1), (1, 0, 0, 1, 3)], 0.99, [199.497487437, 200.502512563]),
+        ([(0, 0, 0, 0.5, 2), (0, 0, 1, 0.5, 4), (1, 0, 1, 1, 0)], 0.9, [60 / 11, 0]),
+        ([(0, 0, 1, 1, 2), (0, 1, 0, 1, 2), (1, 0, 0, 1, 2)], 0.9, [20, 20]),
+        ([(0, 0, 1, 1, 2), (0, 1, 0, 1, 2), (1, 0, 0, 1, 2)], 0, [2, 2]),
+        ([(0, 0, 1, 1, 1)], 0.9, [1, 0]),
+        ([(0, 0, 0, 0.5, 1), (0, 0, None, 0.5, 1)], 0.9, [1 / 0.55]),
+        ([(0, 0, 0, 1, 0)], 0.9, [0]),
+        (FOREST, 0.9, [26.244, 29.484, 33.484]),
+    ],
+)
+def test_values_match_closed_forms(method, rows, discount, expected):
+    found = solve_exactly(model_of(rows), discount, method=method, tolerance=1e-9)
+    assert found.status == "converged"
+    assert found.values == pytest.approx(expected, abs=2e-9)
+
+
+@every_method
+@pytest.mark.usefixtures("either_engine")
+@pytest.mark.parametrize("rewards", [(0.1 + 0.2, 0.3), (0.3, 0.1 + 0.2)])
+def test_the_first_of_tied_actions_is_chosen(method, rewards):
+    model = model_of([(0, 0, 1, 1, rewards[0]), (0, 1, 1, 1, rewards[1]), (1, 0, 1, 1, 1)])
+    found = solve_exactly(model, 0.9, method=method)
+    assert found.values[0] == pytest.approx(9.3)
+    assert found.rows[0] == 0
+
+
+@every_method
+@pytest.mark.parametrize("small_states", [0, launch.SMALL_STATES])
+@given(
+    seed=seeds,
+    discount=st.sampled_from([0, 0.3, 0.9, 0.97]),
+    tolerance=st.sampled_from([10, 0.3, 1e-7]),
+    warm=st.booleans(),
+)
+def test_the_bound_covers_the_loss_and_the_values(
+    method, small_states, seed, discount, tolerance, warm
+):
+    model = random_model(seed)
+    start = np.random.default_rng(seed).normal(0, 30, model.n_states) if warm else None
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launch, "SMALL_STATES", small_states)
+        found = solve_exactly(model, discount, method=method, tolerance=tolerance, warm_start=start)
+    best, own = (
+        dense_optimal_values(model, discount),
+        dense_policy_values(model, found.rows, discount),
+    )
+    assert found.status == "converged"
+    assert found.loss_bound <= tolerance
+    for gap in (best - own, best - found.values, own - found.values):
+        assert np.abs(gap).max() <= found.loss_bound + 1e-13
+
+
+@pytest.mark.parametrize("method", ["auto", "policy-iteration"])
+@pytest.mark.usefixtures("either_engine")
+def test_a_gain_hidden_by_the_rounding_of_large_values_is_found(method):
+    discount, extra = 1 - 2**-24, 2**-34
+    model = model_of([(0, 0, 1, 1, 1), (0, 1, 1, 1, 1 + extra), (1, 0, 0, 1, 3)])
+    found = solve_exactly(model, discount, method=method)
+    exact = (1 + Fraction(extra) + 3 * Fraction(discount)) / (1 - Fraction(discount) ** 2)
+    assert (found.status, found.rows[0]) == ("converged", 1)
+    assert abs(Fraction(found.values[0]) - exact) <= found.loss_bound <= 1e-6
+
+
+@every_method
+def test_a_tolerance_below_the_resolution_of_the_values_is_not_claimed(method, caplog):
+    model = model_of([(0, 0, 1, 1, 1e13), (1, 0, 0, 1, 3e13)])
+    with caplog.at_level(logging.WARNING):
+        found = solve_exactly(model, 0.9, method=method)
+    assert found.status == "not_converged"
+    assert abs(found.values[0] - 3.7e13 / 0.19) <= found.loss_bound < 1e-13 * found.values[0]
+    assert "floating point" in caplog.text
+
+
+def test_running_out_of_sweeps_is_reported_with_a_bound_that_holds(monkeypatch):
+    monkeypatch.setattr(methods, "MAX_SWEEPS", 3)
+    model = queue(n_states=30)
+    found = solve_exactly(model, 0.99, method="value-iteration")
+    assert found.status == "not_converged"
+    assert np.abs(dense_optimal_values(model, 0.99) - found.values).max() <= found.loss_bound
+
+
+@every_method
+def test_a_large_sparse_model_stays_sparse(method):
+    size = 200_000
+    model = replace(
+        garnet(n_states=size, n_actions=1, n_successors=1),
+        transitions=eye_array(size, format="csr"),
+        rewards=np.ones(size),
+    )
+    assert np.abs(solve_exactly(model, 0.9, method=method).values - 10).max() <= 1e-6
+
+
+def rarely_ending_garnet():
+    model = garnet(n_states=3000)
+    endings = np.where(model.row_states < 3, 0.5, 0.0)
+    moves = csr_array(model.transitions * (1 - endings)[:, None])
+    return replace(model, transitions=moves, endings=endings)
+
+
+def endless_grid():
+    """Stepping onto the goal leads back to the far corner, so sweeps never settle quickly."""
+    model = grid(size=70)
+    moves = model.transitions.copy()
+    rewards = moves[:, [-1]].toarray().ravel()
+    moves.indices[moves.indices == model.n_states - 1] = 0
+    return replace(model, transitions=moves, rewards=rewards)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: garnet(n_states=2000),
+        lambda: garnet(n_states=2000, n_successors=1),
+        lambda: grid(size=70),
+        lambda: shuffled(grid(size=70)),
+        lambda: queue(n_states=2000),
+        lambda: shuffled(queue(n_states=2000)),
+        rarely_ending_garnet,
+        endless_grid,
+    ],
+)
+def test_auto_needs_few_passes_whatever_the_structure(build):
+    model = build()
+    found = solve_exactly(model, 0.9999)
+    assert_optimal(model, found, 0.9999)
+    assert found.iterations < 250
+
+
+def test_a_model_too_large_to_copy_is_swept_in_its_own_order(monkeypatch):
+    monkeypatch.setattr(auto, "_MAX_REORDERED_TRANSITIONS", 0)
+    model = grid(size=70)
+    assert_optimal(model, solve_exactly(model, 0.999), 0.999)
+
+
+@pytest.mark.parametrize("length", [100, 3000])
+def test_news_crosses_a_corridor_in_few_passes(length):
+    model = replace(queue(n_states=length), actions=np.arange(2))
+    states = np.arange(length)
+    following = np.column_stack([states, np.minimum(states + 1, length - 1)]).ravel()
+    model = replace(
+        model,
+        transitions=csr_array((np.ones(2 * length), following, np.arange(2 * length + 1))),
+        rewards=np.append(np.tile([0.001, 0], length - 1), [1, 1]),
+        endings=np.zeros(2 * length),
+        first_row=2 * np.arange(length + 1),
+    )
+    found = solve_exactly(model, 0.999)
+    assert found.values[0] == pytest.approx(1000 * 0.999 ** (length - 1))
+    assert found.iterations < 50
+
+
+@every_method
+def test_threads_do_not_change_a_single_bit(method, monkeypatch):
+    monkeypatch.setattr(launch, "TRANSITIONS_PER_THREAD", 100)
+    model = garnet(n_states=1000)
+    with ThreadPoolExecutor(3) as pool:
+        one, *others = pool.map(
+            lambda jobs: solve_exactly(model, 0.8, method=method, jobs=jobs), [1, 2, 5]
+        )
+    for other in others:
+        assert np.array_equal(one.values, other.values)
+        assert np.array_equal(one.rows, other.rows)
+
+
+def test_a_warm_start_saves_passes():
+    model = queue(n_states=200)
+    near = solve_exactly(model, 0.998).values
+    cold, warm = solve_exactly(model, 0.999), solve_exactly(model, 0.999, warm_start=near)
+    assert warm.iterations < cold.iterations
+    assert warm.values == pytest.approx(cold.values, abs=1e-6)
+
+
+@every_method
+def test_progress_rises_and_can_cancel(method):
+    shares = []
+
+    def cancel(stage, done):
+        shares.append(done)
+        if len(shares) == 4:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        solve_exactly(queue(), 0.999, method=method, progress=cancel)
+    assert 0 <= shares[0] <= shares[-1] <= 1
+
+
+def test_another_lookahead_weight_changes_the_policy_and_drops_the_bound():
+    model = model_of([(0, 0, None, 1, 1), (0, 1, 1, 1, 0), (1, 0, None, 1, 1.5)])
+    solver = pickle.loads(pickle.dumps(ExactSolver()))
+    plain, far = (
+        solver._fit(model, Run(discount=1, planning_discount=0.5, lookahead_weight=weight))
+        for weight in (0.5, 1.0)
+    )
+    assert (plain.policy[0], far.policy[0]) == (0, 1)
+    assert plain.loss_bound < 1e-6
+    assert far.loss_bound is None
+
+
+def test_bad_settings_and_problems_are_refused():
+    with pytest.raises(InputError, match="gauss-seidel"):
+        ExactSolver(method="simplex")
+    with pytest.raises(InputError, match="tolerance"):
+        ExactSolver(tolerance=0)
+    with pytest.raises(InputError, match="needs a model"):
+        ExactSolver()._check(object())
+    with pytest.raises(InputError, match="state 0, action 1"):
+        solve_exactly(model_of([(0, 0, 0, 1, 1), (0, 1, 0, 1, 1e308)]), 0.9)
+
+
+def test_a_small_model_is_solved_without_loading_numba():
+    script = (
+        "import sys\n"
+        "from nearsight.domains.blackjack import blackjack\n"
+        "from nearsight.exact.solver import solve_exactly\n"
+        "solve_exactly(blackjack(), 1), solve_exactly(blackjack(), 0.9)\n"
+        "print('numba' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

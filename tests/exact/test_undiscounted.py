@@ -1,0 +1,180 @@
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.sparse import diags_array
+from small_models import model_of
+
+from nearsight.core.errors import InputError
+from nearsight.core.solver import no_progress
+from nearsight.domains.chain_walk import chain_walk
+from nearsight.domains.grid import grid
+from nearsight.exact.bellman import Bellman, Effort
+from nearsight.exact.policy_values import policy_values
+from nearsight.exact.solver import METHODS, solve_exactly
+from nearsight.exact.undiscounted import assess, prove_loss
+
+every_method = pytest.mark.parametrize("method", METHODS)
+
+
+def solved(model, method="auto"):
+    """Solve at discount 1, and check that the policy really earns the values."""
+    found = solve_exactly(model, 1, method=method)
+    assert found.status == "converged"
+    assert policy_values(model, found.rows, 1) == pytest.approx(found.values, abs=1e-9)
+    return found
+
+
+@every_method
+@pytest.mark.parametrize(
+    ("rows", "values", "first_action"),
+    [
+        ([(0, 0, 0, 1, -1), (0, 1, 1, 1, -5)], [-5, 0], 1),
+        ([(0, 0, 0, 1, 0), (0, 1, 1, 1, 1)], [1, 0], 1),
+        ([(0, 0, 1, 1, -1), (0, 1, 0, 1, 0)], [0, 0], 1),
+        ([(0, 0, 1, 1, 3), (1, 0, 1, 1, 0)], [3, 0], 0),
+        ([(0, 0, 0, 1, 0), (0, 1, 1, 1, 0), (1, 0, 0, 1, 0), (1, 1, None, 1, 2)], [2, 2], 1),
+        ([(0, 0, 0, 1, 0), (0, 1, 1, 1, 1), (1, 0, None, 1, -2)], [0, -2], 0),
+    ],
+    ids=["endless start", "tie with waiting", "waiting wins", "absorbing", "far exit", "bait"],
+)
+def test_loops_are_left_exactly_when_that_pays(method, rows, values, first_action):
+    found = solved(model_of(rows), method)
+    assert found.values == pytest.approx(values)
+    assert found.rows[0] == first_action
+    assert found.loss_bound < 1e-12
+
+
+@every_method
+def test_a_loop_whose_rewards_cancel_is_left_and_no_bound_is_claimed(method):
+    found = solved(model_of([(0, 0, 1, 1, 1), (1, 0, 0, 1, -1), (1, 1, None, 1, 5)]), method)
+    assert found.values == pytest.approx([6, 5])
+    assert found.loss_bound is None
+
+
+@every_method
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([(0, 0, 0, 1, 1)], "unbounded.*state 0"),
+        ([(0, 0, 1, 1, 0), (1, 0, None, 1, 9), (1, 1, 1, 1, 1e-9)], "unbounded.*state 1"),
+        ([(0, 0, 1, 1, 3), (1, 0, 0, 1, -2), (1, 1, None, 1, 0)], "unbounded.*state 0"),
+        ([(0, 0, None, 1, 0), (1, 0, 1, 1, -1)], "state 1 .*endless cost"),
+        ([(0, 0, 1, 1, 1), (1, 0, 0, 1, -2)], "state 0 .*endless cost"),
+    ],
+)
+def test_a_return_that_is_not_finite_is_refused(method, rows, message):
+    with pytest.raises(InputError, match=message):
+        solve_exactly(model_of(rows), 1, method=method)
+
+
+@every_method
+def test_the_gambler_plays_boldly(method):
+    rows = [
+        (capital, stake, capital + sign * stake, chance, capital + sign * stake == 100)
+        for capital in range(1, 100)
+        for stake in range(min(capital, 100 - capital) + 1)
+        for sign, chance in ((1, 0.4), (-1, 0.6))
+    ]
+    found = solved(model_of(rows), method)
+    assert found.values[[25, 50, 75]] == pytest.approx([0.16, 0.4, 0.64], abs=1e-12)
+    assert found.loss_bound < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("FrozenLake8x8-v1", 1), ("CliffWalking-v1", -13), ("Taxi-v4", 7.93)]
+)
+def test_gymnasium_tables_have_their_known_values(name, expected):
+    env = pytest.importorskip("gymnasium").make(name).unwrapped
+    rows = [
+        (state, action, None if ended else following, chance, reward)
+        for state, actions in env.P.items()
+        for action, outcomes in actions.items()
+        for chance, following, reward, ended in outcomes
+    ]
+    found = solved(model_of(rows))
+    assert env.initial_state_distrib @ found.values == pytest.approx(expected, abs=1e-9)
+    assert found.loss_bound < 1e-9
+
+
+def test_a_long_fair_walk_is_won_in_proportion_to_the_start():
+    size = 3000
+    walk = chain_walk(n_states=size, success=0.5)
+    inner = np.repeat(np.isin(np.arange(size), [0, size - 1], invert=True), 2).astype(float)
+    model = replace(
+        walk,
+        transitions=diags_array(inner, format="csr") @ walk.transitions,
+        endings=1 - inner,
+        rewards=(walk.row_states == size - 1).astype(float),
+    )
+    assert solved(model).values == pytest.approx(np.linspace(0, 1, size), abs=1e-12)
+
+
+def test_a_large_shortest_path_is_the_limit_of_discounted_ones():
+    model = grid(size=70)
+    found = solved(model)
+    assert found.values == pytest.approx(solve_exactly(model, 1 - 1e-10).values, abs=1e-5)
+    assert found.loss_bound < 1e-6
+
+
+def loopy_model(seed):
+    """Draw a model in which free loops, ties and endless policies are all common."""
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(2, 5))
+    rows = []
+    for state in range(size):
+        for action in range(rng.integers(1, 3)):
+            reward = rng.choice([0, 0, 0, -1, -0.3, 0.7071])
+            reached = rng.choice(size + 1, rng.integers(1, 3))
+            rows += [
+                (state, action, None if to == size else to, 1 / len(reached), reward)
+                for to in reached
+            ]
+    return model_of(rows)
+
+
+def nearly_undiscounted_values(model):
+    """Try every policy at a discount so near 1 that only endless totals are large."""
+    moves, identity = model.transitions.toarray(), np.eye(model.n_states)
+    policies = map(list, product(*map(range, model.first_row[:-1], model.first_row[1:])))
+    values = [
+        np.linalg.solve(identity - (1 - 1e-9) * moves[rows], model.rewards[rows])
+        for rows in policies
+    ]
+    return np.max(values, axis=0)
+
+
+@settings(max_examples=200)
+@given(seed=st.integers(0, 2**32 - 1), method=st.sampled_from(METHODS))
+def test_the_answer_is_the_best_of_all_policies(seed, method):
+    model = loopy_model(seed)
+    best = nearly_undiscounted_values(model)
+    if np.abs(best).max() > 1e4:
+        with pytest.raises(InputError, match="unbounded" if best.max() > 1e4 else "at discount 1"):
+            solve_exactly(model, 1, method=method)
+    else:
+        found = solved(model, method)
+        assert found.values == pytest.approx(best, abs=1e-5)
+        assert found.loss_bound < 1e-9
+
+
+@given(seed=st.integers(0, 2**32 - 1))
+def test_the_proof_covers_the_loss_of_a_policy_that_is_not_optimal(seed):
+    rng = np.random.default_rng(seed)
+    rows = [
+        (state, action, following, chance, reward)
+        for state, action in product(range(4), range(2))
+        for reward in [rng.normal()]
+        for following, chance in zip(
+            [*rng.choice(4, 2), None], rng.dirichlet([1, 1, 0.5]), strict=True
+        )
+    ]
+    model = model_of(rows)
+    bellman = Bellman(model, 1.0, 1, Effort(no_progress, 1e-6))
+    policy = assess(bellman, model.first_row[:-1], None)
+    bound = prove_loss(bellman, policy)
+    assert bound is not None
+    assert (solved(model).values - policy.values).max() <= bound + 1e-12
