@@ -6,8 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 DISCOUNT = 0.99
-# Each has mean 0 and standard deviation 1. The skewed one now and then gives a very poor run.
-NOISES = {"normal": lambda rng: rng.normal(), "skewed": lambda rng: 1 - rng.exponential()}
+# Each has mean 0 and standard deviation 1.
+NOISES = {
+    "normal": lambda rng: rng.normal(),
+    "skewed down": lambda rng: 1 - rng.exponential(),
+    "skewed up": lambda rng: rng.exponential() - 1,
+}
 
 
 @dataclass(frozen=True)

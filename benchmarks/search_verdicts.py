@@ -37,7 +37,7 @@ def judge(curve, noise, seed):
     ]
 
 
-def main(searches=200):
+def main(searches=140):
     print(f"{searches} searches a row, {TRIALS} trials each.\n")
     print("| Curve | Noise | lower | keep | unclear | Interval covers | Higher peak found |")
     print("|---|---|---|---|---|---|---|")

@@ -141,6 +141,13 @@ def test_a_bug_on_a_worker_comes_back_with_its_traceback(address):
     assert caught.traceback[-1].name == "broken_learner"
 
 
+def test_a_learner_that_cannot_be_sent_is_refused(address):
+    lock = threading.Lock()
+    refusal = pytest.raises(InputError, match=r"cannot be sent.*lock")
+    with dask_executor(address, timeout=60) as executor, refusal:
+        find(lambda at, seed: lock.locked(), executor=executor)
+
+
 def test_an_unreachable_scheduler_is_refused_by_address():
     pytest.importorskip("distributed")
     with socket.socket() as closed:

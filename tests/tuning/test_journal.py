@@ -190,4 +190,4 @@ def test_a_journal_of_format_version_1_always_opens(tmp_path):
         fingerprint={"problem": "maze"},
     )
     assert (found.seed, found.planning_discount, found.steps) == (7, 0.9, 400)
-    assert [trial.score for trial in found.trials] == [None, -12.5, -math.inf]
+    assert [one.mean for one in found.candidates] == [-math.inf, -12.5, None]

@@ -28,9 +28,17 @@ def test_suggestions_join_the_grid_unless_it_is_fixed():
     assert Space(discount=0.9, planning_discounts=[0.5, 0.5], suggested=[0.6]).grid(5) == [0.9, 0.5]
 
 
-def test_a_planning_discount_above_the_discount_is_refused():
-    with pytest.raises(InputError, match=r"must not exceed the discount 0\.9"):
-        Space(discount=0.9, planning_discounts=[0.95])
+@pytest.mark.parametrize(
+    ("fixed", "message"),
+    [
+        ([0.95], "must not exceed the discount"),
+        (0.5, "must be a list of numbers"),
+        (np.linspace(0, 0.9, 1001), "at most 1,000"),
+    ],
+)
+def test_bad_planning_discounts_are_refused(fixed, message):
+    with pytest.raises(InputError, match=message):
+        Space(discount=0.9, planning_discounts=fixed)
 
 
 @given(st.sampled_from([0, 0.5, 0.99, 1]), st.sampled_from([None, 0, 1, 2.5]))

@@ -6,6 +6,8 @@ from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from typing import Any
 
+import cloudpickle
+
 from nearsight.core.errors import InputError, import_extra, note
 
 CONNECT_SECONDS = 5.0
@@ -43,5 +45,6 @@ class _ClusterExecutor(Executor):
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if function not in self._sent:
             # A task's result, unlike scattered data, is rebuilt if the worker holding it dies.
-            self._sent[function] = self._client.submit(lambda: function, pure=False)
+            serialised = cloudpickle.dumps(function)
+            self._sent[function] = self._client.submit(cloudpickle.loads, serialised, pure=False)
         return self._executor.submit(operator.call, self._sent[function], *args, **kwargs)

@@ -41,39 +41,40 @@ class Journal:
 
     def __init__(self, path: Path, file: BinaryIO, fingerprint: Mapping[str, Any]) -> None:
         self._path, self._file = path, file
-        header = _line({"format": FORMAT, "version": VERSION, "fingerprint": dict(fingerprint)})
+        header = {"format": FORMAT, "version": VERSION, "fingerprint": dict(fingerprint)}
+        self._header = _line(header)
         file.seek(0)
         found = _read_header(path, file)
-        # What goes before the next entry. A search that finishes no trial claims no file.
-        self._owed = header
         self.entries: list[Entry] = []
         if found is None:
             file.truncate(0)
         else:
-            _check_same(path, found, json.loads(header)["fingerprint"])
+            _check_same(path, found, json.loads(self._header)["fingerprint"])
             self._read_entries()
 
     def add(self, entry: Entry) -> None:
         """Put a trial on the disk before returning."""
         try:
-            self._file.write(self._owed + _encoded(entry))
+            # The header waits for the first trial: a search that finishes none claims no file.
+            empty = self._file.seek(0, os.SEEK_END) == 0
+            self._file.write((self._header if empty else b"") + _encoded(entry))
             self._file.flush()
             os.fsync(self._file.fileno())
         except OSError as error:
             raise InputError(f"cannot write {self._path}: {error.strerror or error}") from None
-        self._owed = b""
 
     def _read_entries(self) -> None:
-        self._owed = b""
         for number, line in enumerate(self._file.readlines(), start=2):
             whole = line.endswith(b"\n")
             try:
                 self.entries.append(_decoded(line))
-                self._owed = b"" if whole else b"\n"
             except (ValueError, TypeError, KeyError):
                 if whole:
                     raise InputError(f"{self._path}, line {number}, is damaged; {REMEDY}") from None
                 self._file.truncate(self._file.tell() - len(line))
+            else:
+                if not whole:
+                    self._file.write(b"\n")
 
 
 @contextmanager

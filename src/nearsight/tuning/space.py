@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats
 from nearsight.core.checks import check_fraction, check_planning_discount
+from nearsight.core.errors import InputError
 from nearsight.core.search_results import Settings
 
 # Spacing by horizon alone would put almost nothing below 0.5, where scarce data often peaks.
@@ -21,6 +22,7 @@ LATTICE_SIZE = 33
 # Lookahead weights, as multiples of the ridge's: close together near it, where returns are steep.
 RIDGE_MULTIPLES = (0.35, 0.55, 0.7, 0.8, 0.87, 0.93, 1.0, 1.08, 1.18, 1.35, 1.65)
 TRACE_DECAYS = (0.0, 0.2, 0.4, 0.6, 0.8, 0.9, 1.0)
+MOST_FIXED = 1000
 
 
 class Point(NamedTuple):
@@ -65,8 +67,8 @@ class Space:
     def __post_init__(self) -> None:
         object.__setattr__(self, "discount", check_fraction("discount", self.discount))
         if self.planning_discounts is not None:
-            fixed = {check_planning_discount(one, self.discount) for one in self.planning_discounts}
-            object.__setattr__(self, "planning_discounts", tuple(sorted(fixed)))
+            fixed = _checked_list(self.planning_discounts, self.discount)
+            object.__setattr__(self, "planning_discounts", fixed)
 
     @property
     def baseline(self) -> Point:
@@ -179,6 +181,17 @@ def horizon_scale(planning_discounts: Floats, discount: float) -> Floats:
     pole = 1 + (discount == 1) / LONGEST_HORIZON
     by_horizon = np.log1p(-planning_discounts / pole) / math.log1p(-discount / pole)
     return HORIZON_SHARE * by_horizon + (1 - HORIZON_SHARE) * planning_discounts / discount
+
+
+def _checked_list(planning_discounts: object, discount: float) -> tuple[float, ...]:
+    if isinstance(planning_discounts, str) or not isinstance(planning_discounts, Iterable):
+        raise InputError(
+            f"planning_discounts must be a list of numbers, got {planning_discounts!r}"
+        )
+    fixed = {check_planning_discount(one, discount) for one in planning_discounts}
+    if len(fixed) > MOST_FIXED:
+        raise InputError(f"list at most {MOST_FIXED:,} planning discounts, not {len(fixed):,}")
+    return tuple(sorted(fixed))
 
 
 def _rounded(planning_discount: float) -> float:

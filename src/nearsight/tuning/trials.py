@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from functools import cached_property, lru_cache
+from pickle import PicklingError
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from nearsight.core.aliases import Progress, Status
-from nearsight.core.errors import SolverError
+from nearsight.core.errors import InputError, SolverError
 from nearsight.core.search_results import Settings, Trial
 from nearsight.core.solver import no_progress
 from nearsight.tuning.journal import Entry, Journal
@@ -111,10 +112,10 @@ class TrialRunner:
                 self._report(requests[0])
                 wait(pending, POLL_SECONDS, FIRST_COMPLETED)
                 for future in [future for future in pending if future.done()]:
-                    pending.remove(future)
                     if future.cancelled():
                         raise SolverError("the executor dropped a trial; was it shut down?")
                     self._record(future.result())
+                    pending.remove(future)
                 # A search asks for its baseline first, and no deadline may cancel that.
                 if self.clock >= deadline and requests[0] in self._finished:
                     pending = [future for future in pending if not future.cancel()]
@@ -177,7 +178,13 @@ class _Task:
     def _serialised(self) -> bytes:
         import cloudpickle
 
-        return cloudpickle.dumps(self._run_trial)
+        try:
+            return cloudpickle.dumps(self._run_trial)
+        except (TypeError, PicklingError) as error:
+            raise InputError(
+                f"a trial cannot be sent to another process ({error}); "
+                "create that object inside the function, or use threads"
+            ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self._serialised,)
