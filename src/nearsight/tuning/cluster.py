@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import cloudpickle
@@ -19,19 +19,20 @@ def dask_executor(address: str, *, timeout: float = CONNECT_SECONDS) -> Iterator
     distributed = import_extra("distributed", extra="dask")
     if not address.strip():
         raise InputError("the scheduler's address is empty; give one such as tcp://10.0.0.5:8786")
-    try:
-        client = distributed.Client(address, timeout=timeout, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"cannot reach a Dask scheduler at {address} ({' '.join(str(error).split())}); "
-            "check the address, or start one with `dask scheduler`"
-        ) from None
-    try:
+    # Built in two steps so that one that fails to connect is closed too; left open, it would
+    # hold up the interpreter's exit and print a traceback.
+    client = distributed.Client.__new__(distributed.Client)
+    with closing(client):
+        try:
+            client.__init__(address, timeout=timeout, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"cannot reach a Dask scheduler at {address} ({' '.join(str(error).split())}); "
+                "check the address, or start one with `dask scheduler`"
+            ) from None
         if not client.nthreads():
             note(f"the scheduler at {address} has no workers yet; trials will wait for one")
         yield _ClusterExecutor(client)
-    finally:
-        client.close()
 
 
 class _ClusterExecutor(Executor):
