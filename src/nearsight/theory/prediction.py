@@ -1,0 +1,61 @@
+"""The first half of the paper's recipe: predict a planning discount, then search."""
+
+import math
+from collections import deque
+from dataclasses import replace
+
+from nearsight.approximate.fitted_values import ValueFitting
+from nearsight.core.aliases import Progress
+from nearsight.core.log import Log
+from nearsight.core.model import Model
+from nearsight.core.solver import Problem, Run, Solver, no_progress, part_of
+from nearsight.theory.bounds import global_bound_discount
+from nearsight.theory.step_errors import model_iterates, simulator_iterates
+
+# The estimate depends on the discount at which it is measured, so that is fixed.
+PILOT_DISCOUNT = 0.9
+MODEL_ITERATIONS = 60
+SIMULATOR_ITERATIONS, SIMULATOR_STEPS = 20, 4000
+
+
+def predict_discount(
+    problem: Problem,
+    solver: Solver,
+    *,
+    discount: float,
+    lookahead_weight: float | None = None,
+    seed: int = 0,
+    jobs: int = 1,
+    progress: Progress = no_progress,
+) -> float | None:
+    """Estimate ε from a short pilot fit, and return the discount that Proposition 6 gives for it.
+
+    It is None unless the solver is fitted value iteration or λ-policy iteration, and None if
+    the pilot's errors overflow or it never sees two different rewards.
+    """
+    if isinstance(problem, Log) or not isinstance(solver, ValueFitting):
+        return None
+    planning = min(discount, PILOT_DISCOUNT)
+    run = Run(
+        discount=discount,
+        planning_discount=planning,
+        lookahead_weight=planning if lookahead_weight is None else lookahead_weight,
+        seed=seed,
+        jobs=jobs,
+        progress=part_of(progress, "pilot fit", 0, 1),
+    )
+    if isinstance(problem, Model):
+        iterates = model_iterates(problem, solver, run, MODEL_ITERATIONS)
+    else:
+        pilot = replace(
+            solver,
+            iterations=min(solver.iterations or SIMULATOR_ITERATIONS, SIMULATOR_ITERATIONS),
+            episodes=None,
+            steps=min(solver.steps or SIMULATOR_STEPS, SIMULATOR_STEPS),
+        )
+        iterates = simulator_iterates(problem, pilot, run)
+    (last,) = deque(iterates, maxlen=1)
+    epsilon = last.epsilon(planning)
+    if not (last.rewards.span and math.isfinite(epsilon)):
+        return None
+    return global_bound_discount(discount=discount, epsilon=min(epsilon, 1.0))

@@ -1,0 +1,120 @@
+"""A solver's true loss on a model, and every bound on it, at each planning discount."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nearsight.core.aliases import Floats, Ints, Progress, Status
+from nearsight.core.model import Model
+from nearsight.core.policy import NO_ACTION, rows_of_policy
+from nearsight.core.solver import Fit, Run, Solver, no_progress, part_of
+from nearsight.exact.policy_values import policy_values
+from nearsight.theory.assumptions import check_discounts
+from nearsight.theory.bounds import discount_error_bound, horizon_gap
+from nearsight.theory.certificates import BACKUPS, bellman_error, certificates_of
+from nearsight.theory.losses import optimal_values, split_known_loss
+from nearsight.theory.rates import Allowance, allowances, tightest, window_bound
+from nearsight.theory.spans import check_values, range_over
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoundRow:
+    """One planning discount. All but `status` is absent if the solver diverged.
+
+    Attributes
+    ----------
+    part_bounds
+        On the discount error, `theorem_2` and `sparse_discount`, which limits only how far values
+        rise; on the approximation error, `bellman`.
+    bounds
+        On the loss. `split` needs the model solved; `global` and `sparse` add `bellman` to a
+        bound on the discount's share; the rest are the `Certificates`.
+    """
+
+    planning_discount: float
+    status: Status
+    loss: float | None = None
+    discount_error: float | None = None
+    approximation_error: float | None = None
+    part_bounds: dict[str, float] | None = None
+    bounds: dict[str, float] | None = None
+
+
+def bound_profile(
+    model: Model,
+    solver: Solver,
+    planning_discounts: Sequence[float],
+    *,
+    discount: float,
+    lookahead_weight: float | None = None,
+    seed: int = 0,
+    jobs: int = 1,
+    progress: Progress = no_progress,
+) -> list[BoundRow]:
+    """Fit at each planning discount, and set what the policy loses beside what can be proven."""
+    for planning in planning_discounts:
+        check_discounts(planning, discount)
+    solver._check(model)
+    best, paid, table = optimal_values(model, discount), allowances(model), []
+    for done, planning in enumerate(planning_discounts):
+        run = Run(
+            discount=discount,
+            planning_discount=planning,
+            lookahead_weight=planning if lookahead_weight is None else lookahead_weight,
+            seed=seed,
+            jobs=jobs,
+            progress=part_of(progress, "bounding", done, len(planning_discounts)),
+        )
+        table.append(_row(model, solver._fit(model, run), run, best, paid))
+    return table
+
+
+def _row(model: Model, fit: Fit, run: Run, best: Floats, paid: list[Allowance]) -> BoundRow:
+    planning, discount = run.planning_discount, run.discount
+    if fit.policy is None or fit.fitted_values is None:
+        return BoundRow(planning_discount=planning, status=fit.status)
+    rows, fitted = rows_of_policy(model, fit.policy), check_values(model, fit.fitted_values)
+    values, rewards = policy_values(model, rows, discount), range_over(model, model.rewards)
+    split = split_known_loss(model, rows, planning, discount, best, values)
+    bellman = bellman_error(model, rows, fitted, planning)
+    rise, fall = (
+        window_bound(tightest(found, planning, discount), planning, discount)
+        for found in (paid, allowances(_costs_along(model, rows)))
+    )
+    theorem_2 = discount_error_bound(
+        planning_discount=planning,
+        discount=discount,
+        min_reward=rewards.least,
+        max_reward=rewards.most,
+    )
+    certificates = certificates_of(model, rows, run, fitted, values, BACKUPS)
+    return BoundRow(
+        planning_discount=planning,
+        status=fit.status,
+        loss=split.loss,
+        discount_error=split.discount_error,
+        approximation_error=split.approximation_error,
+        part_bounds={"theorem_2": theorem_2, "sparse_discount": rise, "bellman": bellman},
+        bounds={
+            # The global bound, with the least ε that the last residual allows. As it exceeds the
+            # residual bound, it holds for a finite run too.
+            "global": rewards.span * horizon_gap(planning, discount) + bellman / (1 - planning),
+            "sparse": max(0.0, rise + fall) + bellman,
+            "split": split.bound,
+            **vars(certificates),
+        },
+    )
+
+
+def _costs_along(model: Model, rows: Ints) -> Model:
+    """Keep only the policy's rows, and turn their rewards into costs."""
+    played = rows[rows != NO_ACTION]
+    return replace(
+        model,
+        transitions=model.transitions[played],
+        rewards=-model.rewards[played],
+        endings=model.endings[played],
+        first_row=np.append(0, np.cumsum(rows != NO_ACTION)),
+        row_actions=model.row_actions[played],
+    )

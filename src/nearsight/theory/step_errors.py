@@ -1,0 +1,116 @@
+"""The one-step errors of a solver, state by state, as it iterates."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from nearsight.approximate.fitted_values import ValueFitting
+from nearsight.approximate.model_iteration import model_steps
+from nearsight.approximate.projection import projection_onto
+from nearsight.approximate.simulator_features import bind_features
+from nearsight.approximate.simulator_iteration import Plan, SimulatorStep, simulator_steps
+from nearsight.approximate.state_values import model_matrix
+from nearsight.core.aliases import Floats
+from nearsight.core.model import Model
+from nearsight.core.seeds import child_seed
+from nearsight.core.simulator import FeatureSet, Simulator
+from nearsight.core.solver import Run
+from nearsight.core.streams import TERMINATED, GreedyPlay
+from nearsight.sampling.batch import summed_forward
+from nearsight.sampling.streams import greedy_streams
+from nearsight.theory.spans import Range, can_end, range_over
+
+FRESH_STATES = 2000
+# Errors that are all below this share of the values count as none.
+ROUNDING = 1e-10
+
+
+class Iterate(NamedTuple):
+    """One iteration, seen at some states: the values `before` it, their backups, and the fit.
+
+    `rewards` is their range, which includes 0 if `can_end`.
+    """
+
+    before: Floats
+    targets: Floats
+    after: Floats
+    rewards: Range
+    can_end: bool
+
+    @property
+    def errors(self) -> Floats:
+        errors = self.after - self.targets
+        exact = np.abs(errors).max() <= ROUNDING * np.abs(self.targets).max()
+        return np.zeros_like(errors) if exact else errors
+
+    def epsilon(self, planning_discount: float) -> float:
+        """Return the least ε of Assumption 4 that these errors allow.
+
+        An error common to all states changes no choice, so half the span stands for the largest.
+        """
+        spread = float(np.ptp(np.append(self.errors, 0) if self.can_end else self.errors))
+        return (
+            (1 - planning_discount) * spread / (2 * self.rewards.span) if self.rewards.span else 0
+        )
+
+
+def model_iterates(
+    model: Model, solver: ValueFitting, run: Run, iterations: int
+) -> Iterator[Iterate]:
+    """Look at every state that is not terminal."""
+    steps = model_steps(
+        model,
+        projection_onto(model_matrix(model, solver.features)),
+        planning_discount=run.planning_discount,
+        trace_decay=solver._trace_decay,
+        jobs=run.jobs,
+    )
+    acting, rewards = ~model.terminal, range_over(model, model.rewards)
+    for done, step in enumerate(islice(steps, iterations)):
+        run.progress("fitting values", done / iterations)
+        seen = (step.before[acting], step.targets[acting], step.after[acting])
+        yield Iterate(*seen, rewards, can_end(model))
+
+
+def simulator_iterates(simulator: Simulator, solver: ValueFitting, run: Run) -> Iterator[Iterate]:
+    """Spend the solver's iterations, looking at fresh states from the play that each one fitted."""
+    _, feature_set = bind_features(simulator, solver._features(simulator))
+    plan = solver._plan(simulator, feature_set, run.planning_discount)
+    steps = islice(simulator_steps(simulator, feature_set, plan, run), plan.iterations)
+    least, most, ended = np.inf, -np.inf, False
+    for iteration, step in enumerate(steps):
+        seed = child_seed(run.seed, iteration, 1)
+        features, gains, rewards, ends = _fresh_play(simulator, feature_set, plan, run, step, seed)
+        ended = ended or bool(ends.any())
+        paid = np.append(rewards, 0) if ended else rewards
+        least, most = min(least, float(paid.min())), max(most, float(paid.max()))
+        before = features @ step.before
+        yield Iterate(before, before + gains, features @ step.after, Range(least, most), ended)
+
+
+def _fresh_play(
+    simulator: Simulator,
+    feature_set: FeatureSet,
+    plan: Plan,
+    run: Run,
+    step: SimulatorStep,
+    seed: int,
+) -> list[Floats]:
+    """Return each step's features, its target less its value, its reward and whether it ended."""
+    how = GreedyPlay(
+        weights=step.before,
+        lookahead_weight=run.lookahead_weight,
+        max_steps=simulator.max_steps,
+        planning_discount=run.planning_discount,
+        exploration=plan.exploration,
+    )
+    stream, left, stretches = greedy_streams(simulator, feature_set, how)(seed), FRESH_STATES, []
+    while left:
+        rewards, endings, features, errors = stream.advance(left, left)
+        gains = summed_forward(errors, endings, run.planning_discount * plan.trace_decay)
+        parts = (features, gains, rewards, endings == TERMINATED)
+        stretches.append([np.array(part, float) for part in parts])
+        left -= len(rewards)
+    return [np.concatenate(parts) for parts in zip(*stretches, strict=True)]
