@@ -117,3 +117,9 @@ def test_an_unknown_column_that_sums_to_one_is_asked_about(write):
 def test_settings_that_a_log_cannot_use_are_refused(write, settings):
     with pytest.raises(InputError, match="model"):
         read_problem(write("s,a,sp,r\n0,0,0,1"), **settings)
+
+
+@pytest.mark.parametrize("extra", [{"a": 1}, ["tag"], [[1.0, 0.0]], [0.0] * 20_000])
+@pytest.mark.parametrize("kind", [pl.DataFrame, pd.DataFrame])
+def test_an_unused_column_may_hold_anything(kind, extra):
+    assert len(read_log(kind({"s": [0], "a": [0], "r": [0], "sp": [0], "info": [extra]}))) == 1

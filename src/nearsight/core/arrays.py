@@ -160,7 +160,7 @@ def _expected_rewards(matrix: csr_array, rewards: Matrix) -> Floats:
 
 def weighted_means(values: Floats, weights: Floats, groups: Ints, n_groups: int) -> Floats:
     """Average within groups, giving 0 to a group without weight."""
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         sums = np.bincount(groups, np.where(weights > 0, weights * values, 0), n_groups)
         totals = np.bincount(groups, weights, n_groups)
         return np.divide(sums, totals, out=np.zeros(n_groups), where=totals > 0)

@@ -10,13 +10,13 @@ from nearsight.core.aliases import Ints, Label, Labels
 from nearsight.core.errors import InputError
 
 NOT_FOUND = -1
-_MOST_SHOWN = 8
+_MOST_SHOWN, _LONGEST_SHOWN = 8, 80
 
 
 def show(labels: Labels | list[Any]) -> str:
     """List the first few labels, quoting those that are text."""
     first = labels[:_MOST_SHOWN]
-    shown = ", ".join(map(repr, first if isinstance(first, list) else first.tolist()))
+    shown = ", ".join(map(_brief, first if isinstance(first, list) else first.tolist()))
     more = len(labels) - len(first)
     return f"{shown} and {more:,} more" if more else shown
 
@@ -94,6 +94,11 @@ def _spellings(label: Label) -> Iterable[Label]:
         yield number
         if number != number.to_integral_value():
             yield float(number)
+
+
+def _brief(label: object) -> str:
+    text = repr(label)
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
 
 
 def _plain(label: Any) -> Any:

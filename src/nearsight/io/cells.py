@@ -132,7 +132,8 @@ class Cells:
         """Settle on one notation for the whole table, or on None if plain numbers will do."""
         texts = self.table.rows.select(map(self._text, self._numbers))
         unread = pl.any_horizontal(pl.all().is_not_null() & plain_number(pl.all()).is_null())
-        rows = pl.concat([texts.head(_SAMPLE_ROWS), texts.filter(unread).head(_SAMPLE_ROWS)])
+        marked = pl.any_horizontal(pl.all().str.contains("[.,]"))
+        rows = pl.concat(texts.filter(telling).head(_SAMPLE_ROWS) for telling in (marked, unread))
         sample, text = self.table.collect(rows).unpivot(), pl.col("value")
         votes = sample.select(decimal_comma_votes(text)).item()
         if votes == 0:

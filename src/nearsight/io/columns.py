@@ -83,7 +83,7 @@ class Header:
         column = self.find(role)
         if column is None:
             raise InputError(
-                f"{self.source} has no {role} column among {show(self.names)}; "
+                f"{self.source} has no {role} column among {show(self.names) or 'none'}; "
                 f"{advice}if it has another name, {how_to_name(role)}"
             )
         return column

@@ -27,9 +27,7 @@ def read_states(
     """Like `read_labels` for two columns. A destination that is not `needed` is the origin."""
     left, origins = cells.codes(origin)
     reached, destinations = cells.codes(destination, needed=needed)
-    labels, positions = _unify(
-        cells, origin, pl.concat([left, reached.alias(left.name)]), len(left)
-    )
+    labels, positions = _unify(cells, origin, pl.concat([left, reached]), len(left))
     destinations = np.where(needed, destinations + len(left), origins)
     return labels, positions[origins], positions[destinations]
 
@@ -37,7 +35,9 @@ def read_states(
 def _unify(cells: Cells, column: int, texts: pl.Series, n_leading: int) -> tuple[Labels, Ints]:
     """Give each text a label. The first `n_leading` are from `column`, whose spelling wins."""
     size = cells.notation.parse(_TEXT).fill_nan(None) if cells.notation else _number(_TEXT)
-    if cells.notation is COMMA and texts.str.contains(r"^-?\d+(,\d+)?$").all():
+    # Beside decimal commas, 1.001 may be a thousand and one, so it cannot come back as a float.
+    is_text = cells.notation is COMMA and not texts.str.contains(r"^-?\d+(,\d+)?$").all()
+    if cells.notation is COMMA and not is_text:
         texts, size = texts.str.replace(",", ".", literal=True), _number(_TEXT)
     spellings = pl.DataFrame({"text": texts, "leading": np.arange(len(texts)) < n_leading})
     if not _are_integers(texts):
@@ -45,19 +45,20 @@ def _unify(cells: Cells, column: int, texts: pl.Series, n_leading: int) -> tuple
     order = (size, _TEXT.cast(pl.Int128, strict=False), _TEXT)
     distinct = spellings.select(_TEXT.unique()).sort(order, nulls_last=True)
     positions = spellings.join(distinct.with_row_index(), on="text", maintain_order="left")["index"]
-    return _as_given(cells, column, distinct["text"]), positions.to_numpy().astype(np.int32)
+    ordered = distinct["text"]
+    labels = label_array(ordered.to_list()) if is_text else _as_given(cells, column, ordered)
+    return labels, positions.to_numpy().astype(np.int32)
 
 
 def _merge_spellings(spellings: pl.DataFrame, name: str) -> pl.DataFrame:
     """Make one label of 1 and 1.0, and of 7 and a 007 that the leading column never holds."""
     leading, number, plain = pl.col("leading"), pl.col("number"), pl.col("plain")
     whole = _TEXT.str.replace(r"^(-?\d+)\.0+$", "${1}").replace("-0", "0")
-    keyed = spellings.with_columns(
-        plain=whole.str.normalize("NFC"),
-        number=pl.when(_number(_TEXT).abs() < _EXACT).then(_number(_TEXT)),
-    )
     if _are_integers(spellings.filter(leading)["text"]):
-        keyed = keyed.with_columns(text=whole)
+        spellings = spellings.with_columns(whole)
+    if _lookalikes(spellings).is_empty():
+        return spellings
+    keyed = spellings.with_columns(plain=whole.str.normalize("NFC"), number=_exact_number(_TEXT))
     stray = number.is_not_null() & ~leading.any().over(plain) & leading.any().over(number)
     merged = keyed.with_columns(
         given=_TEXT,
@@ -66,16 +67,16 @@ def _merge_spellings(spellings: pl.DataFrame, name: str) -> pl.DataFrame:
     )
     for given, text in merged.filter("stray").select("given", "text").head(1).rows():
         note(f"labels are matched by value to those of column {name!r}: {given!r} is {text!r}")
-    _note_lookalikes(merged.select("text", "number").unique("text"), name)
+    if alike := _lookalikes(merged).to_list():
+        note(f"these labels of column {name!r} look alike but are kept apart: {show(alike)}")
     return merged
 
 
-def _note_lookalikes(labels: pl.DataFrame, name: str) -> None:
-    folded = _TEXT.str.normalize("NFKC").str.to_lowercase().str.strip_chars(" .")
-    keyed = labels.with_columns(key=pl.coalesce(pl.col("number").cast(pl.String), folded))
-    alike = keyed.filter(pl.col("key").is_duplicated()).sort("key", "text")["text"]
-    if len(alike):
-        note(f"these labels of column {name!r} look alike but are kept apart: {show(list(alike))}")
+def _lookalikes(spellings: pl.DataFrame) -> pl.Series:
+    folded = _TEXT.str.normalize("NFKC").str.to_lowercase().str.replace(r"(\.0*| +)$", "")
+    key = pl.coalesce(_exact_number(_TEXT).cast(pl.String).replace("-0.0", "0.0"), folded)
+    keyed = spellings.select(_TEXT.unique()).with_columns(key=key)
+    return keyed.filter(pl.col("key").is_duplicated()).sort("key", "text")["text"]
 
 
 def _as_given(cells: Cells, column: int, texts: pl.Series) -> Labels:
@@ -87,10 +88,10 @@ def _as_given(cells: Cells, column: int, texts: pl.Series) -> Labels:
     if table.first_line is None and not kind.is_numeric():
         given = [table.originals.get(text, text) for text in texts]
         return label_array(given)
-    if cells.notation is COMMA and texts.str.contains(r"^[1-9]\d?\d?\.\d{3}$").any():
-        return label_array(texts.to_list())  # 1.001 may be a thousand and one here
     if _are_integers(texts):
         return texts.cast(pl.Int64).to_numpy(writable=True)
+    if texts.cast(pl.Float64, strict=False).has_nulls():
+        return label_array(texts.to_list())
     numbers = [_number_spelled(text, lenient=table.first_line is None) for text in texts]
     return label_array(texts.to_list() if None in numbers else numbers)
 
@@ -108,6 +109,10 @@ def _number_spelled(text: str, *, lenient: bool) -> int | float | None:
 
 def _are_integers(texts: pl.Series) -> bool:
     return texts.cast(pl.Int64, strict=False).cast(pl.String).equals(texts)
+
+
+def _exact_number(text: pl.Expr) -> pl.Expr:
+    return pl.when(_number(text).abs() < _EXACT).then(_number(text))
 
 
 def _number(text: pl.Expr) -> pl.Expr:

@@ -60,8 +60,10 @@ def read_model(
 
 
 def _read_pairs(source: Any, rewards: Any, columns: Columns) -> Pairs:
-    own_columns = {role: name for role, name in columns.items() if role != "reward"}
-    table = open_table(source, columns if rewards is None else own_columns)
+    if rewards is None:
+        table = open_table(source, columns)
+    else:
+        table = open_table(source, {role: columns[role] for role in columns if role != "reward"})
     header = table.header
     origin, action, destination = map(header.require, ("state", "action", "next_state"))
     chance = header.require("probability", advice="recorded transitions are read as a log; ")

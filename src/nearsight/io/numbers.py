@@ -14,14 +14,22 @@ class Notation:
 
     def parse(self, text: pl.Expr) -> pl.Expr:
         """Read the cells that are numbers in this notation, and leave the others null."""
-        text = text.str.normalize("NFKC").str.replace_all("−", "-", literal=True)
+        bare = self._parse_bare(text)
+        # Polars works out both sides of a choice, but it passes over nulls quickly.
+        return pl.coalesce(bare, self._parse_dressed(pl.when(bare.is_null()).then(text)))
+
+    def _parse_bare(self, text: pl.Expr) -> pl.Expr:
+        number = plain_number(text.str.replace(self.decimal, ".", literal=True))
+        return pl.when(~text.str.contains(self.grouping, literal=True)).then(number)
+
+    def _parse_dressed(self, text: pl.Expr) -> pl.Expr:
         scale = pl.when(text.str.ends_with("%")).then(100).otherwise(1)
+        text = text.str.normalize("NFKC").str.replace("−", "-", literal=True)
         text = text.str.strip_suffix("%").str.strip_chars()
         marks = f"[{self.grouping} ']"
         grouped = text.str.contains(rf"^[+-]?[1-9]\d?\d?({marks}\d{{3}})+([{self.decimal}]\d*)?$")
         text = pl.when(grouped).then(text.str.replace_all(marks, "")).otherwise(text)
-        text = pl.when(~text.str.contains(self.grouping, literal=True)).then(text)
-        return plain_number(text.str.replace(self.decimal, ".", literal=True)) / scale
+        return self._parse_bare(text) / scale
 
 
 POINT, COMMA = Notation(".", ","), Notation(",", ".")

@@ -4,8 +4,8 @@ import csv
 import gzip
 import os
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,8 @@ class Table:
 def open_table(source: Any, columns: Columns | None = None) -> Table:
     """Open a CSV or Parquet file, a Polars or pandas frame, or a mapping of columns."""
     columns = columns or {}
+    if not isinstance(columns, Mapping):
+        raise InputError(f"columns must map roles to names, as {{'reward': 'gain'}}, got {columns}")
     if not isinstance(source, str | os.PathLike):
         return _open_frame(source, columns)
     path = existing_file(source)
@@ -181,14 +183,10 @@ def _open_frame(frame: Any, columns: Columns) -> Table:
             f"got {type(frame).__name__}; arrays go to Model.from_arrays"
         )
     originals: dict[str, Label] = {}
+    if not all(isinstance(cells, Iterable) for _, cells in frame.items()):
+        raise InputError("a table's columns must hold one cell for each row, not a single value")
     with reading("the table"):
-        try:
-            series = [
-                _as_series(cells, originals).alias(str(name)) for name, cells in frame.items()
-            ]
-        except (TypeError, OverflowError) as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(f"a table's columns must hold text or numbers: {cause}") from None
+        series = [_as_series(cells, originals).alias(str(name)) for name, cells in frame.items()]
         return _typed_table("the table", pl.LazyFrame(series), columns, originals)
 
 
@@ -199,10 +197,9 @@ def _as_series(cells: Any, originals: dict[str, Label]) -> pl.Series:
     values = cells.to_numpy(object, na_value=None) if hasattr(cells, "isna") else cells
     values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
     kinds = set(map(type, values)) - {type(None)}
-    if kinds == {list}:
-        return pl.Series(values, dtype=pl.List(pl.Float64))
-    if len(kinds) == 1 and kinds <= {str, int, float, bool}:
-        return pl.Series(values)
+    if len(kinds) == 1 and kinds <= {str, int, float, bool, list}:
+        with suppress(TypeError, OverflowError):  # what Polars cannot hold is kept as text
+            return pl.Series(values, dtype=pl.List(pl.Float64) if list in kinds else None)
     texts = [None if value is None else str(value) for value in values]
     originals.update((str(value), value) for value in values if not isinstance(value, str))
     return pl.Series(texts, dtype=pl.String)
@@ -216,15 +213,17 @@ def _typed_table(
     cells: list[pl.Expr] = []
     for position, (name, kind) in enumerate(frame.collect_schema().items()):
         column = pl.nth(position)
-        if kind in (pl.List, pl.Array):  # a vector in each cell becomes name_0, name_1, ...
-            column = column.cast(pl.List(kind.inner))  # type: ignore[attr-defined]
+        width = 0
+        if isinstance(kind, pl.List | pl.Array) and kind.inner.is_numeric():
+            column = column.cast(pl.List(kind.inner))
             width = frame.select(column.list.len().max()).collect().item() or 0
-            _check_limit(source, len(names) + width, MAX_COLUMNS, "columns")
+        if 0 < width <= MAX_COLUMNS:  # a vector in each cell becomes name_0, name_1, ...
             names += [f"{name}_{index}" for index in range(width)]
             cells += [column.list.get(index, null_on_oob=True) for index in range(width)]
         else:
             names.append(name)
             cells.append(column)
+    _check_limit(source, len(names), MAX_COLUMNS, "columns")
     rows = frame.select(cell.alias(str(position)) for position, cell in enumerate(cells))
     return Table(header=Header(source, names, columns), rows=rows, originals=originals or {})
 
