@@ -6,7 +6,6 @@ from itertools import islice
 import numpy as np
 
 from nearsight.approximate.features import Features, FeaturesLike, as_features
-from nearsight.approximate.features.ranged import RangedFeatures
 from nearsight.core.aliases import State
 from nearsight.core.errors import InputError
 from nearsight.core.simulator import FeatureSet, Simulator, feature_sets, state_vector
@@ -45,7 +44,7 @@ def bind_features(
     # The function for one state is lean, so let the checks for a batch speak first.
     fitted._matrix(states[:1])
     function = fitted._function()
-    if isinstance(fitted, RangedFeatures) and not _is_array_like(states[0]):
+    if fitted._reads_numbers() and not _is_array_like(states[0]):
         return fitted, FeatureSet(function=lambda state: function(state_vector(state)))
     return fitted, FeatureSet(function=function)
 

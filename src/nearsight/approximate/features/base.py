@@ -29,6 +29,10 @@ class Features(ABC):
         """Fix whatever the settings leave open, such as ranges, on a sample of states."""
         return self
 
+    def _reads_numbers(self) -> bool:
+        """Whether `_function` needs a state that NumPy can turn into an array of floats."""
+        return False
+
     @abstractmethod
     def _matrix(self, states: States) -> Matrix:
         """Return one float64 row for each state; sparse if the features are."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numba import njit
 from scipy.sparse import csr_array, issparse
 
 from nearsight.approximate.features.base import (
@@ -85,9 +86,36 @@ class OneHot(Features):
         columns = np.array([self._columns.get(self._group_of(state), -1) for state in states], int)
         return indicator_matrix(columns[:, None], len(self._columns))
 
+    @cached_property
+    def _points(self) -> Floats | None:
+        """The states that have a feature, as vectors, if floats can stand for them."""
+        try:
+            points = np.array(list(self._columns)).reshape(len(self._columns), -1)
+        except ValueError:
+            return None
+        exact = points.dtype.kind in "biuf" and (abs(points) < 2**53).all()
+        return points.astype(float) if exact and self.group is None else None
+
+    def _reads_numbers(self) -> bool:
+        return self._points is not None
+
     def _function(self) -> Callable[[State], Floats]:
+        if (points := self._points) is not None:
+            return lambda state: _matches(np.asarray(state, np.float64).ravel(), points)
         columns = np.arange(len(self._columns))
         return lambda state: 1.0 * (columns == self._columns.get(self._group_of(state), -1))
+
+
+@njit(cache=True, nogil=True)
+def _matches(point: Floats, points: Floats) -> Floats:
+    """Mark the row that equals `point`. Unlike a look-up in a dictionary, this compiles."""
+    if len(point) != points.shape[1]:
+        raise InputError("a state must have as many numbers as the labels of OneHot")
+    row = np.ones(len(points))
+    for index in range(len(points)):
+        for dimension in range(len(point)):
+            row[index] *= points[index, dimension] == point[dimension]
+    return row
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

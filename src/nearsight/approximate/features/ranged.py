@@ -40,6 +40,9 @@ class RangedFeatures(Features):
         low, high = points.min(axis=0), self._upper_ends(points)
         return replace(self, ranges=np.c_[low, np.where(high > low, high, low + 1 + abs(low))])
 
+    def _reads_numbers(self) -> bool:
+        return True
+
     def _upper_ends(self, points: Floats) -> Floats:
         return points.max(axis=0)
 

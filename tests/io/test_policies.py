@@ -1,0 +1,205 @@
+import datetime
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from small_models import model_of
+from value_cases import corridor, fit, indicators
+
+from nearsight.approximate.features import OneHot, RadialBasis
+from nearsight.approximate.fitted_q import FittedQIteration
+from nearsight.approximate.fitted_values import FittedValueIteration
+from nearsight.approximate.linear_program import ApproximateLP
+from nearsight.approximate.lspi import LSPI
+from nearsight.core.errors import InputError
+from nearsight.core.policy import TabularPolicy
+from nearsight.io import policies
+from nearsight.io.policies import check_savable, load_policy, save_policy
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+BEST = ["left", "right", "right", "right"]
+scalars = st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
+labels = st.lists(
+    st.recursive(scalars, lambda part: st.tuples(part, part)), min_size=1, unique=True
+)
+
+
+def table(states, actions, choices):
+    return TabularPolicy(
+        np.fromiter(states, object), np.fromiter(actions, object), np.array(choices)
+    )
+
+
+def fixture(kind):
+    return FIXTURES / f"policy-v1-{kind}.json"
+
+
+def edited(kind, path, /, **changes):
+    record = {**json.loads(fixture(kind).read_text()), **changes}
+    path.write_text(json.dumps({key: value for key, value in record.items() if value is not ...}))
+    return path
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "policy.json"
+
+
+@given(states=labels, actions=labels)
+def test_labels_come_back_as_they_were_given(tmp_path_factory, states, actions):
+    path = tmp_path_factory.getbasetemp() / "labels.json"
+    policy = table(states, actions, np.arange(len(states)) % (len(actions) + 1) - 1)
+    save_policy(policy, path)
+    loaded = load_policy(path)
+    assert repr(list(loaded.items())) == repr(list(policy.items()))
+    assert loaded.states.tolist() == states
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        None,
+        "poly:3",
+        "bins:4",
+        "tiles:4:2",
+        "onehot",
+        RadialBasis(np.int64(4), width=0.4),
+        OneHot(group=dict(enumerate("abcd"))),
+        np.eye(4),
+        {state: indicators(state) for state in range(4)},
+    ],
+)
+@pytest.mark.parametrize("solver", [ApproximateLP, LSPI])
+def test_a_linear_policy_comes_back_the_same(path, solver, features):
+    simulator, solver = corridor(features=indicators), solver(features, steps=100)
+    check_savable(simulator, solver)
+    policy = fit(solver, simulator, 0.7).policy
+    save_policy(policy, path)
+    text, loaded = path.read_text(), load_policy(path, simulator)
+    np.testing.assert_array_equal(loaded.weights, policy.weights)
+    assert list(map(loaded.action, range(4))) == BEST
+    save_policy(loaded, path)
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize("kind", ["table", "state-values", "action-values"])
+def test_files_of_the_first_version_still_open(kind):
+    simulator = corridor(features=indicators) if kind == "state-values" else None
+    assert list(map(load_policy(fixture(kind), simulator).action, range(4))) == BEST
+
+
+def test_a_loaded_policy_keeps_to_the_simulators_legal_actions():
+    simulator = corridor(legal=lambda state: np.array([True, False]))
+    assert load_policy(fixture("action-values"), simulator).action(3) == "left"
+
+
+@pytest.mark.parametrize(
+    ("kind", "problem", "message"),
+    [
+        ("table", model_of([(0, 0, 0, 1, 1)]), "no available action for state 0"),
+        ("table", corridor(actions=2), "its actions are"),
+        ("state-values", None, "give the simulator"),
+        ("state-values", model_of([(0, 0, 0, 1, 1)]), "give the simulator"),
+        ("state-values", corridor(), "features 'own', which the simulator lacks"),
+        ("state-values", corridor(features=lambda state: [1]), "4 weights, for 1 features"),
+        ("state-values", corridor(features=indicators, actions=2), "its actions are"),
+        ("action-values", corridor(actions=2), "its actions are"),
+        ("action-values", corridor(reset=lambda rng: (0, 0), step=lambda *_: (0, 0, 1)), "have 2"),
+    ],
+)
+def test_a_problem_that_does_not_match_is_refused(kind, problem, message):
+    with pytest.raises(InputError, match=message):
+        load_policy(fixture(kind), problem)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "message"),
+    [
+        ("table", {"version": 2}, "version 2.*upgrade"),
+        ("table", {"version": "1"}, "the version in"),
+        ("table", {"format": ...}, "not a saved policy"),
+        ("table", {"kind": "tree"}, "unknown kind 'tree'"),
+        ("table", {"choices": ...}, "lacks the key 'choices'"),
+        ("table", {"choices": [0, 1, 2, 0, 0]}, "a position in actions"),
+        ("table", {"choices": [0]}, "for each state"),
+        ("table", {"states": [0, 0, 1, 2, 3]}, "repeat"),
+        ("table", {"states": [{}]}, "malformed"),
+        ("state-values", {"weights": [1, 2, 3, float("nan")]}, "finite numbers"),
+        ("state-values", {"weights": [1, 2, 3, "4"]}, "finite numbers"),
+        ("state-values", {"lookahead_weight": -1}, "lookahead_weight must be"),
+        ("action-values", {"weights": [[1, 2]]}, "one list for each action"),
+        ("action-values", {"weights": [[1], [2]]}, "1 weights, for 2 features"),
+        ("action-values", {"features": {"kind": "bins", "count": 2}}, "lacks the key 'ranges'"),
+        ("action-values", {"features": {"kind": "function", "name": "f"}}, "function named 'f'"),
+        ("action-values", {"legal": True}, "no function legal"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_refused_by_name(path, kind, changes, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        load_policy(edited(kind, path, **changes), corridor(features=indicators))
+    assert str(path) in str(refusal.value)
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=2),
+    lambda part: st.lists(part, max_size=4) | st.dictionaries(st.just("kind"), part),
+    max_leaves=6,
+)
+
+
+@pytest.mark.parametrize("kind", ["table", "state-values", "action-values"])
+@given(value=json_values)
+def test_any_value_of_any_key_is_either_usable_or_refused(tmp_path_factory, kind, value):
+    path = tmp_path_factory.getbasetemp() / "damaged.json"
+    for key in json.loads(fixture(kind).read_text()):
+        try:
+            policy = load_policy(edited(kind, path, **{key: value}), corridor(features=indicators))
+            action = policy.action(0)
+        except InputError:
+            continue
+        assert action in ("left", "right")
+
+
+@pytest.mark.parametrize("content", [b"", b'{"format": "nearsight-po', b"\x80\x04", b"[" * 10**5])
+def test_what_is_not_json_is_refused(path, content):
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="not a saved policy"):
+        load_policy(path)
+
+
+def test_missing_and_oversized_files_are_refused(path, monkeypatch):
+    with pytest.raises(InputError, match="cannot read"):
+        load_policy(path)
+    monkeypatch.setattr(policies, "MAX_BYTES", 10)
+    with pytest.raises(InputError, match="limit of 10 bytes"):
+        load_policy(fixture("table"))
+
+
+def test_an_error_in_a_users_code_is_not_blamed_on_the_file():
+    with pytest.raises(KeyError):
+        load_policy(fixture("state-values"), corridor(features=lambda state: {}[state]))
+
+
+def test_a_refused_save_leaves_the_old_file(path):
+    path.write_text("old")
+    with pytest.raises(InputError, match=r"label datetime\.date"):
+        save_policy(table([datetime.date(2020, 1, 1)], [0], [0]), path)
+    assert [item.read_text() for item in path.parent.iterdir()] == ["old"]
+
+
+def test_what_cannot_be_saved_is_known_before_training():
+    tree = pytest.importorskip("sklearn.tree").DecisionTreeRegressor()
+    solvers = [
+        FittedQIteration(tree),
+        FittedValueIteration(indicators),
+        LSPI(OneHot(group=lambda state: state // 2)),
+    ]
+    for solver in solvers:
+        check_savable(model_of([(0, 0, 0, 1, 1)]), solver)  # where every policy is a table
+        with pytest.raises(InputError, match="cannot be saved"):
+            check_savable(corridor(), solver)
+    with pytest.raises(InputError, match="cannot be saved"):
+        check_savable(corridor(actions=[min, max]), None)
