@@ -9,9 +9,11 @@ Bellman residual is computed here.
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -22,8 +24,11 @@ from nearsight.domains import garnet, grid, queue
 from nearsight.exact.auto import reorder
 
 TOLERANCE = 1e-6
-QUANTECON = ("vi", "pi", "mpi")
-MDPSOLVER = tuple(f"{method} {update}" for method in QUANTECON for update in ("standard", "gs"))
+# The number is QuantEcon's `k`, the sweeps for each policy. Its default is 20.
+QUANTECON = ("vi", "pi", "mpi 5", "mpi 10", "mpi 20")
+MDPSOLVER = [
+    f"{method} {update}" for method in ("vi", "pi", "mpi") for update in ("standard", "gs")
+]
 
 
 def shuffled(model):
@@ -33,13 +38,13 @@ def shuffled(model):
 # Each family's model, then the fastest method of QuantEcon and of mdpsolver.
 FAMILIES = {
     "Garnet": (
-        lambda: garnet(n_states=10**5, n_actions=10, n_successors=10),
-        "mpi",
-        "mpi standard",
+        partial(garnet, n_states=10**5, n_actions=10, n_successors=10),
+        "mpi 10",
+        "vi standard",
     ),
-    "grid": (lambda: grid(size=300), "vi", "vi gs"),
+    "grid": (partial(grid, size=300), "vi", "vi standard"),
     "shuffled grid": (lambda: shuffled(grid(size=300)), "vi", "vi standard"),
-    "queue": (lambda: queue(n_states=20_000), "pi", "mpi standard"),
+    "queue": (partial(queue, n_states=20_000), "pi", "mpi standard"),
 }
 
 
@@ -57,6 +62,7 @@ def peer_arrays(model):
     return rewards[order], transitions[order], states[order], actions
 
 
+# Each of these returns a function that readies one run, and returns that run.
 def run_nearsight(model, method, threads):
     return lambda: lambda: ns.solve(model, solver=method, tolerance=TOLERANCE, jobs=threads).values
 
@@ -66,7 +72,9 @@ def run_quantecon(model, method, threads):
 
     rewards, transitions, states, actions = peer_arrays(model)
     problem = DiscreteDP(rewards, transitions, model.discount, states, actions)
-    return lambda: lambda: problem.solve(method, epsilon=TOLERANCE, max_iter=10**6).v
+    name, _, sweeps = method.partition(" ")
+    settings = {"epsilon": TOLERANCE, "max_iter": 10**6, "k": int(sweeps or 20)}
+    return lambda: lambda: problem.solve(name, **settings).v
 
 
 def run_mdpsolver(model, method, threads):
@@ -112,37 +120,47 @@ def reference_values(model):
     return values
 
 
-def measure(family, tool, method, threads, clock):
-    """Return the best time and the largest error. Runs repeat for two seconds."""
+def measure(family, tool, method, threads, options):
+    """Return the best time and the largest error. A run past the limit ends the process."""
+    clock = time.process_time if options.cpu else time.perf_counter
+    timer = signal.ITIMER_PROF if options.cpu else signal.ITIMER_REAL
     model, runner = FAMILIES[family][0](), TOOLS[tool]
-    runner(garnet(), method, threads)()()
-    prepare, times, deadline = runner(model, method, threads), [], time.monotonic() + 2
-    while time.monotonic() < deadline or (tool == "nearsight" and len(times) < 3):
+    runner(garnet(n_states=1000), method, threads)()()
+    prepare, times = runner(model, method, threads), []
+    while sum(times) < 1.5 or (tool == "nearsight" and len(times) < 3):
         solve = prepare()
+        signal.setitimer(timer, options.limit)
         start = clock()
         values = solve()
         times.append(clock() - start)
+        signal.setitimer(timer, 0)
     return min(times), float(np.abs(values - reference_values(model)).max())
 
 
 def measure_apart(family, tool, method, threads, options):
     """Measure in a new process, since the peers read their thread limits when they load."""
-    limits = dict.fromkeys(
-        ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), str(threads)
-    )
-    command = [sys.executable, __file__, "--case", family, tool, method, str(threads)]
-    command += ["--cpu"] * options.cpu
-    try:
-        output = subprocess.check_output(command, env=os.environ | limits, timeout=options.limit)
-    except subprocess.TimeoutExpired:
-        return np.inf, np.nan, method
-    return *json.loads(output.splitlines()[-1]), method
+    limits = {f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "OPENBLAS", "NUMBA")}
+    command = [
+        sys.executable,
+        __file__,
+        *sys.argv[1:],
+        "--case",
+        family,
+        tool,
+        method,
+        str(threads),
+    ]
+    done = subprocess.run(command, env=os.environ | limits, stdout=subprocess.PIPE)
+    if -done.returncode in (signal.SIGALRM, signal.SIGPROF):
+        return options.limit, np.nan, method
+    done.check_returncode()
+    return *json.loads(done.stdout.splitlines()[-1]), method
 
 
 def cell(seconds, error, method):
-    return (
-        f"{seconds:.3g} s ({method}; {error:.0e})" if seconds < np.inf else f"timed out ({method})"
-    )
+    if np.isnan(error):
+        return f"over {seconds:g} s ({method})"
+    return f"{seconds:.3g} s ({method}; {error:.0e})"
 
 
 def main():
@@ -151,12 +169,11 @@ def main():
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--survey", action="store_true", help="try every method of the peers")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, for a busy machine")
-    parser.add_argument("--limit", type=float, default=60, help="seconds allowed for each case")
+    parser.add_argument("--limit", type=float, default=8, help="seconds allowed for each run")
     parser.add_argument("--case", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.case:
-        clock = time.process_time if options.cpu else time.perf_counter
-        print(json.dumps(measure(*options.case[:3], int(options.case[3]), clock)))
+        print(json.dumps(measure(*options.case[:3], int(options.case[3]), options)))
         return
     print("Each cell is a time, then the method and the largest error in a value.\n")
     print("| Model | Threads | nearsight | QuantEcon | mdpsolver | Against the faster |")

@@ -28,6 +28,7 @@ class Incumbent:
         self._bellman, n_states = bellman, bellman.model.n_states
         self._chain = _empty_chain(bellman)
         self._held = np.full(n_states, NO_ACTION, np.int64)
+        self._rivals = np.empty((bellman.model.n_rows, 2), np.uint32)
         # When all values are 0, each backup is a reward.
         self._seen: Floats = np.zeros(n_states)
         self._ceilings, self._drift = bellman.table.rewards.copy(), 0.0
@@ -51,21 +52,23 @@ class Incumbent:
     def improve(self, values: Floats) -> Bracket:
         """Switch to the policy that is greedy for `values`."""
         bellman = self._bellman
-        self._raise_ceilings(values)
+        self._drift += self._most_added(values - self._seen, values)
+        self._seen = values
+        future = self._most_added(values, values)
+        caps = kernels().Caps(self._ceilings, self._drift, future, self._rivals)
         best, rows = self.follow(values)[0], self._held.copy()
         step = bellman.table, bellman.model.first_row, bellman.discount, values, best, rows
-        bellman.threads.run(kernels().challenge, *step, self._ceilings, self._drift)
+        bellman.threads.run(kernels().challenge, *step, caps)
         self._adopt(rows)
         return bellman.bracket(values, best, rows)
 
-    def _raise_ceilings(self, values: Floats) -> None:
-        bellman = self._bellman
-        rise = float((values - self._seen).max())
+    def _most_added(self, change: Floats, values: Floats) -> float:
+        """Limit what a `change` up to `values` adds to any backup, with room for rounding."""
+        bellman, rise = self._bellman, float(change.max())
         # Of a fall, only the part that no row escapes by ending can be counted on.
         steps = bellman.horizon.longest if rise > 0 else bellman.horizon.shortest
-        scale = magnitude(values) + magnitude(self._seen) + abs(self._drift)
-        self._drift += rise * steps / (1 + steps) + 2 * bellman.rounding * scale
-        self._seen = values
+        scale = magnitude(values) + magnitude(change) + abs(self._drift)
+        return rise * steps / (1 + steps) + 2 * bellman.rounding * scale
 
     def _adopt(self, rows: Ints) -> None:
         table, chain = self._bellman.table, self._chain

@@ -9,10 +9,13 @@ import numpy as np
 from numba import njit
 
 from nearsight.core.aliases import Bools, Floats, Ints
+from nearsight.exact.prefetch import prefetch
 
 # Numba freezes these into its cache, so they are not imported. A test keeps them in step.
 NO_ACTION = -1
 TIE = 2.0**-51
+# Scattered rows are requested from memory this many rows before they are needed.
+_AHEAD = 8
 
 kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
@@ -25,6 +28,28 @@ class Rows(NamedTuple):
     successors: Ints
     chances: Floats
     rewards: Floats
+
+
+class Caps(NamedTuple):
+    """No row is worth more than its ceiling plus `drift`, or than its reward plus `future`.
+
+    `rivals` is scratch space of shape (n_rows, 2).
+    """
+
+    ceilings: Floats
+    drift: float
+    future: float
+    rivals: Ints
+
+
+@njit(inline="always")
+def _prefetch_row(table: Rows, row: int) -> None:
+    start, last = table.starts[row], table.stops[row] - 1
+    prefetch(table.successors, start)
+    prefetch(table.successors, last)
+    prefetch(table.chances, start)
+    prefetch(table.chances, (start + last) // 2)
+    prefetch(table.chances, last)
 
 
 @njit(inline="always")
@@ -73,6 +98,24 @@ def richest_rows(
         best[state], rows[state] = most, chosen
 
 
+@njit(inline="always")
+def _list_rivals(
+    begin: int, end: int, rewards: Floats, first_row: Ints, best: Floats, rows: Ints, caps: Caps
+) -> int:
+    """List the (state, row) pairs that might beat `best`, and return where the list stops."""
+    stop = first_row[begin]
+    for state in range(begin, end):
+        holder, bar = rows[state], best[state] - caps.drift
+        if holder != NO_ACTION:
+            caps.ceilings[holder] = -np.inf
+            for row in range(np.uint64(first_row[state]), np.uint64(first_row[state + 1])):
+                if min(caps.ceilings[row], rewards[row] + (caps.future - caps.drift)) >= bar:
+                    caps.rivals[stop, 0], caps.rivals[stop, 1] = state, row
+                    stop += 1
+            caps.ceilings[holder] = bar
+    return stop
+
+
 @kernel
 def challenge(
     begin: int,
@@ -81,29 +124,24 @@ def challenge(
     first_row: Ints,
     discount: float,
     values: Floats,
-    backed_up: Floats,
+    best: Floats,
     rows: Ints,
-    ceilings: Floats,
-    drift: float,
+    caps: Caps,
 ) -> None:
-    """Do as `back_up`, given the backups of the current `rows`, skipping rows that cannot win.
-
-    No row is worth more than its ceiling plus `drift`. Those looked at get a new ceiling.
-    """
-    for state in range(begin, end):
-        holder, best = rows[state], backed_up[state]
-        chosen, bar = holder, best - drift
-        if holder != NO_ACTION:
-            ceilings[holder] = -np.inf
-            for row in range(first_row[state], first_row[state + 1]):
-                if ceilings[np.uint64(row)] >= bar:
-                    value = _row_value(table, row, values, discount)
-                    ceilings[row] = value - drift
-                    tie = TIE * abs(value)
-                    if value - best > tie or (row < chosen and best - value <= tie):
-                        best, chosen = value, row
-            ceilings[holder] = bar
-        backed_up[state], rows[state] = best, chosen
+    """Do as `back_up`, given the backups of the current `rows`, skipping rows that cannot win."""
+    stop = _list_rivals(begin, end, table.rewards, first_row, best, rows, caps)
+    for place in range(first_row[begin], stop):
+        later = caps.rivals[min(place + 2 * _AHEAD, stop - 1), 1]
+        prefetch(table.starts, later)
+        prefetch(table.rewards, later)
+        prefetch(caps.ceilings, later)
+        _prefetch_row(table, caps.rivals[min(place + _AHEAD, stop - 1), 1])
+        state, row = caps.rivals[place, 0], caps.rivals[place, 1]
+        value = _row_value(table, row, values, discount)
+        caps.ceilings[row] = value - caps.drift
+        lead, tie = value - best[state], TIE * abs(value)
+        if lead > tie or (lead >= -tie and row < rows[state]):
+            best[state], rows[state] = value, row
 
 
 @kernel
@@ -112,7 +150,9 @@ def adopt_rows(
 ) -> None:
     """Make `chain` hold `rows`, as a copy in each state's own slot or by pointing into `table`."""
     for state in range(begin, end):
-        row = rows[state]
+        row, later = rows[state], min(state + _AHEAD, end - 1)
+        if rows[later] != held[later]:
+            _prefetch_row(table, rows[later])
         if row == held[state]:
             continue
         held[state], chain.rewards[state] = row, table.rewards[row]
