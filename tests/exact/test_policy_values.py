@@ -111,3 +111,9 @@ def test_episodes_too_long_for_a_sparse_factorisation_are_refused():
     )
     with pytest.raises(SolverError, match="too long"):
         policy_values(drifting_away, first_rows(drifting_away), 1)
+
+
+def test_a_policy_that_earns_nothing_is_worth_nothing_whatever_the_guess():
+    model = grid(size=70)
+    idle = replace(model, rewards=np.zeros(model.n_rows))
+    assert not policy_values(idle, first_rows(idle), 0.999, guess=np.arange(70.0**2)).any()

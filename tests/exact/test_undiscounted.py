@@ -1,5 +1,7 @@
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from nearsight.exact.bellman import Bellman, Effort
 from nearsight.exact.policy_values import policy_values
 from nearsight.exact.solver import METHODS, solve_exactly
 from nearsight.exact.undiscounted import assess, prove_loss
+from nearsight.io.models import read_model
 
 every_method = pytest.mark.parametrize("method", METHODS)
 
@@ -178,3 +181,11 @@ def test_the_proof_covers_the_loss_of_a_policy_that_is_not_optimal(seed):
     bound = prove_loss(bellman, policy)
     assert bound is not None
     assert (solved(model).values - policy.values).max() <= bound + 1e-12
+
+
+@pytest.mark.skipif(not find_spec("icu_sepsis"), reason="icu-sepsis is not installed")
+def test_icu_sepsis_has_its_known_best_survival_rate():
+    model = read_model(Path(find_spec("icu_sepsis").origin).parent / "envs/assets/dynamics.npz")
+    found = solved(model)
+    assert model.start @ found.values == pytest.approx(0.8751417, abs=1e-7)
+    assert found.loss_bound < 1e-9

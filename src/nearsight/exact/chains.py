@@ -77,6 +77,8 @@ class Chain:
 
     def total(self, rewards: Floats, guess: Floats | None = None) -> Floats:
         """Solve ``v = rewards + discount * moves @ v``, the cheapest way that suits the chain."""
+        if not rewards.any():
+            return np.zeros(len(rewards))
         if len(rewards) <= launch.SMALL_STATES:
             values = self._by_dense_solve(rewards)
         elif self._band:
