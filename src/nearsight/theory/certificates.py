@@ -104,7 +104,7 @@ def least_loss_bound(
 ) -> float | None:
     """Return the best certificate of a policy whose true `values` are known; None at discount 1.
 
-    It costs about 50 backups on a large model, and holds even if `values` are inexact.
+    It costs about 25 backups on a large model, and holds even if `values` are inexact.
     """
     if discount == 1:
         return None
@@ -112,8 +112,9 @@ def least_loss_bound(
     run = Run(
         discount=discount, planning_discount=planning_discount, lookahead_weight=lookahead_weight
     )
-    found = certificates_of(model, rows, run, fitted, values, BACKUPS)
-    return min(found.least, _long_sandwich(model, rows, values, discount))
+    spare = 1 + SPARE_TRANSITIONS // (model.transitions.nnz + model.n_rows + 1)
+    found = certificates_of(model, rows, run, fitted, values, min(spare, BACKUPS))
+    return min(found.least, _long_sandwich(model, rows, values, discount, min(spare, MOST_BACKUPS)))
 
 
 def certificates_of(
@@ -183,11 +184,12 @@ def _sandwich(model: Model, rows: Ints, start: Floats, discount: float, backups:
     return _widest(ceiling, _floor(model, rows, start, discount, backups))
 
 
-def _long_sandwich(model: Model, rows: Ints, values: Floats, discount: float) -> float:
-    """Start from the policy's own values, and go on while backups are cheap and still help."""
+def _long_sandwich(
+    model: Model, rows: Ints, values: Floats, discount: float, backups: int
+) -> float:
+    """Start from the policy's own values, and add whole rounds of backups while they help."""
     floor, bound = _floor(model, rows, values, discount, 1), math.inf
-    affordable = SPARE_TRANSITIONS // (model.transitions.nnz + model.n_rows + 1)
-    for _ in range(0, min(max(affordable, BACKUPS), MOST_BACKUPS), BACKUPS):
+    for _ in range(0, backups, BACKUPS):
         ceiling, values = _ceiling(model, values, discount, BACKUPS)
         before, bound = bound, _widest(ceiling, floor)
         if bound >= 0.99 * before:
