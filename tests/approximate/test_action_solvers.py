@@ -10,12 +10,14 @@ from sklearn.tree import DecisionTreeRegressor
 from small_logs import log_of, run_at, sampled_log
 from small_models import dense_optimal_values, dense_policy_values, model_of, random_model
 
+from nearsight.approximate.exploration import play_off
 from nearsight.approximate.features import OneHot, Polynomial
 from nearsight.approximate.fitted_q import FittedQIteration
 from nearsight.approximate.lspi import LSPI
 from nearsight.core.errors import InputError
-from nearsight.core.policy import rows_of_policy
+from nearsight.core.policy import TabularPolicy, rows_of_policy
 from nearsight.core.simulator import Simulator
+from nearsight.core.solver import Fit
 from nearsight.domains.chain_walk import chain_walk
 from nearsight.io.gym_simulators import gym_simulator
 from nearsight.sampling.counts import Tally
@@ -160,8 +162,15 @@ def corridor(**options):
 def test_on_a_simulator_only_legal_actions_are_played_or_counted_on(solver, options):
     fit = cloudpickle.loads(cloudpickle.dumps(solver._fit(corridor(**options), run_at(1.0))))
     assert [fit.policy.action({"cell": cell}) for cell in range(3)] == ["on", "on", "fly"]
-    assert (fit.status, fit.steps) == ("budget", 400)
+    assert (fit.status, fit.steps) == ("budget", 2 * 200 + 2 * 101)
     assert fit.learning_curve[0] < fit.learning_curve[1] <= -2
+
+
+def test_a_last_round_that_made_the_policy_worse_is_undone():
+    bandit = Simulator(reset=lambda rng: 0, step=lambda _, arm, rng: (0, arm, True), actions=2)
+    policies = (TabularPolicy(np.arange(1), np.arange(2), np.array([arm])) for arm in (1, 1, 0))
+    fits = [Fit(policy=policy, status="budget", iterations=1) for policy in policies]
+    assert play_off(bandit, fits, 5, run_at(1.0)) == (fits[1], 15)
 
 
 def test_an_illegal_action_adds_nothing_to_a_value():

@@ -1,7 +1,10 @@
+from functools import reduce
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 from small_logs import log_of, run_at, sampled_log
 from small_models import dense_policy_values, random_model
 
@@ -10,7 +13,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.policy import Policy, policy_from_rows
 from nearsight.evaluation.cross_validation import fold_score
-from nearsight.evaluation.held_out import LabelledJudge
+from nearsight.evaluation.held_out import Chain, LabelledJudge
 from nearsight.sampling.counts import Tally
 
 
@@ -46,6 +49,22 @@ def test_no_probability_leaks_where_the_held_out_part_saw_nothing(seed, novelty)
     )
     chain = judge.chain(rng.integers(-1, len(tally.actions), size))
     assert chain._replace(rewards=np.ones(size + 1)).value(0.9, 0) == pytest.approx(10)
+
+
+@given(
+    seed=st.integers(0, 999), discount=st.sampled_from([0, 0.9, 0.999, 1]), width=st.integers(1, 4)
+)
+def test_summing_steps_agrees_with_dense_algebra(seed, discount, width):
+    rng, moves = np.random.default_rng(seed), np.zeros((120, 120))
+    for row in moves:
+        row[rng.choice(120, width, replace=False)] = rng.dirichlet(np.ones(width))
+    moves *= 1 - (seed % 2) * rng.random((120, 1)) / 10
+    chain = Chain(csr_array(moves), rng.normal(size=120), rng.dirichlet(np.ones(120)))
+    if discount < 1:
+        values = np.linalg.solve(np.eye(120) - discount * moves, chain.rewards)
+    else:
+        values = reduce(lambda later, _: chain.rewards + moves @ later, range(200), np.zeros(120))
+    assert chain.value(discount, 200) == pytest.approx(chain.start @ values, abs=1e-7)
 
 
 def test_the_recorded_behaviour_stands_in_for_an_action_never_seen(caplog):

@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nearsight.approximate.lspi import LSPI
-from nearsight.core.aliases import Label
+from nearsight.core.aliases import Label, Progress
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError, note
 from nearsight.core.log import Log
 from nearsight.core.policy import Policy
 from nearsight.core.results import Coverage, Score
 from nearsight.core.search_results import Settings, Tuning
-from nearsight.core.solver import Fit, Run, Solver
+from nearsight.core.solver import Fit, Run, Solver, no_progress
 from nearsight.evaluation.cross_validation import (
     FEWEST_ROWS,
     CrossValidation,
@@ -65,9 +64,13 @@ def tune_log(
     *,
     min_count: int | None,
     lookahead_weight: float | None,
+    stop: Progress = no_progress,
     **search_options: Any,
 ) -> Tuning:
-    """Cross-validate planning discounts, and `min_count` unless it is given; refit the best."""
+    """Cross-validate planning discounts, and `min_count` unless it is given; refit the best.
+
+    Running trials call `stop`, which may raise to cancel them.
+    """
     solver, least = _checked_solver(log, solver), _checked_min_count(log, min_count)
     counts = _counted(log)
     if min_count is None and log.states is not None and (more := _telling_min_counts(counts)):
@@ -82,10 +85,19 @@ def tune_log(
         departures = len(space.first_variants(space.discount / 2)) - 1
         options["max_trials"] = TRIALS + TRIALS_PER_SETTING * departures
     validation = _validation(counts, solver, space.discount, seed)
-    plan = partial(_plan, space.discount, lookahead_weight, least)
+
+    def plan(planning_discount: float, settings: Settings) -> tuple[Run, int]:
+        run = Run.planned(
+            discount=space.discount,
+            planning_discount=planning_discount,
+            lookahead_weight=settings.get("lookahead_weight", lookahead_weight),
+            seed=seed,
+            progress=stop,
+        )
+        return run, int(settings.get("min_count", least))
 
     def run_trial(planning_discount: float, settings: Settings, seed: int) -> Outcome:
-        run, count = plan(planning_discount, settings, seed)
+        run, count = plan(planning_discount, settings)
         if planning_discount == 1 and isinstance(solver, ExactSolver):
             try:
                 fit_counts(counts, solver, run, count)
@@ -99,28 +111,10 @@ def tune_log(
     searched = search(run_trial, space, noisy=False, **options)
     while True:
         tuning = judged_on_folds(searched)
-        run, count = plan(tuning.planning_discount, tuning.settings, seed)
+        run, count = plan(tuning.planning_discount, tuning.settings)
         if (policy := fit_counts(counts, solver, run, count).policy) is not None:
             return replace(tuning, policy=policy, coverage=_coverage(counts, count))
         searched = _struck_out(searched, tuning.planning_discount, tuning.settings)
-
-
-def _plan(
-    discount: float,
-    lookahead_weight: float | None,
-    min_count: int,
-    planning_discount: float,
-    settings: Settings,
-    seed: int,
-) -> tuple[Run, int]:
-    weight = planning_discount if lookahead_weight is None else lookahead_weight
-    run = Run(
-        discount=discount,
-        planning_discount=planning_discount,
-        lookahead_weight=settings.get("lookahead_weight", weight),
-        seed=seed,
-    )
-    return run, int(settings.get("min_count", min_count))
 
 
 def _struck_out(tuning: Tuning, planning_discount: float, settings: Settings) -> Tuning:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearsight.approximate.action_policies import ActionValuePolicy, sees_vectors
 from nearsight.approximate.experience import Experience, default_features, every_action
-from nearsight.approximate.exploration import Explorer, mean_return
+from nearsight.approximate.exploration import Explorer, mean_return, play_off
 from nearsight.approximate.features import (
     FeatureFunction,
     Features,
@@ -28,8 +28,9 @@ from nearsight.core.simulator import Simulator, action_labels, feature_sets
 from nearsight.core.solver import Fit, Problem, Run, Solver
 from nearsight.sampling.counts import Counts, Tally
 
-ROUNDS = 4
-STEPS_PER_ROUND = 3000
+ROUNDS = 5
+STEPS_PER_ROUND = 2000
+FINALISTS = 3
 MOST_STEPS = 10_000_000
 
 
@@ -129,26 +130,27 @@ class ActionValueSolver(Solver):
         )
         rounds, steps = self.iterations or ROUNDS, self.steps or STEPS_PER_ROUND
         curve: list[float] = []
-        policy = None
+        fits: list[Fit] = []
 
         def progress(stage: str, done: float) -> None:
-            run.progress("learning", len(curve) / rounds)
+            run.progress("learning", len(fits) / (rounds + 1))
 
+        quiet = replace(run, progress=progress)
         for _ in range(rounds):
-            curve.append(mean_return(explorer.play(policy, steps, progress), run.discount))
+            # After a round that diverged play is random again; more data may settle the values.
+            log = explorer.play(fits[-1].policy if fits else None, steps, progress)
+            curve.append(mean_return(log, run.discount))
             counts, states, legal = explorer.counts()
             experience, features = self._experience(counts, given, states, legal)
-            learned = self._learn(
-                experience, replace(run, progress=progress), self._iterations_per_round
-            )
-            fitted = learned.policy(features=features, actions=actions, legal=simulator.legal)
-            # Values that diverge on the first few transitions may yet settle on more.
-            policy = None if learned.status == "diverged" else fitted
+            learned = self._learn(experience, quiet, self._iterations_per_round)
+            policy = learned.policy(features=features, actions=actions, legal=simulator.legal)
+            fits.append(learned.fit(policy))
+        best, checked = play_off(simulator, fits[-FINALISTS:], 1 + steps // 2, quiet)
         return replace(
-            learned.fit(fitted),
-            status="diverged" if policy is None else "budget",
+            best,
+            status="diverged" if best.policy is None else "budget",
             iterations=rounds,
-            steps=rounds * steps,
+            steps=rounds * steps + checked,
             learning_curve=tuple(curve),
         )
 

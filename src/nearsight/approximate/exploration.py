@@ -11,6 +11,7 @@ from nearsight.core.log import Log
 from nearsight.core.policy import Policy
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator, action_labels
+from nearsight.core.solver import Fit, Run
 from nearsight.sampling.counts import Counts, Tally
 from nearsight.sampling.rules import option_lister
 from nearsight.sampling.transitions import collect_transitions
@@ -70,6 +71,26 @@ class Explorer(Policy):
         # A step that was cut off in a state never asked about has nothing to bootstrap from.
         complete = np.flatnonzero(tally.log.terminated | tally.left[tally.log.destinations])
         return tally.count(complete) if complete.size else tally.count(), states, legal
+
+
+def play_off(simulator: Simulator, fits: list[Fit], steps: int, run: Run) -> tuple[Fit, int]:
+    """Return the fit that earns most without exploring, and the steps it took to find out.
+
+    A round can make a policy worse. Still, the last wins a tie, and wins if episodes are too
+    long to compare.
+    """
+    finalists = [fit for fit in reversed(fits) if fit.policy is not None]
+    if fits[-1].policy is None or len(finalists) == 1:
+        return fits[-1], 0
+    returns: list[float] = []
+    for fit in finalists:
+        log = collect_transitions(
+            simulator, fit.policy, steps=steps, seed=run.seed, progress=run.progress
+        )
+        returns.append(mean_return(log, run.discount))
+        if math.isnan(returns[-1]):
+            return fits[-1], steps * len(returns)
+    return finalists[int(np.argmax(returns))], steps * len(returns)
 
 
 def mean_return(log: Log, discount: float) -> float:

@@ -38,8 +38,7 @@ class FittedQIteration(ActionValueSolver):
         As for `LSPI`. Without features, a regressor sees the state's numbers scaled to [-1, 1],
         after a constant; for a labelled state, its rank.
     iterations
-        On a simulator, the rounds of play (4 by default); after each, it learns from all so far.
-        Otherwise the most backups.
+        On a simulator, the rounds of play, as for `LSPI`. Otherwise the most backups.
     steps, exploration
         As for `LSPI`.
     """

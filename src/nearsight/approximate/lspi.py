@@ -43,10 +43,11 @@ class LSPI(ActionValueSolver):
         own; else one-hot for labelled states or few distinct vectors, radial for one or two
         dimensions, quadratic for up to 16, and linear beyond.
     iterations
-        On a simulator, the rounds of play (4 by default); after each, it learns from all so far.
+        On a simulator, the rounds of play (5 by default); after each, it learns from all so far.
+        The last three policies then play half a round each, and the best is kept.
         Otherwise the most policy improvements.
     steps
-        On a simulator, the transitions in each round (3,000 by default).
+        On a simulator, the transitions in each round (2,000 by default).
     exploration
         On a simulator, the chance of a random legal action. The first round is all random.
     """

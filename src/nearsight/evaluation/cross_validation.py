@@ -18,6 +18,7 @@ from nearsight.core.results import Score
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.core.statistics import estimated_score
 from nearsight.evaluation.held_out import LabelledJudge, VectorJudge
+from nearsight.exact.launch import SMALL_STATES
 from nearsight.exact.solver import ExactSolver
 from nearsight.sampling.counts import Counts, Tally
 from nearsight.sampling.folds import FOLDS, Pieces
@@ -28,6 +29,7 @@ ROWS_FOR_DEALS = 500_000
 # At discount 1 a policy may never end, so returns are cut off here or at the longest episode.
 LEAST_HORIZON = 1000
 NEARLY_ONE = 1 - 1e-5
+SWEPT_STATES = 200
 
 
 def fit_counts(counts: Counts, solver: Solver, run: Run, min_count: int) -> Fit:
@@ -38,6 +40,12 @@ def fit_counts(counts: Counts, solver: Solver, run: Run, min_count: int) -> Fit:
 
 
 def _fit_part(counts: Counts, solver: Solver, run: Run, min_count: int) -> Fit:
+    """Learn from all folds but one, leaving out about the pairs that the whole log would."""
+    min_count -= min_count // FOLDS
+    # At these sizes auto saves loading kernels by dense solves, which does not pay over many.
+    middling = SWEPT_STATES < len(counts.tally.states) <= SMALL_STATES
+    if middling and isinstance(solver, ExactSolver) and solver.method == "auto":
+        solver = replace(solver, method="modified-policy-iteration")
     try:
         return fit_counts(counts, solver, run, min_count)
     except InputError:

@@ -3,6 +3,7 @@
 The transitions and the policy make a Markov chain with rewards, whose value is the estimate.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from nearsight.exact.policy_values import policy_values
 from nearsight.sampling.counts import Counts, scaled_rows
 
 NEIGHBOURS = 5
-# At discount 1, the chance of still playing below which the rest of the return is left out.
-_NEGLIGIBLE = 1e-10
+# A linear solve is quicker than steps with few states, or with a chain that is slow to mix.
+_FEW_STATES, _PATIENCE = 100, 300
+_NEGLIGIBLE = 1e-13
 
 
 class Chain(NamedTuple):
@@ -27,16 +29,27 @@ class Chain(NamedTuple):
 
     def value(self, discount: float, horizon: int) -> float:
         """Return the expected return; at discount 1, that of the first `horizon` steps."""
-        if discount < 1:
-            rows = np.arange(len(self.rewards))
-            return float(self.start @ policy_values(self._model(), rows, discount))
+        if discount == 1:
+            return self._by_steps(1.0, horizon, horizon)[0]
+        if len(self.rewards) > _FEW_STATES:
+            total, settled = self._by_steps(discount, math.inf, _PATIENCE)
+            if settled:
+                return total
+        rows = np.arange(len(self.rewards))
+        return float(self.start @ policy_values(self._model(), rows, discount))
+
+    def _by_steps(self, discount: float, horizon: float, steps: int) -> tuple[float, bool]:
+        """Add up rewards until the chances only shrink in step, which makes the rest geometric."""
         total, chances, forward = 0.0, self.start, self.moves.T
-        for _ in range(horizon):
-            total += float(chances @ self.rewards)
-            chances = forward @ chances
-            if chances.sum() < _NEGLIGIBLE:
-                break
-        return total
+        for step in range(steps):
+            reward, later = float(chances @ self.rewards), discount * (forward @ chances)
+            ratio = min(later.sum() / chances.sum(), discount)
+            if np.abs(later - ratio * chances).sum() <= _NEGLIGIBLE:
+                left = horizon - step
+                series = left if ratio > 1 - _NEGLIGIBLE else (1 - ratio**left) / (1 - ratio)
+                return total + reward * series, math.isfinite(series)
+            total, chances = total + reward, later
+        return total, False
 
     def _model(self) -> Model:
         size = len(self.rewards)
