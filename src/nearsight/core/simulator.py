@@ -63,7 +63,7 @@ class Simulator:
         False if `step` can only continue from the state it last returned, as in Gymnasium.
     max_steps
         Episodes are truncated at this length. None lets them run to their end.
-    discount, lookahead_weight, solver
+    discount, lookahead_weight, solver, eval_steps
         Defaults for `solve`, `evaluate` and `tune`.
     """
 
@@ -78,6 +78,7 @@ class Simulator:
     discount: float | None = None
     lookahead_weight: float | None = None
     solver: Solver | None = None
+    eval_steps: int = 200_000
     # A built-in domain may offer several sets by name; the first is its default.
     _named_features: Mapping[str, FeatureSet] = field(default_factory=dict)
 
@@ -88,6 +89,7 @@ class Simulator:
             raise InputError(f"actions must be one or more distinct labels, got {self.actions}")
         if self.max_steps is not None:
             check_count("max_steps", self.max_steps)
+        check_count("eval_steps", self.eval_steps)
         if self.discount is not None:
             check_fraction("discount", self.discount)
 

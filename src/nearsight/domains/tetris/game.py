@@ -1,0 +1,125 @@
+"""Tetris as a `Simulator`."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nearsight.approximate.fitted_values import FittedValueIteration
+from nearsight.core.aliases import Bools, Floats
+from nearsight.core.checks import check_count
+from nearsight.core.errors import InputError
+from nearsight.core.simulator import FeatureSet, Simulator
+from nearsight.core.streams import GreedyPlay, Stream
+from nearsight.domains.tetris import rules
+from nearsight.domains.tetris.features import FEATURE_SETS, position_features, start_weights
+from nearsight.domains.tetris.rules import Move, Position
+from nearsight.domains.tetris.stream import TetrisStream
+
+N_ACTIONS = rules.MOST_ROTATIONS * rules.WIDTH
+# Above 24 a column, with the piece on top of it, no longer fits the kernel's arithmetic.
+LOWEST, HIGHEST = 4, 24
+
+
+def tetris(*, height: int = 20, fatal_moves: str = "excluded") -> Simulator:
+    """Clear lines on a board 10 wide, for a point each. The discount is 1.
+
+    An action is ``10 * rotation + column``. A state is a vector: the piece to play, the last
+    move's landing height and eroded cells, then the cells row by row from the floor, with four
+    spare rows on top. The feature sets are `bertsekas`, `dellacherie-thiery` and `combined`.
+
+    Parameters
+    ----------
+    height
+        From 4 to 24. The game ends when a column is higher than this after rows are cleared.
+    fatal_moves
+        `excluded` plays a move that ends the game only when all do. `allowed`, as in the paper,
+        lets it compete with the others.
+    """
+    game = Game.checked(height, fatal_moves)
+    return Simulator(
+        reset=game.reset,
+        step=game.step,
+        actions=N_ACTIONS,
+        legal=game.legal,
+        max_steps=None,
+        discount=1.0,
+        lookahead_weight=1.0,
+        solver=FittedValueIteration(iterations=30, steps=150_000, exploration=0.0),
+        eval_steps=12_000_000,
+        _named_features={name: game.feature_set(name) for name in FEATURE_SETS},
+    )
+
+
+def pack(position: Position, piece: int) -> Floats:
+    last_move = [piece, position.landing_height, position.eroded_cells]
+    return np.concatenate([last_move, position.cells.ravel()])
+
+
+def unpack(state: Floats) -> tuple[Position, int]:
+    cells = np.reshape(state[3:], (-1, rules.WIDTH)) > 0
+    return Position(cells, float(state[1]), int(state[2])), int(state[0])
+
+
+def play_action(state: Floats, action: int) -> tuple[Position, int]:
+    """Return the next position and the lines cleared."""
+    position, piece = unpack(state)
+    move = Move(*divmod(int(action), rules.WIDTH))
+    if move not in rules.moves(piece):
+        raise InputError(f"action {action} is no move of the piece {rules.PIECES[piece]}")
+    return rules.play_move(position, piece, move)
+
+
+def _features(name: str, state: Floats) -> Floats:
+    return position_features(name, unpack(state)[0])
+
+
+def _lookahead(name: str, state: Floats, action: int) -> tuple[float, Floats]:
+    after, lines = play_action(state, action)
+    return float(lines), position_features(name, after) * (not after.is_over)
+
+
+@dataclass(frozen=True)
+class Game:
+    """The readable rules for single steps, and the kernel for whole games."""
+
+    height: int
+    exclude_fatal: bool
+
+    @classmethod
+    def checked(cls, height: int, fatal_moves: str) -> "Game":
+        if fatal_moves not in ("excluded", "allowed"):
+            raise InputError(f"fatal_moves must be excluded or allowed, got {fatal_moves!r}")
+        height = check_count("height", height, least=LOWEST, most=HIGHEST)
+        return cls(height, exclude_fatal=fatal_moves == "excluded")
+
+    def reset(self, rng: np.random.Generator) -> Floats:
+        return pack(rules.empty_position(self.height), int(rng.integers(len(rules.PIECES))))
+
+    def step(
+        self, state: Floats, action: int, rng: np.random.Generator
+    ) -> tuple[Floats, float, bool]:
+        after, lines = play_action(state, action)
+        return pack(after, int(rng.integers(len(rules.PIECES)))), float(lines), after.is_over
+
+    def legal(self, state: Floats) -> Bools:
+        offered = rules.legal_moves(*unpack(state), exclude_fatal=self.exclude_fatal)
+        return np.isin(np.arange(N_ACTIONS), [move.action for move in offered])
+
+    def feature_set(self, name: str) -> FeatureSet:
+        start = start_weights(name)
+        return FeatureSet(
+            function=partial(_features, name),
+            lookahead=partial(_lookahead, name),
+            start_weights=start,
+            rollouts=partial(self._stream, name, start),
+        )
+
+    def _stream(self, name: str, start: Floats, play: GreedyPlay, seed: int) -> Stream:
+        # The starting weights make every board worth less than an ending, so a learner that was
+        # allowed fatal moves would end each of its first games as soon as it could.
+        is_first_batch = play.planning_discount is not None and np.array_equal(play.weights, start)
+        exclude_fatal = self.exclude_fatal or is_first_batch
+        return TetrisStream(
+            play, seed, feature_set=name, height=self.height, exclude_fatal=exclude_fatal
+        )

@@ -1,0 +1,114 @@
+"""The compiled loops: one plays greedily, and the other makes regression rows of what it played."""
+
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from nearsight.core.aliases import Floats, Ints
+from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED
+from nearsight.domains.tetris import skyline
+from nearsight.domains.tetris.boards import LINES, N_FIELDS, move_tables
+from nearsight.domains.tetris.lanes import LANES
+from nearsight.domains.tetris.rules import PIECES, moves
+from nearsight.domains.tetris.steps import (
+    HISTORY_LENGTH,
+    best_move,
+    best_quiet_move,
+    make_move,
+    merit_of_move,
+    write_features,
+)
+
+_MOVES = move_tables()
+_MOVE_COUNTS = np.array([len(moves(piece)) for piece in range(len(PIECES))])
+_PANEL_INTS, _PANEL_RANGES = skyline.panel_ints(), skyline.panel_ranges()
+
+
+class Kernel(NamedTuple):
+    play: Callable[..., tuple[int, int]]
+    describe: Callable[..., None]
+
+
+def _source_checksum() -> int:
+    return zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+
+@cache
+def kernel(name: str) -> Kernel:
+    """Return the loops for the feature set called `name`."""
+    has_short_cut = name == skyline.SKYLINE_FEATURES
+    # Numba's cache sees a closure's variables, but not the other files that these loops expand.
+    checksum = _source_checksum()
+
+    @numba.njit(cache=True, nogil=True)
+    def play(
+        history: Ints,
+        wall: int,
+        pieces: Ints,
+        prices: Floats,
+        panels: Floats,
+        age: int,
+        max_steps: int,
+        episodes: int,
+        rewards: Floats,
+        endings: Ints,
+    ) -> tuple[int, int]:
+        """Play from `history[:, 0]`; return the steps played and the last game's age."""
+        _ = checksum
+        scratch = np.zeros(skyline.SCRATCH, np.float32)
+        for step in range(len(pieces)):
+            piece = pieces[step]
+            table = _MOVES[piece]
+            if has_short_cut:
+                first, stop = _PANEL_RANGES[piece], _PANEL_RANGES[piece + 1]
+                slot, best, clearing = best_quiet_move(
+                    history, step, wall, first, stop, _PANEL_INTS, panels, prices, scratch
+                )
+                while clearing:
+                    rival, clearing = trailing_zeros(clearing), clearing & clearing - 1
+                    merit = merit_of_move(name, history, step, wall, table, rival, prices)
+                    if (merit > best) | (merit == best) & (rival < slot):
+                        slot, best = rival, merit
+            else:
+                slot = best_move(name, history, step, wall, table, _MOVE_COUNTS[piece], prices)
+            is_over = make_move(history, step, wall, table, slot)
+            rewards[step], endings[step], age = history[LINES, step + 1], GOING_ON, age + 1
+            if is_over:
+                for field in range(N_FIELDS):
+                    history[field, step + 1] = 0
+                endings[step], age, episodes = TERMINATED, 0, episodes - 1
+                if episodes == 0:
+                    return step + 1, 0
+            elif age == max_steps:
+                endings[step] = TRUNCATED
+                return step + 1, 0
+        return len(pieces), age
+
+    @numba.njit(cache=True, nogil=True)
+    def describe(
+        history: Ints,
+        wall: int,
+        weights: Floats,
+        planning_discount: float,
+        rewards: Floats,
+        endings: Ints,
+        features: Floats,
+        errors: Floats,
+    ) -> None:
+        """Fill in the features, one to a row, and the errors of the steps just played."""
+        _ = checksum
+        constant, short_weights = weights[0], weights.astype(np.float32)
+        values = np.empty(HISTORY_LENGTH, np.float32)
+        for step in range(0, len(rewards) + 1, LANES):
+            write_features(name, history, step, wall, short_weights, features, values)
+        for step in range(len(rewards)):
+            later = 0.0 if endings[step] == TERMINATED else constant + values[step + 1]
+            errors[step] = rewards[step] + planning_discount * later - (constant + values[step])
+
+    return Kernel(play, describe)
