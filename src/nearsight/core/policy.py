@@ -65,6 +65,12 @@ def policy_from_rows(model: Model, rows: Ints) -> TabularPolicy:
     return TabularPolicy(model.states, model.actions, choices)
 
 
+def policy_from_mapping(table: Mapping[Label, Label]) -> TabularPolicy:
+    """Wrap a user's own table of actions."""
+    states, actions = (np.fromiter(part, object, len(table)) for part in (table, table.values()))
+    return TabularPolicy(states, actions, np.arange(len(table)))
+
+
 def rows_of_policy(model: Model, policy: Policy | Mapping[Label, Label]) -> Ints:
     """Return the row that `policy` plays in each state, or `NO_ACTION` in a terminal one."""
     choices = _choices(model, policy)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from nearsight.core.aliases import Status
+from nearsight.core.aliases import Floats, Status
 from nearsight.core.policy import Policy
 from nearsight.core.results import Coverage, Score
 
@@ -35,6 +35,7 @@ class Trial:
     steps: int = 0
     seconds: float = field(default=0.0, compare=False)
     message: str = ""
+    loss_bound: float | None = None
     learning_curve: tuple[float | None, ...] = field(default=(), repr=False)
 
 
@@ -74,6 +75,8 @@ class Tuning:
         `keep` if it does not help; `unclear` if the budget could not tell.
     policy
         None from `search_discount`.
+    values
+        For a model, the policy's true values at `discount`, in the order of `model.states`.
     score
         Of what is returned, on fresh seeds that only it and one rival were run on.
     baseline
@@ -105,6 +108,7 @@ class Tuning:
     seconds: float
     minimize: bool = False
     policy: Policy | None = field(default=None, repr=False)
+    values: Floats | None = field(default=None, repr=False)
     predicted_discount: float | None = None
     loss_bounds: Mapping[float, float] = field(default_factory=dict, repr=False)
     coverage: Coverage | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from nearsight.core.aliases import Floats, Progress, Status
 from nearsight.core.log import Log
@@ -47,6 +47,14 @@ class Run:
     jobs: int = 1
     progress: Progress = no_progress
     warm_start: Floats | None = None
+
+    @classmethod
+    def planned(
+        cls, *, planning_discount: float, lookahead_weight: float | None = None, **others: Any
+    ) -> Run:
+        """Look ahead with the planning discount, unless a weight is given."""
+        weight = planning_discount if lookahead_weight is None else lookahead_weight
+        return cls(planning_discount=planning_discount, lookahead_weight=weight, **others)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -3,6 +3,7 @@
 import copy
 import sys
 import threading
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,12 +11,28 @@ import numpy as np
 
 from nearsight.core.aliases import Bools, State
 from nearsight.core.errors import InputError, import_extra
+from nearsight.core.model import Model
 from nearsight.core.simulator import Simulator, state_vector
+from nearsight.io.gym_models import gym_model
 
 
 def is_gym_env(value: object) -> bool:
     """Tell whether `value` is an environment, without importing Gymnasium to find out."""
     return isinstance(value, getattr(sys.modules.get("gymnasium"), "Env", ()))
+
+
+def make_env(name: str, settings: Mapping[str, Any]) -> Any:
+    """Make the environment that is registered as `name`."""
+    gymnasium = import_extra("gymnasium", extra="gymnasium")
+    try:
+        return gymnasium.make(name, **settings)
+    except (gymnasium.error.Error, TypeError, ModuleNotFoundError) as error:
+        raise InputError(f"cannot make {name}: {' '.join(str(error).split())}") from None
+
+
+def gym_problem(env: Any) -> Model | Simulator:
+    """Return the environment's model if it publishes one, and otherwise a simulator."""
+    return gym_model(env) or gym_simulator(env)
 
 
 def gym_simulator(env: Any, **settings: Any) -> Simulator:
@@ -26,10 +43,7 @@ def gym_simulator(env: Any, **settings: Any) -> Simulator:
     """
     gymnasium = import_extra("gymnasium", extra="gymnasium")
     if isinstance(env, str):
-        try:
-            env = gymnasium.make(env, **settings)
-        except (gymnasium.error.Error, TypeError) as error:
-            raise InputError(f"cannot make {env}: {' '.join(str(error).split())}") from None
+        env = make_env(env, settings)
     elif settings:
         raise InputError(f"{', '.join(settings)} can be set only with an environment's id")
     space = env.action_space

@@ -10,7 +10,9 @@ from typing import Any
 
 from nearsight.core.errors import InputError
 from nearsight.core.solver import Problem
-from nearsight.io.gym_simulators import gym_simulator, is_gym_env
+from nearsight.io.gym_simulators import gym_problem, is_gym_env
+
+_MODULE = "nearsight_user_file"
 
 
 def load_problem(spec: str, parameters: Mapping[str, Any] | None = None) -> Problem:
@@ -26,17 +28,13 @@ def load_problem(spec: str, parameters: Mapping[str, Any] | None = None) -> Prob
         raise InputError(f"there is no file {file}")
     with _beside(Path(file).resolve().parent):
         # The module is not kept, so its functions are pickled by value for other machines.
-        names = runpy.run_path(file, run_name="nearsight_user_file")
+        names = runpy.run_path(file, run_name=_MODULE)
         if name not in names:
-            offered = [key for key, value in names.items() if _is_offered(key, value)]
-            raise InputError(
-                f"{file} defines no {name!r}; it has {', '.join(offered) or 'nothing'}"
-            )
-        found = _made(spec, names[name], parameters or {})
+            offered = ", ".join(key for key, value in names.items() if _is_offered(key, value))
+            raise InputError(f"{file} defines no {name!r}; it has {offered or 'no problems'}")
+        found = made_with(spec, names[name], parameters or {})
     if is_gym_env(found):
-        from nearsight.io.gym_models import gym_model
-
-        return gym_model(found) or gym_simulator(found)
+        return gym_problem(found)
     if not isinstance(found, Problem):
         raise InputError(
             f"{spec} must be or return a Simulator, Model, Log or Gymnasium environment, "
@@ -46,11 +44,12 @@ def load_problem(spec: str, parameters: Mapping[str, Any] | None = None) -> Prob
 
 
 def _is_offered(name: str, value: object) -> bool:
-    own = callable(value) and getattr(value, "__module__", "") == "nearsight_user_file"
+    own = callable(value) and getattr(value, "__module__", "") == _MODULE
     return not name.startswith("_") and (own or isinstance(value, Problem) or is_gym_env(value))
 
 
-def _made(spec: str, found: Callable[..., Any] | Any, parameters: Mapping[str, Any]) -> Any:
+def made_with(spec: str, found: Callable[..., Any] | Any, parameters: Mapping[str, Any]) -> Any:
+    """Call a factory with the parameters from `--set`. Anything else must be given none."""
     if not callable(found):
         if parameters:
             raise InputError(

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nearsight.core.aliases import Floats
 from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy
-from nearsight.core.results import Coverage, Solution
+from nearsight.core.results import Coverage, Score, Solution
 from nearsight.core.search_results import Candidate, Tuning
 from nearsight.report.candidates import is_baseline, same_choice
 from nearsight.report.sentences import (
     INTERVAL,
+    baseline_fate,
+    format_choice,
     format_discount,
     format_interval,
     format_number,
@@ -87,7 +90,9 @@ def loss_bound_table(tuning: Tuning) -> Table:
     )
 
 
-def policy_table(policy: Policy | None, *, most: int) -> Table | None:
+def policy_table(
+    policy: Policy | None, *, most: int, values: Floats | None = None, heading: str = "Value"
+) -> Table | None:
     """List the first states of a tabular policy, without building its whole mapping."""
     if not isinstance(policy, TabularPolicy):
         return None
@@ -98,6 +103,8 @@ def policy_table(policy: Policy | None, *, most: int) -> Table | None:
         Column("State", [str(state) for state in states.tolist()]),
         Column("Action", [str(action) for action in actions.tolist()]),
     ]
+    if values is not None:
+        columns.append(Column(heading, [format_number(value) for value in values[shown]], True))
     remark = f"The first {most:,} of {len(acting):,} states." if len(acting) > most else ""
     return Table(columns, remark=remark)
 
@@ -118,10 +125,34 @@ def coverage_facts(coverage: Coverage | None) -> dict[str, str]:
     }
 
 
+def score_facts(score: Score | None, discount: float) -> dict[str, str]:
+    """Give a score, and the play behind it."""
+    facts = {f"Score at discount {format_discount(discount)}": format_score(score)}
+    if score is not None and score.steps:
+        cut = f", {score.truncated:,} of them truncated" if score.truncated else ""
+        facts["Scored on"] = f"{score.steps:,} steps; episodes ended: {score.samples:,}{cut}"
+    return facts
+
+
+def tuning_facts(tuning: Tuning) -> dict[str, str]:
+    """Summarise a search."""
+    facts = {
+        "Verdict": tuning.verdict,
+        "Planning discount": format_choice(tuning.planning_discount, tuning.settings),
+        **score_facts(tuning.score, tuning.discount),
+        "Baseline": format_score(tuning.baseline) if tuning.baseline else baseline_fate(tuning),
+    }
+    if tuning.predicted_discount is not None:
+        facts["The paper's prediction"] = f"{tuning.predicted_discount:.3g}"
+    if tuning.planning_discount in tuning.loss_bounds:
+        facts["Loss bound"] = format_number(tuning.loss_bounds[tuning.planning_discount])
+    effort = {"Trials": f"{len(tuning.trials):,} in {tuning.seconds:,.1f} s"}
+    return facts | coverage_facts(tuning.coverage) | effort
+
+
 def solution_facts(solution: Solution) -> dict[str, str]:
     """Summarise one solve."""
-    facts = {
-        f"Score at discount {format_discount(solution.discount)}": format_score(solution.score),
+    facts = score_facts(solution.score, solution.discount) | {
         "Planning discount": format_discount(solution.planning_discount),
         "Method": solution.method,
         "Status": STATUS_WORDS.get(solution.status, solution.status),

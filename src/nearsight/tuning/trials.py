@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     steps: int = 0
     message: str = ""
     learning_curve: Sequence[float | None] = ()
+    loss_bound: float | None = None
 
 
 RunTrial: TypeAlias = Callable[[float, Settings, int], Outcome]
@@ -171,6 +172,7 @@ class _Task:
             steps=int(outcome.steps),
             seconds=time.perf_counter() - started,
             message=outcome.message,
+            loss_bound=outcome.loss_bound,
             learning_curve=tuple(map(_finite_or_none, outcome.learning_curve)),
         )
 

@@ -1,0 +1,103 @@
+"""`nearsight evaluate`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import nearsight
+from nearsight.cli.options import (
+    Discount,
+    FeatureSpec,
+    LookaheadWeight,
+    Minimize,
+    ProblemFlags,
+    ProblemName,
+    RunFlags,
+    flag,
+)
+from nearsight.core.errors import InputError
+
+if TYPE_CHECKING:
+    from nearsight.core.policy import Policy
+    from nearsight.core.solver import Problem
+
+
+def evaluate(
+    name: ProblemName,
+    *,
+    policy: Annotated[Path | None, flag("A saved policy.", "FILE")] = None,
+    weights: Annotated[Path | None, flag("Weights of features, a number a line.", "FILE")] = None,
+    features: FeatureSpec = None,
+    lookahead_weight: LookaheadWeight = None,
+    discount: Discount = None,
+    minimize: Minimize = False,
+    episodes: Annotated[int | None, flag("Episodes to play in all.", "N")] = None,
+    steps: Annotated[int | None, flag("Steps to play in all.", "N")] = None,
+    replay: Annotated[Path | None, flag("Draw a stretch of a game of Tetris.", "FILE.gif")] = None,
+    problem_flags: ProblemFlags,
+    run: RunFlags,
+) -> None:
+    """Score a saved policy or a weight vector."""
+    from nearsight.api.settings import checked_discount
+    from nearsight.cli import output
+    from nearsight.cli.problems import open_problem
+    from nearsight.report.tables import score_facts
+
+    if (policy is None) == (weights is None):
+        raise InputError("give either --policy FILE or --weights FILE")
+    if policy and (features is not None or lookahead_weight is not None):
+        raise InputError("a saved policy has its own features and lookahead weight; leave them out")
+    started = time.perf_counter()
+    with output.working() as progress:
+        problem = open_problem(name, problem_flags)
+        discount = checked_discount(problem, discount)
+        if weights:
+            played = _policy_of(weights, problem, features, lookahead_weight, discount, minimize)
+        elif policy:
+            played = nearsight.load_policy(policy, problem)
+        if replay:
+            from nearsight.report.replay import write_replay
+
+            write_replay(problem, played, replay, seed=run.seed, progress=progress)
+        score = nearsight.evaluate(
+            problem,
+            played,
+            discount=discount,
+            minimize=minimize,
+            episodes=episodes,
+            steps=steps,
+            rng=run.seed,
+            jobs=run.jobs,
+            progress=progress,
+        )
+    seconds = time.perf_counter() - started
+    record = {"score": score, "discount": discount, "steps": score.steps, "seconds": seconds}
+    if run.out:
+        output.write_json(record, run.out / "score.json")
+    if run.json:
+        print(output.json_text(record))
+    else:
+        output.print_facts(score_facts(score, discount))
+
+
+def _policy_of(
+    path: Path,
+    problem: "Problem",
+    features: str | None,
+    lookahead_weight: float | None,
+    discount: float,
+    minimize: bool,
+) -> "Policy":
+    from nearsight.api.costs import as_rewards
+    from nearsight.api.settings import checked_lookahead_weight
+    from nearsight.api.weights import policy_of_weights
+    from nearsight.cli.solvers import read_features
+    from nearsight.io.weights import read_weights
+
+    weight = checked_lookahead_weight(problem, lookahead_weight)
+    return policy_of_weights(
+        as_rewards(problem, minimize),
+        read_features(features),
+        read_weights(path) * (-1 if minimize else 1),
+        discount if weight is None else weight,
+    )

@@ -1,0 +1,132 @@
+"""The flags that several commands share, in groups that a command takes whole."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def flag(text: str, metavar: str | None = None, name: str | None = None) -> Any:
+    names = [name] if name else []
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+PROBLEM_HELP = (
+    "A built-in name (tetris, blackjack, chain-walk, garnet, grid, inventory, queue), a model or "
+    "log file, gym:ENV-ID, or file.py:name."
+)
+ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)]
+Discount = Annotated[
+    float | None, flag("What returns are scored at, from 0 to 1. Required for a file.", "X")
+]
+LookaheadWeight = Annotated[
+    float | None,
+    flag("The policy maximises reward + X * value(next). Default: the planning discount.", "X"),
+]
+FeatureSpec = Annotated[
+    str | None,
+    flag(
+        "poly:DEGREE, bins:COUNT, radial:COUNT, tiles:COUNT, onehot, a table file, or a "
+        "problem's own set such as bertsekas.",
+        "SPEC",
+    ),
+]
+Minimize = Annotated[bool, flag("Treat a model's or log's rewards as costs.", name="--minimize")]
+
+
+@dataclass(frozen=True)
+class ProblemFlags:
+    """How to read the problem."""
+
+    parameters: Annotated[
+        list[str] | None, flag("A parameter of the problem; repeatable.", "KEY=VALUE", "--set")
+    ] = None
+    kind: Annotated[str | None, flag("Say which a table is.", "model|log")] = None
+    column: Annotated[
+        list[str] | None, flag("Name a table's column, as in state=from; repeatable.", "ROLE=NAME")
+    ] = None
+    rewards: Annotated[Path | None, flag("A model's rewards, in a second table.", "FILE")] = None
+    terminal: Annotated[list[str] | None, flag("A terminal state; repeatable.", "LABEL")] = None
+    start: Annotated[
+        str | None, flag("The starting state, or a table of probabilities.", "LABEL|FILE")
+    ] = None
+
+
+@dataclass(frozen=True)
+class SolverFlags:
+    """Which solver to use, and its settings."""
+
+    method: Annotated[
+        str,
+        flag(
+            "auto (the default), value-iteration, gauss-seidel, policy-iteration, "
+            "modified-policy-iteration, fitted-value-iteration, lambda-policy-iteration, lspi, "
+            "fitted-q-iteration or approximate-lp.",
+            "NAME",
+        ),
+    ] = "auto"
+    features: FeatureSpec = None
+    trace_decay: Annotated[
+        float | None, flag("λ of lambda-policy-iteration, from 0 to 1.", "X", "--lambda")
+    ] = None
+    iterations: Annotated[int | None, flag("An approximate solver's iterations.", "N")] = None
+    episodes: Annotated[int | None, flag("Episodes to play in each iteration.", "N")] = None
+    steps: Annotated[int | None, flag("Steps to play in each iteration.", "N")] = None
+
+
+@dataclass(frozen=True)
+class PlanningFlags:
+    """Arguments of the same names in both `solve` and `tune`."""
+
+    discount: Discount = None
+    lookahead_weight: LookaheadWeight = None
+    minimize: Minimize = False
+    tolerance: Annotated[float, flag("An exact solver's tolerance. Default: 1e-6.", "X")] = 1e-6
+    min_count: Annotated[
+        int | None, flag("In a log, do not choose pairs seen fewer times than this.", "N")
+    ] = None
+    eval_episodes: Annotated[int | None, flag("Episodes to play to score a policy.", "N")] = None
+    eval_steps: Annotated[int | None, flag("Steps to play to score a policy.", "N")] = None
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    """How to run, and where the result goes."""
+
+    seed: Annotated[int, flag("The same seed gives the same result. Default: 0.", "N")] = 0
+    jobs: Annotated[int | None, flag("The most threads to use. Default: all cores.", "N")] = None
+    out: Annotated[Path | None, flag("A folder to write the results to.", "DIR")] = None
+    json: Annotated[bool, flag("Print one JSON object and nothing else.", name="--json")] = False
+
+
+Scheduler = Annotated[str | None, flag("Run the trials on this Dask cluster.", "ADDRESS")]
+
+
+def flattened(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each group of flags, and hand the command the group."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)
+    }
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def run(**flags: Any) -> None:
+        gathered = {
+            name: group(**{member: flags.pop(member) for member in members[name]})
+            for name, group in groups.items()
+        }
+        command(**gathered, **flags)
+
+    flat = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name in own
+        for parameter in members.get(name, {name: own[name]}).values()
+    ]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run

@@ -1,0 +1,131 @@
+"""`nearsight tune`."""
+
+import shlex
+import sys
+import textwrap
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import nearsight
+from nearsight.cli.options import (
+    PlanningFlags,
+    ProblemFlags,
+    ProblemName,
+    RunFlags,
+    Scheduler,
+    SolverFlags,
+    flag,
+)
+from nearsight.core.errors import InputError
+
+if TYPE_CHECKING:
+    from nearsight.core.search_results import Tuning
+
+
+def tune(
+    name: ProblemName,
+    *,
+    planning_discount: Annotated[
+        str | None, flag("Try only these, beside the discount itself.", "X,Y,...")
+    ] = None,
+    tune_lookahead: Annotated[
+        bool, flag("Search the lookahead weight too.", name="--tune-lookahead")
+    ] = False,
+    tune_lambda: Annotated[bool, flag("Search λ too.", name="--tune-lambda")] = False,
+    max_trials: Annotated[int | None, flag("The budget in training runs.", "N")] = None,
+    max_seconds: Annotated[float | None, flag("The budget in time.", "X")] = None,
+    scheduler: Scheduler = None,
+    planning: PlanningFlags,
+    solver_flags: SolverFlags,
+    problem_flags: ProblemFlags,
+    run: RunFlags,
+) -> None:
+    """Find the planning discount that earns the best real return.
+
+    With --out, an interrupted search goes on from where it stopped when it is run again.
+    """
+    from nearsight.cli import output, saving
+    from nearsight.cli.problems import open_problem
+    from nearsight.cli.solvers import choose_solver
+
+    with output.working() as progress:
+        problem = open_problem(name, problem_flags)
+        solver = choose_solver(problem, solver_flags)
+        if run.out:
+            saving.prepare_folder(run.out, problem, solver)
+        with cluster(scheduler) as executor:
+            found = nearsight.tune(
+                problem,
+                planning_discounts=_numbers(planning_discount),
+                solver=solver,
+                tune_lookahead=tune_lookahead,
+                tune_lambda=tune_lambda,
+                max_trials=max_trials,
+                max_seconds=max_seconds,
+                executor=executor,
+                journal=run.out and run.out / "journal.jsonl",
+                rng=run.seed,
+                jobs=run.jobs,
+                progress=progress,
+                **asdict(planning),
+            )
+        if run.out:
+            progress("writing", 1.0)
+            _save(found, name, run.out)
+    if run.json:
+        print(output.json_text(_record(found)))
+    else:
+        _show(found, run.out)
+
+
+def cluster(scheduler: str | None) -> AbstractContextManager[Any]:
+    """Give the executor of a Dask cluster, or None."""
+    from nearsight.tuning.cluster import dask_executor
+
+    return nullcontext() if scheduler is None else dask_executor(scheduler)
+
+
+def _numbers(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"--planning-discount takes numbers such as 0.7,0.8,0.9, got {text!r}"
+        ) from None
+
+
+def _record(found: "Tuning") -> dict[str, Any]:
+    from nearsight.core.policy import TabularPolicy
+
+    keys = (
+        "verdict", "planning_discount", "settings", "score", "baseline", "gain", "discount",
+        "predicted_discount", "seed", "steps", "seconds", "coverage", "candidates", "trials",
+    )  # fmt: skip
+    record = {key: getattr(found, key) for key in keys}
+    record["loss_bound"] = found.loss_bounds.get(found.planning_discount)
+    return record | ({"policy": found.policy} if isinstance(found.policy, TabularPolicy) else {})
+
+
+def _save(found: "Tuning", name: str, folder: Path) -> None:
+    from nearsight.cli import output, saving
+    from nearsight.report.plots import returns_figure
+    from nearsight.report.style import save_figure
+
+    if found.policy is not None:
+        saving.write_policy(folder, found.policy, found.values, "value")
+    output.write_json(_record(found), folder / "result.json")
+    save_figure(returns_figure(found), folder / "returns.png")
+    command = shlex.join(["nearsight", *sys.argv[1:]])
+    nearsight.write_report(found, folder / "report.html", title=name, command=command)
+
+
+def _show(found: "Tuning", folder: Path | None) -> None:
+    from nearsight.cli import output
+    from nearsight.report.sentences import verdict_sentence
+    from nearsight.report.tables import candidate_table, tuning_facts
+
+    output.print_table(candidate_table(found))
+    output.print_facts(tuning_facts(found) | ({"Saved in": str(folder)} if folder else {}))
+    print("\n" + textwrap.fill(verdict_sentence(found), 100))
