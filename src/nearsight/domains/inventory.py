@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
+from nearsight.approximate.fitted_values import LambdaPolicyIteration
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.checks import check_count, check_positive
 from nearsight.core.errors import InputError
 from nearsight.core.simulator import Simulator
 
-MOST_DEMAND = 50
+MOST_DEMAND, MOST_LEAD_TIME = 20, 10
 
 
 def inventory(
@@ -25,7 +26,7 @@ def inventory(
     arrive in 1, 2, ... periods. An action is the quantity to order. Poisson demand is then met
     from stock, and the reward is minus the period's cost. Episodes start empty and never end.
     """
-    check_count("lead_time", lead_time, most=20)
+    check_count("lead_time", lead_time, most=MOST_LEAD_TIME)
     mean_demand = check_positive("mean_demand", mean_demand)
     holding_cost = check_positive("holding_cost", holding_cost)
     lost_sale_cost = check_positive("lost_sale_cost", lost_sale_cost)
@@ -36,9 +37,10 @@ def inventory(
     service = lost_sale_cost / (lost_sale_cost + holding_cost)
     orders = np.arange(_quantile(mean_demand, service) + 1)
     most_stock = _quantile(mean_demand * (lead_time + 1), service)
+    # For each stock on hand, the units that a period is expected to leave over and to lose.
     chances = _poisson(mean_demand, most_stock + 1)
-    left_over = np.concatenate([[0.0], np.cumsum(np.cumsum(chances))])[:-1]
-    lost = mean_demand - np.arange(most_stock + 1) + left_over
+    left_over = np.concatenate([[0.0], np.cumsum(np.cumsum(chances))])
+    lost = mean_demand - np.arange(len(left_over)) + left_over
     mean_costs = holding_cost * left_over + lost_sale_cost * lost
 
     def reset(rng: np.random.Generator) -> Ints:
@@ -53,18 +55,14 @@ def inventory(
         return _advanced(state, order, max(surplus, 0)), -cost, False
 
     def features(state: Ints) -> Floats:
-        vector = np.ones(1 + 4 * lead_time)
-        stock = 0.0
+        """Project the stock through the lead time, and describe each period's."""
+        vector, stock = np.ones(1 + 3 * lead_time), 0.0
         for period in range(lead_time):
             stock += state[period]
-            whole, part = int(stock), stock % 1
-            above = min(whole + 1, most_stock)
-            cost = (1 - part) * mean_costs[whole] + part * mean_costs[above]
-            vector[1 + 4 * period] = stock / mean_demand
-            vector[2 + 4 * period] = (stock / mean_demand) ** 2
-            vector[3 + 4 * period] = cost
-            vector[4 + 4 * period] = stock * state[0] / mean_demand**2
-            stock = (1 - part) * left_over[whole] + part * left_over[above]
+            vector[1 + 3 * period] = stock / mean_demand
+            vector[2 + 3 * period] = (stock / mean_demand) ** 2
+            vector[3 + 3 * period] = _interpolated(mean_costs, stock)
+            stock = _interpolated(left_over, stock)
         return vector
 
     def lookahead(state: Ints, order: int) -> tuple[float, Floats]:
@@ -81,6 +79,7 @@ def inventory(
         features=features,
         lookahead=lookahead,
         discount=0.99,
+        solver=LambdaPolicyIteration(iterations=20, steps=3000),
     )
 
 
@@ -92,6 +91,11 @@ def _advanced(state: Ints, order: int, left_over: int) -> Ints:
     following[-1] = order
     following[0] += left_over
     return following
+
+
+def _interpolated(table: Floats, position: float) -> float:
+    below = min(int(position), len(table) - 2)
+    return table[below] + (position - below) * (table[below + 1] - table[below])
 
 
 def _poisson(mean: float, count: int) -> Floats:

@@ -5,6 +5,7 @@ The user's own functions are never changed: Numba is given copies that see conve
 
 import hashlib
 import inspect
+import math
 import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
@@ -30,8 +31,6 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     It compiles when first called, with the values that globals and closures have now.
     """
-    import nearsight.sampling.numba_additions  # noqa: F401
-
     return _twin(function, {}, entry=True)
 
 
@@ -52,10 +51,12 @@ def fingerprint(value: Any, parents: tuple[Any, ...] = ()) -> Hashable:
         return value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
     if isinstance(value, tuple | list):
         return type(value), *map(inner, value)
-    constants = Number | np.generic | np.dtype | np.ufunc | str | bytes | Enum | type | ModuleType
-    if isinstance(value, constants) or inspect.isfunction(value) or inspect.isbuiltin(value):
-        return type(value), value
-    return type(value) if type(value).__module__.partition(".")[0] != "numba" else id(value)
+    if callable(value) and not inspect.ismethod(value) and isinstance(value, Hashable):
+        return value
+    if isinstance(value, Number | np.generic | np.dtype | str | bytes | slice | range | Enum):
+        return type(value), repr(value)
+    # Nothing else can be frozen, and code that uses it will stay plain.
+    return value if isinstance(value, ModuleType) else type(value)
 
 
 def obstacle(error: Exception) -> str:
@@ -64,9 +65,7 @@ def obstacle(error: Exception) -> str:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     causes = [line for line in lines if not line.startswith(("Failed in", "- ", "During"))]
     cause = causes[0] if causes else type(error).__name__
-    if unknown := re.match(
-        r"No implementation of function .*?<(?:\w+[ -])+'?(\w+)'?( at|>)", cause
-    ):
+    if unknown := re.match(r"No implementation of .*?<(?:\w+[ -])+'?(\w+)'?( at|>)", cause):
         cause = f"Numba has no {unknown[1]} for these arguments"
     place = re.search(r'File "(.+?)", line (\d+)', text)
     return cause[:200].rstrip(":.") + (f" ({place[1]}, line {place[2]})" if place else "")
@@ -105,19 +104,19 @@ def _cells(function: FunctionType) -> Iterator[Any]:
 def _twin(function: Any, twins: dict[Any, Any], *, entry: bool = False) -> Any:
     from numba import njit
 
-    if function not in twins:
+    if (key := fingerprint(function)) not in twins:
         scope = {"__name__": function.__module__}
         cells = tuple(CellType() for _ in function.__closure__ or ())
         copy = FunctionType(_renamed(function.__code__), scope, None, function.__defaults__, cells)
         # Registered before its globals are converted, because it may be one of them.
-        twins[function] = njit(
+        twins[key] = njit(
             copy, boundscheck=True, nogil=True, no_cpython_wrapper=not entry, no_cfunc_wrapper=True
         )
         for name, value in _globals(function).items():
             scope[RENAMED.get(name, name)] = _converted(value, twins)
         for cell, value in zip(cells, _cells(function), strict=True):
             cell.cell_contents = _converted(value, twins)
-    return twins[function]
+    return twins[key]
 
 
 def _renamed(code: CodeType) -> CodeType:
@@ -129,8 +128,14 @@ def _renamed(code: CodeType) -> CodeType:
 
 def _converted(value: Any, twins: dict[Any, Any]) -> Any:
     """Turn a global into the nearest thing that Numba can freeze."""
+    from nearsight.sampling.numba_additions import RAISING_MATH
+
     if function := _source(value):
         return _twin(function, twins)
+    if value is math:
+        return RAISING_MATH
+    if inspect.isbuiltin(value) and value.__self__ is math:
+        return getattr(RAISING_MATH, value.__name__)
     if isinstance(value, partial) and (plain := _without_partial(value)):
         return _twin(plain, twins)
     if isinstance(value, np.ndarray):

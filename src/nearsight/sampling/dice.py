@@ -1,9 +1,10 @@
 """Random generators that can be wound back, in plain and in compiled code alike."""
 
 import ctypes
+from collections.abc import Callable
 from functools import cache
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,14 @@ SCENARIOS = 16
 
 
 class Dice(NamedTuple):
-    """A generator, and a view of its whole state: writing to `words` winds `rng` back."""
+    """A generator, and a view of its whole state: writing to `words` winds `rng` back.
+
+    A lookahead takes `scripted` dice through the `scenarios`, and lets others roll on.
+    """
 
     rng: np.random.Generator
     words: Ints
+    scripted: bool
 
 
 def new_generator(seed: int) -> np.random.Generator:
@@ -24,12 +29,12 @@ def new_generator(seed: int) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(seed))
 
 
-def new_dice(seed: int) -> Dice:
+def new_dice(seed: int = 0, *, scripted: bool = False) -> Dice:
     """Return dice that roll like ``new_generator(seed)``."""
     rng = new_generator(seed)
     # SFC64 keeps three words, a counter, and one word for the unused half of a draw.
     memory = (ctypes.c_uint64 * 5).from_address(rng.bit_generator.ctypes.state_address)
-    return Dice(rng, np.frombuffer(memory, np.uint64))
+    return Dice(rng, np.frombuffer(memory, np.uint64), scripted)
 
 
 @cache
@@ -40,14 +45,17 @@ def scenarios() -> Ints:
     few would often be lopsided, so they are picked to put the first uniform, integer or normal
     draw once into each of `SCENARIOS` equally likely ranges.
     """
-    rng, words = new_dice(0)
-    draws = (rng.random, lambda: rng.integers(SCENARIOS) / SCENARIOS)
-    draws_of_each_kind = (*draws, lambda: NormalDist().cdf(rng.standard_normal()))
+    rng, words, _ = new_dice()
+    draws: list[Callable[[], Any]] = [
+        rng.random,
+        lambda: rng.integers(SCENARIOS) / SCENARIOS,
+        lambda: NormalDist().cdf(rng.standard_normal()),
+    ]
     chosen: list[Ints] = []
     taken: set[tuple[int, int]] = set()
     while len(chosen) < SCENARIOS:
         start, ranges = words.copy(), set()
-        for kind, draw in enumerate(draws_of_each_kind):
+        for kind, draw in enumerate(draws):
             words[:] = start
             ranges.add((kind, int(draw() * SCENARIOS)))
         if not ranges & taken:

@@ -55,9 +55,8 @@ def transitions(
             origin, choice = record(state), choose(state)
             state, reward, terminated, truncated = move(state, choice, rng)
             ending = ending_of(terminated, truncated or age == max_steps)
-            yield Transition(
-                origin, choice, reward, origin if terminated else record(state), ending
-            )
+            destination = origin if terminated else record(state)
+            yield Transition(origin, choice, reward, destination, ending)
             if ending != GOING_ON:
                 return
 

@@ -32,5 +32,6 @@ class GreedyPolicy(Policy):
     def action(self, state: State) -> Label:
         choose = chooser(backer(self.simulator, self.feature_set))
         options = option_lister(self.simulator)(state)
-        choice = choose(state, options, self.weights, self.lookahead_weight, new_dice(0))
+        dice = new_dice(scripted=True)
+        choice = choose(state, options, self.weights, self.lookahead_weight, dice)
         return action_labels(self.simulator)[choice]

@@ -45,7 +45,7 @@ def greedy_loop(world: Simulator, planner: Simulator, feature_set: FeatureSet) -
             choice = choose(state, options, weights, style.lookahead_weight, spare)
             if style.learning:
                 # Fresh samples, since those that made this action look best flatter it.
-                target = backup(state, choice, weights, style.planning_discount, real, False)
+                target = backup(state, choice, weights, style.planning_discount, real)
                 features = describe(state)
                 out.errors[played] = target - worth(features, weights, state)
                 overwrite(out.features[played], features)
@@ -96,7 +96,7 @@ class GreedyStream:
             float(play.planning_discount or 0),
             float(play.exploration),
         )
-        self._real, self._spare = new_dice(seed), new_dice(0)
+        self._real, self._spare = new_dice(seed), new_dice(scripted=True)
         self._state, self._age = simulator.reset(self._real.rng), 0
 
     def advance(self, steps: int, episodes: int) -> Stretch:

@@ -18,8 +18,8 @@ from nearsight.sampling.rules import labeller, mover
 TIE = 1e-12
 
 
-# backup(state, choice, weights, scale, dice, rewind) averages reward + scale * value(next).
-Backup = Callable[[State, int, Floats, float, Dice, bool], float]
+# backup(state, choice, weights, scale, dice) averages reward + scale * value(next).
+Backup = Callable[[State, int, Floats, float, Dice], float]
 
 
 def worth(features: Any, weights: Floats, state: State) -> float:
@@ -51,9 +51,7 @@ def backer(simulator: Simulator, feature_set: FeatureSet) -> Backup:
 def _exact_backup(simulator: Simulator, lookahead: Callable[..., Any]) -> Backup:
     label = labeller(simulator)
 
-    def backup(
-        state: State, choice: int, weights: Floats, scale: float, dice: Dice, rewind: bool
-    ) -> float:
+    def backup(state: State, choice: int, weights: Floats, scale: float, dice: Dice) -> float:
         reward, features = lookahead(state, label(choice))
         if not math.isfinite(reward):
             refuse("lookahead gave the reward {} in state {!r}; keep it finite", reward, state)
@@ -65,13 +63,11 @@ def _exact_backup(simulator: Simulator, lookahead: Callable[..., Any]) -> Backup
 def _sampled_backup(simulator: Simulator, feature_set: FeatureSet) -> Backup:
     move, describe, starts = mover(simulator), feature_set.function, scenarios()
 
-    def backup(
-        state: State, choice: int, weights: Floats, scale: float, dice: Dice, rewind: bool
-    ) -> float:
-        rng, words = dice
+    def backup(state: State, choice: int, weights: Floats, scale: float, dice: Dice) -> float:
+        rng, words, scripted = dice
         total = 0.0
         for sample in range(len(starts)):
-            if rewind:  # so that every action meets the same luck
+            if scripted:  # so that every action meets the same luck
                 overwrite(words, starts[sample])
             position = words[3], words[4]
             reached, reward, terminated, _ = move(state, choice, rng)
@@ -91,7 +87,7 @@ def chooser(backup: Backup) -> Callable[[State, Ints, Floats, float, Dice], int]
     def choose(state: State, options: Ints, weights: Floats, scale: float, dice: Dice) -> int:
         best, highest = options[0], -math.inf
         for choice in options:
-            value = backup(state, choice, weights, scale, dice, True)
+            value = backup(state, choice, weights, scale, dice)
             if value - TIE * abs(value) > highest:
                 best, highest = choice, value
         return best

@@ -1,13 +1,18 @@
-"""Teach Numba three calls that it lacks and that simulators are full of.
+"""Make calls that simulators are full of act under Numba as they do in Python.
 
-Each draws the same numbers as NumPy. Importing this module registers them.
+Importing this module registers them.
 """
 
+import math
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import njit, types
 from numba.extending import overload, overload_method, register_jitable
+
+from nearsight.sampling.primitives import indexable
 
 _NUMBERS = (types.Integer, types.Float)
 
@@ -63,3 +68,38 @@ def _clip_number(a: Any, a_min: Any, a_max: Any) -> Any:
         return np.minimum(np.maximum(a, a_min), a_max)
 
     return clip if all(isinstance(kind, _NUMBERS) for kind in (a, a_min, a_max)) else None
+
+
+@overload(float)
+def _float_of_bool(flag: Any) -> Any:
+    return (lambda flag: flag * 1.0) if isinstance(flag, types.Boolean) else None
+
+
+@overload(indexable)
+def _indexable(vector: Any) -> Any:
+    if isinstance(vector, types.Tuple):
+        return lambda vector: np.array(vector, np.float64)
+    return lambda vector: vector
+
+
+def _raising(function: Callable[[float], float]) -> Any:
+    @njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    def raising(number: float) -> float:
+        result = function(number)
+        if math.isfinite(number) and not math.isfinite(result):
+            raise ValueError
+        return result
+
+    return raising
+
+
+def _raising_math() -> ModuleType:
+    """Copy `math`, with functions that raise where Numba's would quietly return NaN."""
+    module = ModuleType("math")
+    vars(module).update(vars(math))
+    for name in ("acos", "asin", "exp", "log", "log10", "log1p", "log2", "sqrt"):
+        setattr(module, name, _raising(getattr(math, name)))
+    return module
+
+
+RAISING_MATH = _raising_math()

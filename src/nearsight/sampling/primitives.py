@@ -22,6 +22,11 @@ def _refuse_without_words(message: str, first: object, second: object) -> None:
     raise InputError  # compiled code cannot format; a plain replay finds the words
 
 
+def indexable(vector: Any) -> Any:
+    """Return `vector`. Compiled, a tuple of mixed numbers becomes an array, to allow a loop."""
+    return vector
+
+
 def dot(vector: Any, weights: Floats) -> float:
     """Return the inner product: NaN if `vector` is not finite, and infinity on overflow."""
     vector = np.asarray(vector, np.float64)
@@ -32,10 +37,10 @@ def dot(vector: Any, weights: Floats) -> float:
 
 
 def _dot_by_loop(vector: Any, weights: Floats) -> float:
-    value = poison = 0.0
+    entries, value, poison = indexable(vector), 0.0, 0.0
     for index in range(len(weights)):
-        value += vector[index] * weights[index]
-        poison += vector[index] * 0.0
+        value += entries[index] * weights[index]
+        poison += entries[index] * 0.0
     return poison + (value if math.isfinite(value) else math.inf)
 
 
@@ -45,8 +50,8 @@ def overwrite(target: Any, source: Any) -> None:
 
 
 def _overwrite_by_loop(target: Any, source: Any) -> None:
-    for index in range(len(source)):
-        target[index] = source[index]
+    for index, entry in enumerate(indexable(source)):
+        target[index] = entry
 
 
 def true_positions(mask: Any) -> Ints:
@@ -63,7 +68,8 @@ def _true_positions_by_loop(mask: Any) -> Ints:
     return positions[:count]
 
 
-COMPILED_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
+COMPILED_FORMS: dict[Callable[..., Any], Callable[..., Any] | None] = {
+    indexable: None,  # it depends on the type, so it is among the additions to Numba
     refuse: _refuse_without_words,
     dot: _dot_by_loop,
     overwrite: _overwrite_by_loop,

@@ -52,7 +52,7 @@ def greedy_streams(
                 check_play(simulator, [feature_set], steps=_REHEARSED_STEPS)
                 _fast_loops[key] = _rehearsed(plain, opener, len(play.weights))
             fast = _fast_loops[key]
-    looks = len(action_labels(simulator)) * (1 if feature_set.lookahead else SCENARIOS)
+    looks = len(action_labels(simulator)) * SCENARIOS
     work = _COMPILED_WORK if fast else _PLAIN_WORK
     stride = max(1, min(work // looks, _MOST_FEATURES // len(play.weights)))
     return partial(opener, play=play, fast=fast, stride=stride)
@@ -100,9 +100,10 @@ def _rehearsed(plain: Loop, opener: Callable[..., Stream], n_features: int) -> L
     expected = rehearse(plain)
     try:
         with warnings.catch_warnings(action="ignore"):
-            found = rehearse(fast := compiler.compiled(plain))
-    except IndexError:
-        return compiler.compiled(plain)  # in play it is raised, with advice
+            fast = compiler.compiled(plain)
+            found = rehearse(fast)
+    except IndexError:  # plain Python missed it in a function that the user compiled
+        return fast
     except Exception as error:
         reason = compiler.obstacle(error)
     else:
