@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -267,9 +268,11 @@ def test_bad_settings_and_problems_are_refused():
 def test_a_small_model_is_solved_without_loading_numba():
     script = (
         "import sys\n"
-        "from nearsight.domains.blackjack import blackjack\n"
+        "from small_models import model_of\n"
         "from nearsight.exact.solver import solve_exactly\n"
-        "solve_exactly(blackjack(), 1), solve_exactly(blackjack(), 0.9)\n"
+        "model = model_of([(0, 0, 0, 1, 0), (0, 1, 1, 1, 1)])\n"
+        "solve_exactly(model, 1), solve_exactly(model, 0.9)\n"
         "print('numba' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+    tests = Path(__file__).parents[1]
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tests).strip() == b"False"
