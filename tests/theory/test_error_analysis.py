@@ -78,6 +78,13 @@ def test_policy_iteration_errs_by_half_the_horizon_in_remark_5():
     assert len(error_figures(analysis)) == 3
 
 
+def test_a_run_too_short_to_settle_is_noted(caplog):
+    analyze(two_loops(), FittedValueIteration(CONSTANT))
+    assert not caplog.text
+    analyze(two_loops(), FittedValueIteration(CONSTANT, iterations=20))
+    assert "from planning discount 0.9 up" in caplog.text
+
+
 def test_exact_features_have_no_error_to_grow():
     analysis = analyze(two_loops(), FittedValueIteration(OneHot()))
     assert [trace.settled.largest for trace in analysis.traces] == [0, 0, 0]

@@ -37,11 +37,11 @@ def bounds_figure(rows: Sequence[BoundRow]) -> Figure:
         style = ".-" if index < len(COLORS) else ".-."
         color = GREY if name == "trivial" else COLORS[index % len(COLORS)]
         axes.plot(grid, sizes, style, color=color, linewidth=1, markersize=3, label=f"{name} bound")
-    trivial = max(found.get("trivial", 0) for found in bounds) or 1
-    # The axis is logarithmic down to a little below the losses, and linear from there to 0.
-    worst = max(*(row.loss or 0 for row in rows), trivial / 1e4)
-    axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(worst / 5)), linscale=0.5)
-    axes.set_ylim(0, 2.5 * trivial)
+    if trivial := max(found.get("trivial", 0) for found in bounds):
+        # The axis is logarithmic down to a little below the losses, and linear from there to 0.
+        worst = max(*(row.loss or 0 for row in rows), trivial / 1e4)
+        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(worst / 5)), linscale=0.5)
+        axes.set_ylim(0, 2.5 * trivial)
     add_legend(figure)
     return figure
 
@@ -92,9 +92,9 @@ def _distribution(traces: Sequence[ErrorTrace]) -> Figure:
     figure, axes = new_figure(
         xlabel="fitted value less its target",
         ylabel="share of states below",
-        title="The one-step errors of the last iteration",
+        title="The one-step errors of the last iteration, less the outermost 1%",
     )
-    shares = np.linspace(0, 1, 501)
+    shares = np.linspace(0.005, 0.995, 199)
     for trace in traces:
         axes.plot(np.quantile(trace.last_errors, shares), shares, label=_name(trace))
     add_legend(figure)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nearsight.core.aliases import Floats, Ints, Label
-from nearsight.core.checks import check_count, check_fraction, check_planning_discount
+from nearsight.core.checks import check_count, check_planning_discount, check_positive
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, Policy, rows_of_policy
 from nearsight.core.solver import Run
@@ -82,13 +82,15 @@ def certify(
     discount = check_below_one("discount", discount)
     planning = discount if planning_discount is None else planning_discount
     planning = check_planning_discount(planning, discount)
-    weight = planning if lookahead_weight is None else lookahead_weight
-    weight = check_fraction("lookahead_weight", weight)
+    if lookahead_weight is not None:
+        check_positive("lookahead_weight", lookahead_weight, or_zero=True)
     backups = check_count("backups", backups)
     rows = rows_of_policy(check_model(model), policy)
     fitted = None if fitted_values is None else check_values(model, fitted_values)
     values = policy_values(model, rows, discount)
-    run = Run(discount=discount, planning_discount=planning, lookahead_weight=weight)
+    run = Run.planned(
+        discount=discount, planning_discount=planning, lookahead_weight=lookahead_weight
+    )
     return certificates_of(model, rows, run, fitted, values, backups)
 
 

@@ -10,18 +10,25 @@ import numpy as np
 from nearsight.approximate.divergence import GrowthWatch, horizon
 from nearsight.approximate.fitted_values import FittedValueIteration, ValueFitting
 from nearsight.core.aliases import Floats, Progress, Rng
-from nearsight.core.checks import check_count, check_fraction
-from nearsight.core.errors import InputError
+from nearsight.core.checks import check_count, check_fraction, check_positive
+from nearsight.core.errors import InputError, note
 from nearsight.core.model import Model
 from nearsight.core.seeds import root_seed
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run, Solver, no_progress, part_of
 from nearsight.core.statistics import CONFIDENCE
-from nearsight.theory.step_errors import Iterate, model_iterates, simulator_iterates
+from nearsight.theory.step_errors import (
+    Iterate,
+    feature_set_and_plan,
+    model_iterates,
+    simulator_iterates,
+)
 
 PLANNING_DISCOUNTS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98)
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 HORIZONS, MOST_ITERATIONS = 10, 2000
+# A run has settled once no more than this share of its starting values can be left.
+FADED = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,20 +135,21 @@ def analyze_errors(
     fitting, seed = _value_fitting(problem, solver), root_seed(rng)
     discounts = _checked_discounts(planning_discounts)
     if lookahead_weight is not None:
-        check_fraction("lookahead_weight", lookahead_weight)
+        check_positive("lookahead_weight", lookahead_weight, or_zero=True)
     elif isinstance(problem, Simulator):
         lookahead_weight = problem.lookahead_weight
     traces = []
     for done, planning in enumerate(discounts):
-        run = Run(
+        run = Run.planned(
             discount=planning,
             planning_discount=planning,
-            lookahead_weight=planning if lookahead_weight is None else lookahead_weight,
+            lookahead_weight=lookahead_weight,
             seed=seed,
             jobs=check_count("jobs", jobs),
             progress=part_of(progress, "measuring errors", done, len(discounts)),
         )
         traces.append(_trace(_iterates(problem, fitting, run), planning, fitting._trace_decay))
+    _note_unsettled(traces, fitting._trace_decay)
     settled = {trace.planning_discount: trace.settled for trace in traces if not trace.diverged}
     return ErrorAnalysis(
         traces=tuple(traces),
@@ -199,7 +207,7 @@ def _checked_discounts(planning_discounts: Sequence[float]) -> list[float]:
 
 def _iterates(problem: Model | Simulator, solver: ValueFitting, run: Run) -> Iterator[Iterate]:
     if isinstance(problem, Simulator):
-        return simulator_iterates(problem, solver, run)
+        return simulator_iterates(problem, *feature_set_and_plan(problem, solver, run), run)
     enough = min(round(HORIZONS * horizon(run.planning_discount)), MOST_ITERATIONS)
     return model_iterates(problem, solver, run, solver.iterations or enough)
 
@@ -218,6 +226,18 @@ def _trace(iterates: Iterator[Iterate], planning_discount: float, trace_decay: f
         iterations=tuple(summaries),
         last_errors=iterate.errors,
     )
+
+
+def _note_unsettled(traces: list[ErrorTrace], trace_decay: float) -> None:
+    for trace in traces:
+        planning, done = trace.planning_discount, len(trace.iterations)
+        contraction = planning * (1 - trace_decay) / (1 - planning * trace_decay)
+        if not trace.diverged and contraction**done > FADED:
+            note(
+                f"from planning discount {planning:g} up, {done} iterations may be too few for "
+                "the errors to settle, which would distort their growth; run more"
+            )
+            return
 
 
 def _summary(iterate: Iterate, planning_discount: float) -> StepError:

@@ -60,30 +60,21 @@ def split_loss(
     Section 2, for rewards of any sign: with ``D = 1/(1-γ) - 1/(1-β)``, the loss is at most
     ``max(v_γ - v_β) - D min(r) + approximation_error``.
     """
-    horizon_gap(planning_discount, discount)
+    gap = horizon_gap(planning_discount, discount)
     rows = rows_of_policy(check_model(model), policy)
-    best, values = optimal_values(model, discount), policy_values(model, rows, discount)
-    return split_known_loss(model, rows, planning_discount, discount, best, values)
-
-
-def split_known_loss(
-    model: Model,
-    rows: Ints,
-    planning_discount: float,
-    discount: float,
-    best: Floats,
-    values: Floats,
-) -> LossSplit:
-    """Split a loss, given the optimal values and the policy's at the true discount."""
-    planned = optimal_values(model, planning_discount)
+    best, planned = optimal_values(model, discount), optimal_values(model, planning_discount)
     approximation_error = largest_loss(planned, policy_values(model, rows, planning_discount))
-    least_gain = horizon_gap(planning_discount, discount) * range_over(model, model.rewards).least
     return LossSplit(
-        loss=largest_loss(best, values),
+        loss=largest_loss(best, policy_values(model, rows, discount)),
         discount_error=float(np.abs(best - planned).max()),
         approximation_error=approximation_error,
-        bound=max(0.0, float((best - planned).max()) - least_gain) + approximation_error,
+        bound=discounts_share(model, best, planned, gap) + approximation_error,
     )
+
+
+def discounts_share(model: Model, best: Floats, planned: Floats, gap: float) -> float:
+    """Bound the part of a loss that is owed to the discount, from both optimal values."""
+    return max(0.0, float((best - planned).max()) - gap * range_over(model, model.rewards).least)
 
 
 def blackwell_discount(model: Model, *, discount: float) -> float:
@@ -147,4 +138,6 @@ def optimal_values(model: Model, discount: float) -> Floats:
 
 
 def largest_loss(best: Floats, values: Floats) -> float:
-    return float((best - values).max(initial=0))
+    """At discount 1 values may be minus infinity, and two such are equal."""
+    differ = best != values
+    return float((best[differ] - values[differ]).max(initial=0))

@@ -4,18 +4,21 @@ import math
 from collections import deque
 from dataclasses import replace
 
+import numpy as np
+
 from nearsight.approximate.fitted_values import ValueFitting
 from nearsight.core.aliases import Progress
 from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.solver import Problem, Run, Solver, no_progress, part_of
+from nearsight.sampling.rollouts import Budget
 from nearsight.theory.bounds import global_bound_discount
-from nearsight.theory.step_errors import model_iterates, simulator_iterates
+from nearsight.theory.step_errors import feature_set_and_plan, model_iterates, simulator_iterates
 
 # The estimate depends on the discount at which it is measured, so that is fixed.
 PILOT_DISCOUNT = 0.9
 MODEL_ITERATIONS = 60
-SIMULATOR_ITERATIONS, SIMULATOR_STEPS = 20, 4000
+SIMULATOR_ITERATIONS, SIMULATOR_STEPS = 20, 10_000
 
 
 def predict_discount(
@@ -36,10 +39,10 @@ def predict_discount(
     if isinstance(problem, Log) or not isinstance(solver, ValueFitting):
         return None
     planning = min(discount, PILOT_DISCOUNT)
-    run = Run(
+    run = Run.planned(
         discount=discount,
         planning_discount=planning,
-        lookahead_weight=planning if lookahead_weight is None else lookahead_weight,
+        lookahead_weight=lookahead_weight,
         seed=seed,
         jobs=jobs,
         progress=part_of(progress, "pilot fit", 0, 1),
@@ -47,15 +50,13 @@ def predict_discount(
     if isinstance(problem, Model):
         iterates = model_iterates(problem, solver, run, MODEL_ITERATIONS)
     else:
-        pilot = replace(
-            solver,
-            iterations=min(solver.iterations or SIMULATOR_ITERATIONS, SIMULATOR_ITERATIONS),
-            episodes=None,
-            steps=min(solver.steps or SIMULATOR_STEPS, SIMULATOR_STEPS),
-        )
-        iterates = simulator_iterates(problem, pilot, run)
-    (last,) = deque(iterates, maxlen=1)
-    epsilon = last.epsilon(planning)
+        feature_set, plan = feature_set_and_plan(problem, solver, run)
+        budget = Budget(steps=min(plan.budget.steps or SIMULATOR_STEPS, SIMULATOR_STEPS))
+        pilot = replace(plan, iterations=min(plan.iterations, SIMULATOR_ITERATIONS), budget=budget)
+        iterates = simulator_iterates(problem, feature_set, pilot, run, first=pilot.iterations - 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        (last,) = deque(iterates, maxlen=1)
+        epsilon = last.epsilon(planning)
     if not (last.rewards.span and math.isfinite(epsilon)):
         return None
     return global_bound_discount(discount=discount, epsilon=min(epsilon, 1.0))

@@ -6,26 +6,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Progress, Status
+from nearsight.core.checks import check_planning_discount
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, rows_of_policy
 from nearsight.core.solver import Fit, Run, Solver, no_progress, part_of
 from nearsight.exact.policy_values import policy_values
-from nearsight.theory.assumptions import check_discounts
 from nearsight.theory.bounds import discount_error_bound, horizon_gap
 from nearsight.theory.certificates import BACKUPS, bellman_error, certificates_of
-from nearsight.theory.losses import optimal_values, split_known_loss
+from nearsight.theory.losses import discounts_share, largest_loss, optimal_values
 from nearsight.theory.rates import Allowance, allowances, tightest, window_bound
 from nearsight.theory.spans import check_values, range_over
 
 
 @dataclass(frozen=True, kw_only=True)
 class BoundRow:
-    """One planning discount. All but `status` is absent if the solver diverged.
+    """One planning discount. Diverged fits have no errors, and discount 1 has no bounds.
 
     Attributes
     ----------
     part_bounds
-        On the discount error, `theorem_2` and `sparse_discount`, which limits only how far values
+        On the discount error, `theorem_2` and `sparse_rise`, which limits only how far values
         rise; on the approximation error, `bellman`.
     bounds
         On the loss. `split` needs the model solved; `global` and `sparse` add `bellman` to a
@@ -54,14 +54,14 @@ def bound_profile(
 ) -> list[BoundRow]:
     """Fit at each planning discount, and set what the policy loses beside what can be proven."""
     for planning in planning_discounts:
-        check_discounts(planning, discount)
+        check_planning_discount(planning, discount)
     solver._check(model)
     best, paid, table = optimal_values(model, discount), allowances(model), []
     for done, planning in enumerate(planning_discounts):
-        run = Run(
+        run = Run.planned(
             discount=discount,
             planning_discount=planning,
-            lookahead_weight=planning if lookahead_weight is None else lookahead_weight,
+            lookahead_weight=lookahead_weight,
             seed=seed,
             jobs=jobs,
             progress=part_of(progress, "bounding", done, len(planning_discounts)),
@@ -72,12 +72,36 @@ def bound_profile(
 
 def _row(model: Model, fit: Fit, run: Run, best: Floats, paid: list[Allowance]) -> BoundRow:
     planning, discount = run.planning_discount, run.discount
+    row = BoundRow(planning_discount=planning, status=fit.status)
     if fit.policy is None or fit.fitted_values is None:
-        return BoundRow(planning_discount=planning, status=fit.status)
+        return row
     rows, fitted = rows_of_policy(model, fit.policy), check_values(model, fit.fitted_values)
-    values, rewards = policy_values(model, rows, discount), range_over(model, model.rewards)
-    split = split_known_loss(model, rows, planning, discount, best, values)
-    bellman = bellman_error(model, rows, fitted, planning)
+    values, planned = policy_values(model, rows, discount), optimal_values(model, planning)
+    approximation_error = largest_loss(planned, policy_values(model, rows, planning))
+    row = replace(
+        row,
+        loss=largest_loss(best, values),
+        discount_error=max(largest_loss(best, planned), largest_loss(planned, best)),
+        approximation_error=approximation_error,
+    )
+    if discount == 1:
+        return row
+    part_bounds, sums = _bounds_by_parts(model, rows, fitted, run, paid)
+    split = discounts_share(model, best, planned, horizon_gap(planning, discount))
+    certificates = certificates_of(model, rows, run, fitted, values, BACKUPS)
+    bounds = {"split": split + approximation_error, **sums, **vars(certificates)}
+    return replace(row, part_bounds=part_bounds, bounds=bounds)
+
+
+def _bounds_by_parts(
+    model: Model, rows: Ints, fitted: Floats, run: Run, paid: list[Allowance]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Return bounds on the two parts of the loss, and the bounds on the loss that they make."""
+    planning, discount = run.planning_discount, run.discount
+    rewards, bellman = (
+        range_over(model, model.rewards),
+        bellman_error(model, rows, fitted, planning),
+    )
     rise, fall = (
         window_bound(tightest(found, planning, discount), planning, discount)
         for found in (paid, allowances(_costs_along(model, rows)))
@@ -88,23 +112,12 @@ def _row(model: Model, fit: Fit, run: Run, best: Floats, paid: list[Allowance]) 
         min_reward=rewards.least,
         max_reward=rewards.most,
     )
-    certificates = certificates_of(model, rows, run, fitted, values, BACKUPS)
-    return BoundRow(
-        planning_discount=planning,
-        status=fit.status,
-        loss=split.loss,
-        discount_error=split.discount_error,
-        approximation_error=split.approximation_error,
-        part_bounds={"theorem_2": theorem_2, "sparse_discount": rise, "bellman": bellman},
-        bounds={
-            # The global bound, with the least ε that the last residual allows. As it exceeds the
-            # residual bound, it holds for a finite run too.
-            "global": rewards.span * horizon_gap(planning, discount) + bellman / (1 - planning),
-            "sparse": max(0.0, rise + fall) + bellman,
-            "split": split.bound,
-            **vars(certificates),
-        },
-    )
+    return {"theorem_2": theorem_2, "sparse_rise": rise, "bellman": bellman}, {
+        # This takes the least ε that the last residual allows. As it exceeds the residual bound,
+        # it holds for a finite run too.
+        "global": rewards.span * horizon_gap(planning, discount) + bellman / (1 - planning),
+        "sparse": max(0.0, rise + fall) + bellman,
+    }
 
 
 def _costs_along(model: Model, rows: Ints) -> Model:

@@ -74,13 +74,20 @@ def model_iterates(
         yield Iterate(*seen, rewards, can_end(model))
 
 
-def simulator_iterates(simulator: Simulator, solver: ValueFitting, run: Run) -> Iterator[Iterate]:
-    """Spend the solver's iterations, looking at fresh states from the play that each one fitted."""
+def feature_set_and_plan(
+    simulator: Simulator, solver: ValueFitting, run: Run
+) -> tuple[FeatureSet, Plan]:
     _, feature_set = bind_features(simulator, solver._features(simulator))
-    plan = solver._plan(simulator, feature_set, run.planning_discount)
-    steps = islice(simulator_steps(simulator, feature_set, plan, run), plan.iterations)
+    return feature_set, solver._plan(simulator, feature_set, run.planning_discount)
+
+
+def simulator_iterates(
+    simulator: Simulator, feature_set: FeatureSet, plan: Plan, run: Run, *, first: int = 0
+) -> Iterator[Iterate]:
+    """From iteration `first` on, look at fresh states from the play that each one fitted."""
+    steps = enumerate(simulator_steps(simulator, feature_set, plan, run))
     least, most, ended = np.inf, -np.inf, False
-    for iteration, step in enumerate(steps):
+    for iteration, step in islice(steps, first, plan.iterations):
         seed = child_seed(run.seed, iteration, 1)
         features, gains, rewards, ends = _fresh_play(simulator, feature_set, plan, run, step, seed)
         ended = ended or bool(ends.any())

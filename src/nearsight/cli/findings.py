@@ -1,0 +1,182 @@
+"""The three things that `nearsight bounds` can find out, each as JSON, text and plots."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nearsight import theory
+from nearsight.cli import output
+from nearsight.cli.options import RunFlags
+from nearsight.core.aliases import Progress
+from nearsight.core.checks import check_fraction, check_planning_discount
+from nearsight.core.errors import InputError
+from nearsight.core.model import Model
+from nearsight.core.solver import Problem, Solver
+from nearsight.report import bound_tables
+from nearsight.report.sentences import format_number
+from nearsight.report.tables import Table
+from nearsight.theory.assumptions import check_reward_span
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+NO_BOUND = "No bound applies at discount 1, where the horizon is endless."
+PLANNING_DISCOUNTS = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)
+
+
+class Job(NamedTuple):
+    lookahead_weight: float | None
+    seed: int
+    jobs: int
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`figures` is called only when they are to be saved, since Matplotlib is slow to load."""
+
+    record: Mapping[str, Any]
+    tables: Sequence[Table]
+    sentences: Sequence[str]
+    figures: Callable[[], Mapping[str, Figure]] = dict
+
+
+def show(found: Finding, run: RunFlags) -> None:
+    if run.out:
+        from nearsight.report.style import save_figure
+
+        output.write_json(found.record, run.out / "result.json")
+        for name, figure in found.figures().items():
+            save_figure(figure, run.out / f"{name}.png")
+    if run.json:
+        print(output.json_text(found.record))
+        return
+    for table in found.tables:
+        output.print_table(table)
+    for sentence in found.sentences:
+        print(textwrap.fill(sentence, 100))
+    if run.out:
+        print(f"Saved in {run.out}")
+
+
+def from_numbers(
+    discount: float,
+    epsilon: float,
+    min_reward: float,
+    max_reward: float,
+    chosen: list[float] | None,
+) -> Finding:
+    """Minimise the global bound, and tabulate it at any chosen planning discounts."""
+    best = theory.global_bound_discount(discount=discount, epsilon=epsilon)
+    check_reward_span(min_reward, max_reward)
+    given = {
+        "discount": discount,
+        "epsilon": epsilon,
+        "min_reward": min_reward,
+        "max_reward": max_reward,
+    }
+
+    def bound(planning: float) -> float | None:
+        check_planning_discount(planning, discount)
+        return None if discount == 1 else theory.global_bound(planning_discount=planning, **given)
+
+    table = {planning: bound(planning) for planning in sorted({*(chosen or ()), best, discount})}
+    threshold = theory.epsilon_threshold(discount=discount)
+    record = given | {
+        "planning_discount": best,
+        "bound": table[best],
+        "epsilon_threshold": threshold,
+        "rows": [{"planning_discount": at, "bound": size} for at, size in table.items()],
+        "note": NO_BOUND if discount == 1 else None,
+    }
+    if discount == 1:
+        guess = f"Proposition 6 still suggests planning at {best:.6g}, but only as a heuristic."
+        return Finding(record, [], [NO_BOUND, guess])
+    columns = [
+        bound_tables.discount_column(table),
+        bound_tables.number_column("Bound on\nthe loss", table.values()),
+    ]
+    sentences = [
+        f"The bound is least at planning discount {best:.6g}, where it is {table[best]:.8g}.",
+        f"It favours a discount below {discount:g} whenever epsilon exceeds {threshold:.6g}.",
+        "It holds in the limit of many iterations. The true loss may be least elsewhere.",
+    ]
+    return Finding(record, [Table(columns, stressed=(list(table).index(best),))], sentences)
+
+
+def of_model(
+    problem: Problem, solver: Solver, discount: float | None, chosen: list[float] | None, job: Job
+) -> Finding:
+    """Set a solver's true loss beside every bound, at each planning discount."""
+    from nearsight.api.settings import checked_discount
+    from nearsight.theory.profile import bound_profile
+
+    if not isinstance(problem, Model):
+        raise InputError(
+            "bounds need a model, whose probabilities are known; for a simulator, add --errors"
+        )
+    discount = checked_discount(problem, discount)
+    grid = chosen or [*(each for each in PLANNING_DISCOUNTS if each < discount), discount]
+    rows = bound_profile(problem, solver, sorted(set(grid)), discount=discount, **job._asdict())
+    proven = {row.planning_discount: min(row.bounds.values()) for row in rows if row.bounds}
+    best, bound = min(reversed(proven.items()), key=lambda item: item[1], default=(None, None))
+    note = (
+        NO_BOUND
+        if discount == 1
+        else None
+        if proven
+        else "Every fit diverged, so none has a bound."
+    )
+    record = {
+        "discount": discount,
+        "planning_discount": best,
+        "bound": bound,
+        "rows": rows,
+        "note": note,
+    }
+    tables = [bound_tables.loss_table(rows), *([] if note else [bound_tables.bound_table(rows)])]
+    sentence = note or f"The least bound is {format_number(bound)}, at planning discount {best:g}."
+
+    def figures() -> dict[str, Figure]:
+        from nearsight.report.bound_plots import bounds_figure
+
+        return {"bounds": bounds_figure(rows)}
+
+    return Finding(record, tables, [sentence], figures)
+
+
+def of_errors(
+    problem: Any, solver: Solver, discount: float | None, chosen: list[float] | None, job: Job
+) -> Finding:
+    """Measure one-step errors. A discount only limits the planning discounts tried by default."""
+    from nearsight.theory import error_analysis
+
+    usual = error_analysis.PLANNING_DISCOUNTS
+    highest = 1 if discount is None else check_fraction("discount", discount)
+    analysis = theory.analyze_errors(
+        problem,
+        solver=solver,
+        planning_discounts=chosen or [each for each in usual if each <= highest] or [highest],
+        lookahead_weight=job.lookahead_weight,
+        rng=job.seed,
+        jobs=job.jobs,
+        progress=job.progress,
+    )
+    keys = ("planning_discount", "diverged", "settled", "iterations")
+    record = vars(analysis) | {
+        "traces": [{key: getattr(trace, key) for key in keys} for trace in analysis.traces]
+    }
+    sentences = [
+        bound_tables.growth_sentence("The largest error", analysis.growth),
+        bound_tables.growth_sentence("The root mean square", analysis.rms_growth),
+    ]
+
+    def figures() -> dict[str, Figure]:
+        from nearsight.report.bound_plots import error_figures
+
+        return error_figures(analysis)
+
+    return Finding(record, [bound_tables.error_table(analysis)], sentences, figures)
