@@ -7,9 +7,11 @@ from typing import Annotated
 
 import typer
 
+from nearsight.cli.bounds import bounds
 from nearsight.cli.evaluate import evaluate
 from nearsight.cli.failures import explained
 from nearsight.cli.options import flattened
+from nearsight.cli.paper import paper
 from nearsight.cli.solve import solve
 from nearsight.cli.tune import tune
 
@@ -20,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (tune, solve, evaluate):
+for command in (tune, solve, evaluate, bounds, paper):
     app.command()(explained(flattened(command)))
 
 

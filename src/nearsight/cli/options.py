@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from nearsight.core.errors import InputError
+
 
 def flag(text: str, metavar: str | None = None, name: str | None = None) -> Any:
     names = [name] if name else []
@@ -104,6 +106,15 @@ class RunFlags:
 
 
 Scheduler = Annotated[str | None, flag("Run the trials on this Dask cluster.", "ADDRESS")]
+
+
+def discount_list(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"--planning-discount takes numbers such as 0.7,0.8,0.9, got {text!r}"
+        ) from None
 
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:

@@ -16,9 +16,9 @@ from nearsight.cli.options import (
     RunFlags,
     Scheduler,
     SolverFlags,
+    discount_list,
     flag,
 )
-from nearsight.core.errors import InputError
 
 if TYPE_CHECKING:
     from nearsight.core.search_results import Tuning
@@ -58,7 +58,7 @@ def tune(
         with cluster(scheduler) as executor:
             found = nearsight.tune(
                 problem,
-                planning_discounts=_numbers(planning_discount),
+                planning_discounts=discount_list(planning_discount),
                 solver=solver,
                 tune_lookahead=tune_lookahead,
                 tune_lambda=tune_lambda,
@@ -85,15 +85,6 @@ def cluster(scheduler: str | None) -> AbstractContextManager[Any]:
     from nearsight.tuning.cluster import dask_executor
 
     return nullcontext() if scheduler is None else dask_executor(scheduler)
-
-
-def _numbers(text: str | None) -> list[float] | None:
-    try:
-        return None if text is None else [float(part) for part in text.split(",")]
-    except ValueError:
-        raise InputError(
-            f"--planning-discount takes numbers such as 0.7,0.8,0.9, got {text!r}"
-        ) from None
 
 
 def _record(found: "Tuning") -> dict[str, Any]:
