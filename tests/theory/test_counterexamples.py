@@ -8,7 +8,9 @@ from small_models import dense_optimal_values, model_of
 from theory_cases import backup, stay_or_climb, stream, true_loss
 
 from nearsight import theory
+from nearsight.domains.tetris import rules
 from nearsight.paper import printed
+from nearsight.paper.bound_figures import two_state_example
 
 PAIR = {"planning_discount": 0.5, "discount": 0.9}
 
@@ -93,6 +95,25 @@ def test_the_residual_bound_of_a_greedy_policy_fails_for_another_lookahead_weigh
     assert found.residual == pytest.approx(true_loss(model, policy, 0.9)) == 9
 
 
+def test_in_the_two_state_example_the_loose_bound_is_on_a_loss_of_zero():
+    model, values = two_state_example(), np.array([1, 2]) / (1 - 0.999)
+    backed_up, policy = backup(model, values, 0.999)
+    bound = printed.bellman_bound(planning_discount=0.999, residual=(backed_up - values).max())
+    assert bound / (dense_optimal_values(model, 0.999) - values).max() == pytest.approx(1000)
+    assert true_loss(model, policy, 0.999) == pytest.approx(0, abs=1e-6)
+
+
+def test_five_squares_break_assumption_8_but_keep_to_the_rate_of_tetris():
+    position, cleared = rules.empty_position(20), []
+    for column in range(0, 10, 2):
+        position, lines = rules.play_move(
+            position, rules.PIECES.index("##/##"), rules.Move(0, column)
+        )
+        cleared.append(lines)
+    assert cleared == [0, 0, 0, 0, 2]  # In these ten half-steps the assumption allows one line.
+    assert sum(cleared) == 0.4 * len(cleared)
+
+
 def test_theorem_10_fails_from_one_state_when_rewards_start_late():
     gain = gain_in_value(stream([0, 0, 1], back_to=2), 0.25, 0.5)[0]
     assert head_length(0.25, 0.5) == pytest.approx(1)
@@ -129,3 +150,5 @@ def test_the_papers_numbers_for_tetris_mix_two_planning_discounts():
     assert theorem_10(0.89, 0.99, 2.5, 0, 0) / gap == pytest.approx(0.399795, abs=1e-6)
     assert theorem_10(0.89, 0.99, 2.5, 48, 0) / gap == pytest.approx(0.246790, abs=1e-6)
     assert theorem_10(0.89, 0.99, 2.5, 48, 19) / gap == pytest.approx(0.455790, abs=1e-6)
+    early = sum(0.99 ** (2.5 * count) for count in range(19))
+    assert theorem_10(0.89, 0.99, 2.5, 48, early) / gap == pytest.approx(0.415074, abs=1e-6)

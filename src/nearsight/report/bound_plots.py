@@ -32,7 +32,7 @@ def bounds_figure(rows: Sequence[BoundRow]) -> Figure:
             grid, sizes, style, color=INK, markersize=4, label=name.replace("_", " "), zorder=3
         )
     bounds = [row.bounds or {} for row in rows]
-    for index, name in enumerate(max(bounds, key=len)):
+    for index, name in enumerate(next(filter(None, bounds), {})):
         sizes = np.array([found.get(name) for found in bounds], float)
         style = ".-" if index < len(COLORS) else ".-."
         color = GREY if name == "trivial" else COLORS[index % len(COLORS)]

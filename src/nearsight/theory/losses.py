@@ -87,6 +87,7 @@ def blackwell_discount(model: Model, *, discount: float) -> float:
     Optimality can be lost and then regained as the planning discount falls, so this scans down
     from `discount`, shortening the horizon by 2% a step, and bisects the first step that loses.
     A losing stretch narrower than one step can be missed: this is a measurement, not a bound.
+    A discount so low that distant rewards are lost to rounding counts as losing.
     """
     discount = check_fraction("discount", discount)
     stays_optimal = _optimality_test(check_model(model), discount)
