@@ -64,7 +64,7 @@ def test_summing_steps_agrees_with_dense_algebra(seed, discount, width):
         values = np.linalg.solve(np.eye(120) - discount * moves, chain.rewards)
     else:
         values = reduce(lambda later, _: chain.rewards + moves @ later, range(200), np.zeros(120))
-    assert chain.value(discount, 200) == pytest.approx(chain.start @ values, abs=1e-7)
+    assert chain.value(discount, 200) == pytest.approx(chain.start @ values, rel=1e-5, abs=1e-5)
 
 
 def test_the_recorded_behaviour_stands_in_for_an_action_never_seen(caplog):

@@ -17,7 +17,7 @@ from nearsight.sampling.counts import Counts, scaled_rows
 NEIGHBOURS = 5
 # A linear solve is quicker than steps with few states, or with a chain that is slow to mix.
 _FEW_STATES, _PATIENCE = 100, 300
-_NEGLIGIBLE = 1e-13
+_NEGLIGIBLE, _STEPS_PER_LOOK = 1e-9, 10
 
 
 class Chain(NamedTuple):
@@ -40,14 +40,13 @@ class Chain(NamedTuple):
 
     def _by_steps(self, discount: float, horizon: float, steps: int) -> tuple[float, bool]:
         """Add up rewards until the chances only shrink in step, which makes the rest geometric."""
-        total, chances, forward = 0.0, self.start, self.moves.T
+        total, chances, forward = 0.0, self.start, (discount * self.moves).T.tocsr()
         for step in range(steps):
-            reward, later = float(chances @ self.rewards), discount * (forward @ chances)
-            ratio = min(later.sum() / chances.sum(), discount)
-            if np.abs(later - ratio * chances).sum() <= _NEGLIGIBLE:
-                left = horizon - step
-                series = left if ratio > 1 - _NEGLIGIBLE else (1 - ratio**left) / (1 - ratio)
-                return total + reward * series, math.isfinite(series)
+            reward, later = float(chances @ self.rewards), forward @ chances
+            if step % _STEPS_PER_LOOK == 0:
+                ratio = min(later.sum() / (chances.sum() or 1), discount)
+                if np.abs(later - ratio * chances).sum() <= _NEGLIGIBLE:
+                    return total + reward * _sum_of_powers(ratio, horizon - step), True
             total, chances = total + reward, later
         return total, False
 
@@ -158,6 +157,12 @@ class VectorJudge:
         played = choices, np.arange(len(choices))
         mixture = _mixture(self._neighbours[played], self._shares[played], len(self._rewards))
         return Chain(mixture @ self._moves, mixture @ self._rewards, self._start)
+
+
+def _sum_of_powers(ratio: float, count: float) -> float:
+    if ratio > 1 - _NEGLIGIBLE and count < math.inf:
+        return count
+    return (1 - ratio**count) / (1 - ratio)
 
 
 def _mixture(columns: Ints, shares: Floats, width: int) -> csr_array:

@@ -1,0 +1,15 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_the_machine_log_leads_to_an_optimal_policy():
+    assert runpy.run_path(EXAMPLES / "from_log.py")["main"]() == pytest.approx(1)
+
+
+def test_tuned_lspi_balances_the_pole():
+    main = runpy.run_path(EXAMPLES / "cartpole.py")["main"]
+    assert main(planning_discounts=[0.85], max_trials=4).mean >= 475
