@@ -1,4 +1,5 @@
 import pickle
+import subprocess
 import sys
 import traceback
 
@@ -62,6 +63,17 @@ def test_a_problem_unpickles_where_neither_its_file_nor_the_neighbours_exist(tmp
         file.unlink()
     assert "shop_prices" not in sys.modules
     assert pickle.loads(sent).step(0, 0, None)[1] == 5
+
+
+def test_a_function_that_numba_cached_can_be_loaded_by_a_later_process(tmp_path):
+    (tmp_path / "cached.py").write_text(
+        "import numba\nfrom nearsight import Simulator\n"
+        "@numba.njit(cache=True)\ndef reset(rng):\n    return 7\n"
+        "problem = Simulator(reset=reset, step=reset, actions=1)"
+    )
+    assert load_problem("cached.py:problem").reset(0) == 7
+    later = "import cached; exit(cached.reset(0))"
+    assert subprocess.run([sys.executable, "-c", later], check=False).returncode == 7
 
 
 def test_the_users_exception_keeps_its_own_traceback():

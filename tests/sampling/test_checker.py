@@ -132,3 +132,19 @@ def test_states_may_be_objects_and_their_changes_are_seen():
 
 def test_declared_hidden_state_passes():
     assert check_simulator(walk(**remembering(), explicit_states=False), steps=50) is None
+
+
+@pytest.mark.parametrize("actions", [0, 2.5, 10**9, [], [1, 1], [[0, 1]], "ab", {"up", "down"}])
+def test_actions_must_be_a_count_or_distinct_labels_in_order(actions):
+    with pytest.raises(InputError, match="actions must be"):
+        walk(actions=actions)
+
+
+def test_an_array_of_actions_gives_plain_labels():
+    assert walk(actions=np.linspace(0, 1, 3)).actions == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize("changes", [{"step": None}, {"features": "poly:2"}])
+def test_the_rules_must_be_functions(changes):
+    with pytest.raises(InputError, match="must be a function"):
+        walk(**changes)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from nearsight.core.solver import Solver
 
 OWN_FEATURES = "own"
+MOST_ACTIONS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,6 +44,8 @@ class FeatureSet:
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Simulator:
     """A problem that can be played but whose probabilities are not written down.
+
+    Its functions are compiled if Numba can compile them. Test them with `check_simulator`.
 
     Parameters
     ----------
@@ -83,15 +87,31 @@ class Simulator:
     _named_features: Mapping[str, FeatureSet] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if isinstance(self.actions, int | np.integer):
-            check_count("actions", self.actions)
-        elif not 0 < len(self.actions) == len(set(self.actions)):
-            raise InputError(f"actions must be one or more distinct labels, got {self.actions}")
+        for name in ("reset", "step", "legal", "features", "lookahead"):
+            function = getattr(self, name)
+            if not callable(function) and (function is not None or name in ("reset", "step")):
+                raise InputError(f"{name} must be a function, got {function!r}")
+        if self.lookahead is not None and self.features is None:
+            raise InputError("lookahead gives expected features, so give features as well")
+        object.__setattr__(self, "actions", _checked_actions(self.actions))
         if self.max_steps is not None:
             check_count("max_steps", self.max_steps)
         check_count("eval_steps", self.eval_steps)
         if self.discount is not None:
             check_fraction("discount", self.discount)
+
+
+def _checked_actions(actions: Any) -> int | Sequence[Label]:
+    if not isinstance(actions, Collection):
+        return check_count("actions", actions, most=MOST_ACTIONS)
+    check_count("the number of actions", len(actions), most=MOST_ACTIONS)
+    labels = actions.tolist() if isinstance(actions, np.ndarray) else actions
+    with suppress(TypeError):  # a label that cannot be hashed
+        if not isinstance(labels, str | Set) and len(set(labels)) == len(labels):
+            return labels if isinstance(labels, Sequence) else list(labels)
+    raise InputError(
+        f"actions must be a list of distinct numbers, strings or tuples, got {actions!r:.80}"
+    )
 
 
 def action_labels(simulator: Simulator) -> Sequence[Label]:

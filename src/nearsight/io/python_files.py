@@ -29,6 +29,7 @@ def load_problem(spec: str, parameters: Mapping[str, Any] | None = None) -> Prob
     with _beside(Path(file).resolve().parent):
         # The module is not kept, so its functions are pickled by value for other machines.
         names = runpy.run_path(file, run_name=_MODULE)
+        _disown_kernels(names, _MODULE)
         if name not in names:
             offered = ", ".join(key for key, value in names.items() if _is_offered(key, value))
             raise InputError(f"{file} defines no {name!r}; it has {offered or 'no problems'}")
@@ -79,4 +80,11 @@ def _beside(folder: Path) -> Iterator[None]:
             sys.path.append(str(folder))  # for imports inside functions; last, to shadow nothing
         for name in set(sys.modules) - known:
             if getattr(sys.modules[name], "__file__", None) == str(folder / f"{name}.py"):
-                del sys.modules[name]
+                _disown_kernels(vars(sys.modules.pop(name)), name)
+
+
+def _disown_kernels(names: Mapping[str, Any], module: str) -> None:
+    """Keep ``njit(cache=True)`` working: Numba imports a function's module to read its cache."""
+    for value in names.values():
+        if type(value).__name__ == "CPUDispatcher" and value.py_func.__module__ == module:
+            value.py_func.__module__ = "__main__"

@@ -22,6 +22,8 @@ from nearsight.sampling.rules import mover, option_lister
 
 _USE_RNG = "draw every random number from the rng argument"
 _LOOKAHEADS_CHECKED = 12
+# A lookahead passes at the first of these sample sizes whose mean it is this close to.
+_SAMPLES_AND_STDERRS = ((20, 0), (400, 4), (20_000, 6))
 
 
 class _Visit(NamedTuple):
@@ -34,7 +36,7 @@ class _Visit(NamedTuple):
     terminated: bool
 
 
-def check_simulator(simulator: Simulator, *, steps: int = 500, rng: Rng = 0) -> None:
+def check_simulator(simulator: Simulator, *, steps: int = 300, rng: Rng = 0) -> None:
     """Play at random, and raise an `InputError` that says how to mend the first mistake found.
 
     It looks for hidden state, changed arguments, ignored seeds, wrong types and shapes, NaN,
@@ -54,7 +56,7 @@ def check_simulator(simulator: Simulator, *, steps: int = 500, rng: Rng = 0) -> 
         if feature_set.lookahead is not None and simulator.explicit_states:
             endings = [visit for visit in visits if visit.terminated][:2]
             for visit in endings + visits[:: max(1, steps // _LOOKAHEADS_CHECKED)]:
-                _check_expectation(simulator, feature_set, visit)
+                _check_expectation(simulator, feature_set.function, feature_set.lookahead, visit)
 
 
 def check_play(
@@ -159,7 +161,7 @@ def _check_no_hidden_state(simulator: Simulator, visits: list[_Visit]) -> None:
 
 def _check_seed_is_used(simulator: Simulator, visits: list[_Visit]) -> None:
     """Catch a generator that is seeded anew in each call, which repeats like no chance at all."""
-    calls = [
+    calls: list[tuple[str, Any, tuple[Any, ...]]] = [
         ("reset", simulator.reset, ()),
         ("step", simulator.step, (visits[0].state, visits[0].action)),
     ]
@@ -218,17 +220,18 @@ def _vector(name: str, features: Any, state: State, size: int | None = None) -> 
     raise InputError(f"{name} gave {_shown(features)} in state {_shown(state)}; {fix}")
 
 
-def _check_expectation(simulator: Simulator, feature_set: FeatureSet, visit: _Visit) -> None:
+def _check_expectation(
+    simulator: Simulator, describe: Callable[..., Any], lookahead: Callable[..., Any], visit: _Visit
+) -> None:
     """Compare the lookahead with samples of `step`: a few, and many if those leave a doubt."""
-    assert feature_set.lookahead is not None
-    reward, features = feature_set.lookahead(visit.state, visit.action)
+    reward, features = lookahead(visit.state, visit.action)
     claimed, rng = np.array([reward, *features], np.float64), new_generator(visit.seed)
 
     def sample() -> list[float]:
         reached, reward, ended, *_ = simulator.step(visit.state, visit.action, rng)
-        return [reward, *(np.zeros(len(features)) if ended else feature_set.function(reached))]
+        return [reward, *(np.zeros(len(features)) if ended else describe(reached))]
 
-    for count, reach in ((400, 4), (20_000, 6)):
+    for count, reach in _SAMPLES_AND_STDERRS:
         samples = np.array([sample() for _ in range(count)], np.float64)
         means, stderrs = samples.mean(axis=0), samples.std(axis=0) / np.sqrt(count)
         # The second term allows for outcomes too rare to have been drawn.

@@ -12,6 +12,7 @@ from contextlib import suppress
 from enum import Enum
 from functools import partial
 from numbers import Number
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -31,10 +32,12 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     It compiles when first called, with the values that globals and closures have now.
     """
+    import nearsight.sampling.numba_additions  # noqa: F401
+
     return _twin(function, {}, entry=True)
 
 
-def fingerprint(value: Any, parents: tuple[Any, ...] = ()) -> Hashable:
+def fingerprint(value: Any, parents: tuple[Any, ...] = ()) -> Any:
     """Identify all that `compiled` freezes, so that equal fingerprints can share machine code."""
     if any(value is parent for parent in parents):
         return "recursion"
@@ -65,10 +68,15 @@ def obstacle(error: Exception) -> str:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     causes = [line for line in lines if not line.startswith(("Failed in", "- ", "During"))]
     cause = causes[0] if causes else type(error).__name__
-    if unknown := re.match(r"No implementation of .*?<(?:\w+[ -])+'?(\w+)'?( at|>)", cause):
-        cause = f"Numba has no {unknown[1]} for these arguments"
-    place = re.search(r'File "(.+?)", line (\d+)', text)
-    return cause[:200].rstrip(":.") + (f" ({place[1]}, line {place[2]})" if place else "")
+    if cause.startswith("No implementation") and (call := re.search(r">>> (.+)", text)):
+        cause = f"Numba has no {call[1]}"
+    if types := re.match(r"Cannot unify (.+) for 'state", cause):
+        cause = f"states come in two types, {types[1]}; give them one"
+    cause = cause[:200].rstrip(":.")
+    for file, line in re.findall(r'File "(.+?)", line (\d+)', text):
+        if not re.search(r"(^|/)(numba|nearsight/sampling)/", Path(file).as_posix()):
+            return f"{cause} ({Path(file).name}, line {line})"
+    return cause
 
 
 def global_names(code: CodeType) -> Iterator[str]:

@@ -34,7 +34,7 @@ def new_dice(seed: int = 0, *, scripted: bool = False) -> Dice:
     rng = new_generator(seed)
     # SFC64 keeps three words, a counter, and one word for the unused half of a draw.
     memory = (ctypes.c_uint64 * 5).from_address(rng.bit_generator.ctypes.state_address)
-    return Dice(rng, np.frombuffer(memory, np.uint64), scripted)
+    return Dice(rng, np.asarray(memory, np.uint64), scripted)
 
 
 @cache

@@ -102,9 +102,11 @@ class GreedyStream:
     def advance(self, steps: int, episodes: int) -> Stretch:
         steps, learning = min(steps, self._stride), self._style.learning
         features = np.empty((steps * learning, len(self._style.weights)))
-        out = Stretch(np.empty(steps), np.empty(steps, np.int8), features, np.empty(steps))
+        errors = np.empty(steps)
+        out = Stretch(np.empty(steps), np.empty(steps, np.int8), features, errors)
         self._state, self._age, played = self._run(int(min(episodes, steps)), out)
-        return Stretch(*(part[:played] for part in out[: 4 if learning else 2]))  # type: ignore[index]
+        lessons = (features[:played], errors[:played]) if learning else (None, None)
+        return Stretch(out.rewards[:played], out.endings[:played], *lessons)
 
     def _run(self, episodes: int, out: Stretch) -> tuple[State, int, int]:
         arguments = (self._state, self._age, episodes, self._style, self._real, self._spare, out)

@@ -70,12 +70,12 @@ def _clip_number(a: Any, a_min: Any, a_max: Any) -> Any:
     return clip if all(isinstance(kind, _NUMBERS) for kind in (a, a_min, a_max)) else None
 
 
-@overload(float)
+@overload(float, strict=False)
 def _float_of_bool(flag: Any) -> Any:
     return (lambda flag: flag * 1.0) if isinstance(flag, types.Boolean) else None
 
 
-@overload(indexable)
+@overload(indexable, strict=False)
 def _indexable(vector: Any) -> Any:
     if isinstance(vector, types.Tuple):
         return lambda vector: np.array(vector, np.float64)

@@ -19,7 +19,7 @@ from nearsight.sampling.greedy import GreedyPolicy
 from nearsight.sampling.greedy_stream import GreedyStream, Loop, greedy_loop
 
 # How many next states one call of `advance` may look at, and how many features it may hold.
-_PLAIN_WORK, _COMPILED_WORK, _MOST_FEATURES = 2_000, 200_000, 500_000
+_PLAIN_WORK, _COMPILED_WORK, _MOST_FEATURES = 8_000, 200_000, 500_000
 _REHEARSED_STEPS = 40
 
 _fast_loops: dict[Hashable, Loop | None] = {}
