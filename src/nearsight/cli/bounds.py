@@ -19,7 +19,7 @@ from nearsight.core.errors import InputError
 
 
 def bounds(
-    name: Annotated[str | None, typer.Argument(metavar="[PROBLEM]", help=PROBLEM_HELP)] = None,
+    name: Annotated[str | None, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)] = None,
     *,
     discount: Discount = None,
     planning_discount: Annotated[str | None, flag("Tabulate these.", "X,Y,...")] = None,
