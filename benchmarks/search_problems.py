@@ -1,0 +1,70 @@
+"""Real learners, run in advance on many seeds so that searches can be repeated cheaply."""
+
+import numpy as np
+from search_curves import Task
+
+import nearsight as ns
+
+
+def tabulated(planning_discounts, scores):
+    """Replay `scores[seed, nearest planning discount]`, in standard deviations of a run."""
+    scores = scores / np.sqrt(scores.var(axis=0).mean())
+    borders = (planning_discounts[1:] + planning_discounts[:-1]) / 2
+
+    def run(planning_discount, seed):
+        return scores[seed % len(scores), np.searchsorted(borders, planning_discount)]
+
+    def truth(at):
+        return scores.mean(axis=0)[np.searchsorted(borders, at)]
+
+    return Task(run, truth, float(planning_discounts[-1]))
+
+
+def small_tetris(seeds=16):
+    """Run fitted value iteration on a board 10 high. Return the arguments of `tabulated`."""
+    game, solver = ns.domains.tetris(height=10), ns.FittedValueIteration(iterations=12, steps=8000)
+    planning_discounts = np.r_[0, 0.3, 0.5, 0.6, np.linspace(0.68, 0.96, 8), 0.98, 1]
+
+    def score(at, seed):
+        options = {"solver": solver, "eval_episodes": 30, "rng": seed, "jobs": 1}
+        solution = ns.solve(game, planning_discount=at, **options)
+        return solution.score.mean if solution.score else 0.0
+
+    scores = [[score(at, seed) for at in planning_discounts] for seed in range(seeds)]
+    return planning_discounts, np.array(scores)
+
+
+def sampled_garnet(rng, *, states=20, actions=4, successors=5, samples=3, seeds=200):
+    """Plan in a model estimated from a few samples of each pair, and score in the true one.
+
+    Return the arguments of `tabulated`.
+    """
+    moves = np.zeros((states, actions, states))
+    for row in moves.reshape(-1, states):
+        row[rng.choice(states, successors, replace=False)] = rng.dirichlet(np.ones(successors))
+    rewards = rng.random((states, actions))
+    estimates = rng.multinomial(samples, moves, size=(seeds, states, actions)) / samples
+    truths = np.broadcast_to(moves, estimates.shape)
+    planning_discounts = np.r_[np.arange(0, 0.9, 0.03), np.arange(0.9, 0.995, 0.01)].round(2)
+    policies, scores = np.tile(rewards.argmax(axis=1), (seeds, 1)), []
+    for planning_discount in planning_discounts:
+        policies = _policy_iteration(estimates, rewards, policies, planning_discount)
+        scores.append(_values(truths, rewards, policies, planning_discounts[-1]).mean(axis=1))
+    return planning_discounts, np.transpose(scores)
+
+
+def _policy_iteration(models, rewards, policies, discount):
+    for _ in range(100):
+        values = _values(models, rewards, policies, discount)
+        improved = (rewards + discount * np.einsum("msat,mt->msa", models, values)).argmax(axis=2)
+        if (improved == policies).all():
+            break
+        policies = improved
+    return policies
+
+
+def _values(models, rewards, policies, discount):
+    states = np.arange(len(rewards))
+    moves = models[np.arange(len(models))[:, None], states, policies]
+    system = np.eye(len(states)) - discount * moves
+    return np.linalg.solve(system, rewards[states, policies][..., None])[..., 0]
