@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nearsight.core.aliases import Floats
 from nearsight.core.search_results import Trial
 from nearsight.core.seeds import child_seed
 from nearsight.tuning.refinement import refine
@@ -94,7 +95,7 @@ class Race:
     def review(self, challenger: Point) -> Challenger:
         """Place a challenger among the rest, now that its confirmation has run."""
         trials, position = self._runner.trials, self.lattice.position
-        doubts = np.zeros(len(position))
+        doubts: Floats = np.zeros(len(position))
         if not self._deterministic:
             self._absorb([trial for trial in trials if trial.stage == "confirm"])
             doubts = self._surrogate.doubts(position[challenger])
