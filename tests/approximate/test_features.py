@@ -188,6 +188,10 @@ def test_normal_equations_of_short_rank_get_the_least_solution():
     assert least_norm_solution(features.T @ features, 4 * features[0]) == pytest.approx([2, 2, 0])
 
 
+def test_normal_equations_that_overflowed_give_nan():
+    assert np.isnan(least_norm_solution(np.full((2, 2), np.inf), np.ones(2))).all()
+
+
 def test_specs_name_the_built_in_features():
     specs = ["poly:3", "radial:3", "bins:3", "tiles:2:3", "onehot"]
     assert list(map(parse_features, specs)) == BUILT_IN

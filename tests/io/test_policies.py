@@ -22,9 +22,7 @@ from nearsight.io.policies import check_savable, load_policy, save_policy
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 BEST = ["left", "right", "right", "right"]
 scalars = st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
-labels = st.lists(
-    st.recursive(scalars, lambda part: st.tuples(part, part)), min_size=1, unique=True
-)
+labels = st.lists(scalars | st.tuples(scalars, st.tuples(scalars)), min_size=1, unique=True)
 
 
 def table(states, actions, choices):

@@ -1,6 +1,5 @@
 """Fitted value iteration and λ-policy iteration: one algorithm, and its settings."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, cast
 
@@ -73,7 +72,7 @@ class ValueFitting(Solver):
         """Take each setting from this solver, or else the simulator's, or else a rule of thumb."""
         defaults = _defaults(simulator)
         wanted = ITERATIONS_PER_HORIZON * horizon(planning_discount)
-        iterations = math.ceil(min(max(wanted, FEWEST_ITERATIONS), MOST_ITERATIONS))
+        iterations = round(min(max(wanted, FEWEST_ITERATIONS), MOST_ITERATIONS))
         steps = max(STEPS_PER_FEATURE * count_features(simulator, feature_set), FEWEST_STEPS)
         return Plan(
             iterations=self.iterations or defaults.iterations or iterations,

@@ -40,7 +40,12 @@ def projection_onto(matrix: Matrix) -> Projection:
 
 
 def least_norm_solution(gram: Floats, moments: Floats) -> Floats:
-    """Solve normal equations, leaving at zero the directions that the data do not determine."""
+    """Solve normal equations, leaving at zero the directions that the data do not determine.
+
+    Equations that have overflowed give NaN, for the caller to report as divergence.
+    """
+    if not (np.isfinite(gram).all() and np.isfinite(moments).all()):
+        return np.full(len(moments), np.nan)
     whitener = _whitener(gram)
     return whitener @ (moments @ whitener)
 
