@@ -31,6 +31,8 @@ from nearsight.tuning.space import Space
 MIN_COUNTS = (2, 5, 10, 20, 50)
 # Finer steps than these allow would only chase the noise in the held-out scores.
 TRIALS, TRIALS_PER_SETTING = 18, 12
+# A trial takes time in proportion to the log's distinct transitions, so a large log gets fewer.
+MOVES_IN_ALL_TRIALS = 100_000_000
 # A small log is dealt several times, which steadies the scores; less often for slower solvers.
 EXACT_DEALS, APPROXIMATE_DEALS = 8, 2
 
@@ -82,8 +84,7 @@ def tune_log(
     } | search_options
     options["seed"] = seed = resumed_seed(options.get("journal"), options["seed"])
     if options["max_trials"] is options["max_seconds"] is space.planning_discounts is None:
-        departures = len(space.first_variants(space.discount / 2)) - 1
-        options["max_trials"] = TRIALS + TRIALS_PER_SETTING * departures
+        options["max_trials"] = _usual_trials(space, counts)
     validation = _validation(counts, solver, space.discount, seed)
 
     def plan(planning_discount: float, settings: Settings) -> tuple[Run, int]:
@@ -115,6 +116,12 @@ def tune_log(
         if (policy := fit_counts(counts, solver, run, count).policy) is not None:
             return replace(tuning, policy=policy, coverage=_coverage(counts, count))
         searched = _struck_out(searched, tuning.planning_discount, tuning.settings)
+
+
+def _usual_trials(space: Space, counts: Counts) -> int:
+    departures = len(space.first_variants(space.discount / 2)) - 1
+    affordable = max(MOVES_IN_ALL_TRIALS // max(counts.moves.nnz, 1), 2 * TRIALS)
+    return min(TRIALS + TRIALS_PER_SETTING * departures, affordable)
 
 
 def _struck_out(tuning: Tuning, planning_discount: float, settings: Settings) -> Tuning:
