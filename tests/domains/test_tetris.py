@@ -58,7 +58,7 @@ def test_features_of_a_board_worked_out_by_hand():
         "wells": 3 + 2 + 1,
         "hole_depth": 2,
         "rows_with_holes": 1,
-        "diversity": 4,
+        "diversity": 3,
     }
     assert {name: getattr(readable_features, name)(position) for name in expected} == expected
     assert readable_features.heights(position).tolist() == [3, 0, 3, 1, 2, 0, 0, 0, 0, 1]

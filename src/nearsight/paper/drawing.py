@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from nearsight.core.files import written_atomically
 from nearsight.report.style import FONT_SIZE, GREY, save_figure
+from nearsight.report.tables import Table
 
 CAPTION_CHARACTERS_AN_INCH = 16
 
@@ -22,6 +23,7 @@ class Drawing:
     figure: Figure
     columns: Mapping[str, Sequence[float]]
     caption: str
+    summary: Table | None = None
 
 
 def write_drawing(drawing: Drawing, folder: Path, name: str) -> tuple[Path, Path]:

@@ -73,9 +73,8 @@ def wells(boards: Boards) -> list[Lanes]:
         lower = [cell >> 1 & empty for cell, empty in zip(sinking, empties, strict=True)]
         return [count + count_bits(sinking), *lower]
 
-    return repeat_while_any(lambda state: union(state[1:]), sink, [boards.lines.like(0), *cells])[
-        :1
-    ]
+    start = [boards.lines.like(0), *cells]
+    return repeat_while_any(lambda state: union(state[1:]), sink, start)[:1]
 
 
 def hole_depth(boards: Boards) -> list[Lanes]:

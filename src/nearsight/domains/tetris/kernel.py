@@ -15,13 +15,14 @@ from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED
 from nearsight.domains.tetris import skyline
 from nearsight.domains.tetris.boards import LINES, N_FIELDS, move_tables
 from nearsight.domains.tetris.lanes import LANES
+from nearsight.domains.tetris.merits import LINE_PRICE
 from nearsight.domains.tetris.rules import PIECES, moves
 from nearsight.domains.tetris.steps import (
     HISTORY_LENGTH,
     best_move,
     best_quiet_move,
     make_move,
-    merit_of_move,
+    merit_at,
     write_features,
 )
 
@@ -62,27 +63,32 @@ def kernel(name: str) -> Kernel:
         """Play from `history[:, 0]`; return the steps played and the last game's age."""
         _ = checksum
         scratch = np.zeros(skyline.SCRATCH, np.float32)
+        merit = merit_at(name, history, 0, wall, prices)
         for step in range(len(pieces)):
-            piece = pieces[step]
+            piece, is_over, made = pieces[step], False, -1
             table = _MOVES[piece]
             if has_short_cut:
+                merit -= np.float32(history[LINES, step]) * prices[LINE_PRICE]
                 first, stop = _PANEL_RANGES[piece], _PANEL_RANGES[piece + 1]
-                slot, best, clearing = best_quiet_move(
-                    history, step, wall, first, stop, _PANEL_INTS, panels, prices, scratch
+                slot, merit, clearing = best_quiet_move(
+                    history, step, wall, merit, first, stop, _PANEL_INTS, panels, prices, scratch
                 )
                 while clearing:
-                    rival, clearing = trailing_zeros(clearing), clearing & clearing - 1
-                    merit = merit_of_move(name, history, step, wall, table, rival, prices)
-                    if (merit > best) | (merit == best) & (rival < slot):
-                        slot, best = rival, merit
+                    made, clearing = trailing_zeros(clearing), clearing & clearing - 1
+                    is_over = make_move(history, step, wall, table, made)
+                    rival = merit_at(name, history, step + 1, wall, prices)
+                    if (rival > merit) | (rival == merit) & (made < slot):
+                        slot, merit = made, rival
             else:
                 slot = best_move(name, history, step, wall, table, _MOVE_COUNTS[piece], prices)
-            is_over = make_move(history, step, wall, table, slot)
+            if slot != made:
+                is_over = make_move(history, step, wall, table, slot)
             rewards[step], endings[step], age = history[LINES, step + 1], GOING_ON, age + 1
             if is_over:
                 for field in range(N_FIELDS):
                     history[field, step + 1] = 0
                 endings[step], age, episodes = TERMINATED, 0, episodes - 1
+                merit = np.float32(0)
                 if episodes == 0:
                     return step + 1, 0
             elif age == max_steps:

@@ -1,13 +1,15 @@
 """A short cut for the `bertsekas` features, which depend on the columns' heights alone.
 
 A move that clears no line changes only the columns that it touches, so its merit is the current
-position's plus a few terms. The lanes are a *panel*: one rotation at eight adjacent columns.
+position's, `merit_now`, plus a few terms.
+The lanes are a *panel*: one rotation at eight adjacent columns.
 The few moves that do clear a line are handed back, to be scored in full.
 """
 
 import math
 import operator
 from functools import cache
+from itertools import zip_longest
 
 import numpy as np
 from llvmlite import ir
@@ -15,7 +17,7 @@ from numba.core import cgutils
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.domains.tetris.boards import OUT_OF_REACH, Boards
-from nearsight.domains.tetris.features import height_differences, lane_features
+from nearsight.domains.tetris.features import height_differences
 from nearsight.domains.tetris.lanes import LANES, Lanes, Window, dot, fold, largest, union, where
 from nearsight.domains.tetris.merits import FATAL_PRICE, FEATURE_PRICES, Leaders
 from nearsight.domains.tetris.rules import PIECE_CELLS, PIECES, WIDTH, Move, moves, rotations
@@ -86,11 +88,15 @@ def panel_vectors(prices: Floats) -> Floats:
 
 def _write_rows_lacking(columns: list[Lanes], lacking: Window) -> None:
     """Write to `lacking[k]` the rows that k more cells would fill, adding up in binary."""
-    digits = [columns[0].like(0)] * WIDTH.bit_length()
-    for carry in columns:
-        for place, digit in enumerate(digits):
-            digits[place], carry = digit ^ carry, digit & carry
-    lacking.store(0, columns[0].like(0))
+    zero, addends, digits = columns[0].like(0), columns, []
+    while addends:
+        digit, carries = addends[0], []
+        for one, other in zip_longest(addends[1::2], addends[2::2], fillvalue=zero):
+            carries.append(one & other | digit & (one ^ other))
+            digit ^= one ^ other
+        digits.append(digit)
+        addends = carries
+    lacking.store(0, zero)
     for cells in range(1, PIECE_CELLS + 1):
         matches = (d if WIDTH - cells >> place & 1 else ~d for place, d in enumerate(digits))
         lacking.store(cells, fold(operator.and_, matches))
@@ -104,6 +110,7 @@ def _clears_a_line(landing: Lanes, panel: Window, lacking: Window) -> Lanes:
 
 def best_quiet_move(
     before: Boards,
+    merit_now: Lanes,
     panels: tuple[ir.Value, ir.Value],
     ints: Window,
     vectors: Window,
@@ -117,8 +124,6 @@ def best_quiet_move(
     for start, values in (_HEIGHTS, before.heights), (_DIFFERENCES, height_differences(before)):
         for column, value in enumerate(values):
             scratch.store(start + column, value.to_floats())
-    _, *features = lane_features(SKYLINE_FEATURES, before)
-    merit_now = dot(features, lambda at: prices.single(FEATURE_PRICES + at)).spread()
     tallest = largest(before.heights).to_floats().spread()
     ceiling = before.wall.bit_length().to_floats().spread()
 

@@ -58,9 +58,8 @@ def _move(moves: Window, slot: ir.Value) -> Window:
     return moves.shifted(slot)._replace(stride=MOVE_SLOTS)
 
 
-def _one_lane(history: Window, wall: ir.Value) -> Lanes:
-    single = ir.VectorType(ir.IntType(32), 1)
-    return Lanes(history.builder, history.builder.bitcast(wall, single))
+def _one_lane(history: Window, scalar: ir.Value) -> Lanes:
+    return Lanes(history.builder, history.builder.bitcast(scalar, ir.VectorType(scalar.type, 1)))
 
 
 def _board(history: Window, step: ir.Value, wall: ir.Value) -> Boards:
@@ -95,6 +94,7 @@ def best_quiet_move(
     history: Window,
     step: ir.Value,
     wall: ir.Value,
+    merit: ir.Value,
     first: ir.Value,
     stop: ir.Value,
     ints: Window,
@@ -104,21 +104,17 @@ def best_quiet_move(
 ) -> tuple[ir.Value, ...]:
     """See `skyline.best_quiet_move`."""
     before, vectors = _board(history, step, wall), vectors._replace(stride=LANES)
-    return skyline.best_quiet_move(before, (first, stop), ints, vectors, prices, scratch)
+    now = _one_lane(history, merit).spread()
+    return skyline.best_quiet_move(before, now, (first, stop), ints, vectors, prices, scratch)
 
 
 @_inlined(numba.float32)
-def merit_of_move(
-    name: str,
-    history: Window,
-    step: ir.Value,
-    wall: ir.Value,
-    moves: Window,
-    slot: ir.Value,
-    prices: Window,
+def merit_at(
+    name: str, history: Window, step: ir.Value, wall: ir.Value, prices: Window
 ) -> ir.Value:
-    after = after_moves(_board(history, step, wall), _move(moves, slot).single)
-    return merits.merits(name, after, merits.is_fatal(after), prices).first()
+    """Return the merit of the move that led to a position."""
+    board = _board(history, step, wall)
+    return merits.merits(name, board, merits.is_fatal(board), prices).first()
 
 
 @_inlined(numba.boolean)

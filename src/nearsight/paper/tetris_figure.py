@@ -1,0 +1,144 @@
+"""Figure 1: approximate value iteration on Tetris, at six planning discounts."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from nearsight.api.settings import checked_jobs, serial_algebra
+from nearsight.api.trials import Cancellation, trial_executor
+from nearsight.approximate.fitted_values import FittedValueIteration
+from nearsight.core.aliases import Floats, Progress
+from nearsight.core.search_results import Settings, Trial
+from nearsight.core.seeds import child_seed, root_seed
+from nearsight.core.solver import Run
+from nearsight.domains import tetris
+from nearsight.paper.drawing import Drawing
+from nearsight.report.sentences import format_number
+from nearsight.report.style import COLORS, add_legend, new_figure
+from nearsight.report.tables import Column, Table
+from nearsight.tuning.journal import open_journal
+from nearsight.tuning.space import Point
+from nearsight.tuning.trials import Outcome, Request, TrialRunner
+
+PLANNING_DISCOUNTS = (0.8, 0.84, 0.88, 0.92, 0.96, 1.0)
+# A run's score is the mean of its last iterations, since the earlier ones overshoot.
+SETTLED_ITERATIONS = 20
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The size of the experiment. The defaults are the paper's."""
+
+    height: int = 20
+    runs: int = 10
+    iterations: int = 100
+    games: int = 100
+
+
+QUICK = Protocol(height=10, runs=3)
+
+
+@dataclass(frozen=True)
+class _Learner:
+    protocol: Protocol
+    stop: Cancellation = field(default_factory=Cancellation)
+
+    def __call__(self, planning_discount: float, settings: Settings, seed: int) -> Outcome:
+        size = self.protocol
+        solver = FittedValueIteration("bertsekas", iterations=size.iterations, episodes=size.games)
+        run = Run(
+            discount=1.0,
+            planning_discount=planning_discount,
+            lookahead_weight=1.0,
+            seed=seed,
+            progress=self.stop,
+        )
+        fit = solver._fit(tetris(height=size.height, fatal_moves="allowed"), run)
+        score = float(np.mean(fit.learning_curve[-SETTLED_ITERATIONS:]))
+        return Outcome(fit.status, score, steps=fit.steps, learning_curve=fit.learning_curve)
+
+
+def figure_1(
+    protocol: Protocol,
+    *,
+    seed: int,
+    jobs: int | None,
+    executor: Executor | None,
+    journal: Path | None,
+    progress: Progress,
+) -> Drawing:
+    """Learn, or read from the journal, every run of the experiment, and draw them."""
+    requests = [
+        Request(Point(planning_discount), child_seed(root_seed(seed), run))
+        for run in range(protocol.runs)
+        for planning_discount in PLANNING_DISCOUNTS
+    ]
+    learner = _Learner(protocol)
+    with (
+        open_journal(journal, {"figure": 1, **asdict(protocol), "seed": seed}) as book,
+        serial_algebra(None),
+        trial_executor(executor, checked_jobs(jobs), learner.stop) as pool,
+    ):
+        runner = TrialRunner(
+            learner,
+            max_trials=len(requests),
+            executor=pool,
+            journal=book,
+            progress=lambda _, done: progress("learning", done),
+        )
+        trials = runner.run(requests)
+    curves = {one: _curves(trials, one, protocol.iterations) for one in PLANNING_DISCOUNTS}
+    return _drawing(curves, protocol, trials)
+
+
+def _curves(trials: Sequence[Trial], planning_discount: float, iterations: int) -> Floats:
+    """Return a row for each run. One that diverged scores 0 from then on, and still counts."""
+    runs = [one.learning_curve for one in trials if one.planning_discount == planning_discount]
+    return np.array([[*run, *[0.0] * (iterations - len(run))] for run in runs], float)
+
+
+def _drawing(curves: Mapping[float, Floats], protocol: Protocol, trials: list[Trial]) -> Drawing:
+    figure, axes = new_figure(xlabel="Iteration", ylabel="Lines a game", height=4.8)
+    iterations = np.arange(1, protocol.iterations + 1)
+    columns = {"iteration": iterations.tolist()}
+    for (planning_discount, runs), color in zip(curves.items(), COLORS, strict=True):
+        name = f"{planning_discount:g}"
+        low, high = np.quantile(runs, [0.25, 0.75], axis=0)
+        axes.fill_between(iterations, low, high, color=color, alpha=0.13, linewidth=0)
+        axes.plot(iterations, runs.mean(axis=0), color=color, label=f"planning discount {name}")
+        columns[f"mean_{name}"] = runs.mean(axis=0).tolist()
+        columns |= {f"run{number}_{name}": run.tolist() for number, run in enumerate(runs, 1)}
+    axes.set(xlim=(1, protocol.iterations), ylim=(0, None))
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    add_legend(figure)
+    caption = (
+        f"Figure 1. Fitted value iteration on 10×{protocol.height} Tetris, {protocol.games} games "
+        f"an iteration. A line is the mean of {protocol.runs} runs, and its band holds their middle "
+        "half. Assumed, as in the authors' program: the greedy step is not discounted, and fatal "
+        "moves are allowed after the first iteration. Unlike there, a game's final board is not "
+        f"a regression row. {sum(one.steps for one in trials):,} pieces were played, and "
+        f"{sum(one.score is None for one in trials)} runs diverged."
+    )
+    return Drawing(figure=figure, columns=columns, caption=caption, summary=_summary(curves))
+
+
+def _summary(curves: Mapping[float, Floats]) -> Table:
+    settled = np.array([runs[:, -SETTLED_ITERATIONS:].mean(axis=1) for runs in curves.values()])
+    statistics = {
+        "Lines a game": settled.mean(axis=1),
+        "Standard error": settled.std(axis=1, ddof=1) / np.sqrt(settled.shape[1]),
+        "Worst run": settled.min(axis=1),
+        "Best run": settled.max(axis=1),
+    }
+    numbers = [
+        Column(heading, [format_number(round(value)) for value in values], numeric=True)
+        for heading, values in statistics.items()
+    ]
+    return Table(
+        [Column("Planning discount", [f"{one:g}" for one in curves]), *numbers],
+        stressed=(int(settled.mean(axis=1).argmax()),),
+        remark=f"Each run counts with the mean of its last {SETTLED_ITERATIONS} iterations.",
+    )
