@@ -5,36 +5,41 @@ from search_curves import Task
 
 import nearsight as ns
 
+TETRIS_DISCOUNTS = np.r_[0, 0.3, 0.5, 0.6, np.linspace(0.68, 0.96, 8), 0.98, 1]
+
 
 def tabulated(planning_discounts, scores):
-    """Replay `scores[seed, nearest planning discount]`, in standard deviations of a run."""
+    """Replay `scores[seed, nearest planning discount]`, in standard deviations of a run.
+
+    A third of the seeds are replayed and the rest stand for the truth. Judging on the replayed
+    ones would reward finding the table's own flukes.
+    """
     scores = scores / np.sqrt(scores.var(axis=0).mean())
+    replayed, held_out = np.split(scores, [len(scores) // 3])
     borders = (planning_discounts[1:] + planning_discounts[:-1]) / 2
 
     def run(planning_discount, seed):
-        return scores[seed % len(scores), np.searchsorted(borders, planning_discount)]
+        return replayed[seed % len(replayed), np.searchsorted(borders, planning_discount)]
 
     def truth(at):
-        return scores.mean(axis=0)[np.searchsorted(borders, at)]
+        return held_out.mean(axis=0)[np.searchsorted(borders, at)]
 
     return Task(run, truth, float(planning_discounts[-1]))
 
 
-def small_tetris(seeds=16):
+def small_tetris(pool, seeds=48):
     """Run fitted value iteration on a board 10 high. Return the arguments of `tabulated`."""
+    return TETRIS_DISCOUNTS, np.array(list(pool.map(_tetris_scores, range(seeds))))
+
+
+def _tetris_scores(seed):
     game, solver = ns.domains.tetris(height=10), ns.FittedValueIteration(iterations=12, steps=8000)
-    planning_discounts = np.r_[0, 0.3, 0.5, 0.6, np.linspace(0.68, 0.96, 8), 0.98, 1]
-
-    def score(at, seed):
-        options = {"solver": solver, "eval_episodes": 30, "rng": seed, "jobs": 1}
-        solution = ns.solve(game, planning_discount=at, **options)
-        return solution.score.mean if solution.score else 0.0
-
-    scores = [[score(at, seed) for at in planning_discounts] for seed in range(seeds)]
-    return planning_discounts, np.array(scores)
+    options = {"solver": solver, "eval_episodes": 30, "rng": seed, "jobs": 1}
+    scores = [ns.solve(game, planning_discount=at, **options).score for at in TETRIS_DISCOUNTS]
+    return [score.mean if score else 0.0 for score in scores]
 
 
-def sampled_garnet(rng, *, states=20, actions=4, successors=5, samples=3, seeds=200):
+def sampled_garnet(rng, *, states=20, actions=4, successors=5, samples=3, seeds=300):
     """Plan in a model estimated from a few samples of each pair, and score in the true one.
 
     Return the arguments of `tabulated`.

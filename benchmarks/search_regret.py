@@ -67,13 +67,13 @@ def regrets(sources, seed):
         return [task.regret(method(task, rng)) for method in METHODS.values()]
 
 
-def main(searches=64):
+def main(searches=48):
     with threadpool_limits(1):
         garnets = [sampled_garnet(np.random.default_rng(seed)) for seed in range(GARNETS)]
-        problems = CURVES | {"Sampled Garnets": garnets, "Tetris, 10 high": [small_tetris()]}
     print(f"Mean regret ± standard error, over {searches} searches.\n")
     print(f"| Problem | {' | '.join(METHODS)} |\n|---{'|---' * len(METHODS)}|")
     with ProcessPoolExecutor() as pool:
+        problems = CURVES | {"Sampled Garnets": garnets, "Tetris, 10 high": [small_tetris(pool)]}
         for name, sources in problems.items():
             found = np.array(list(pool.map(partial(regrets, sources), range(searches))))
             cells = [f"{one.mean():.3f} ± {one.std(ddof=1) / searches**0.5:.3f}" for one in found.T]
