@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from nearsight.approximate.simulator_features import bind_features, count_features
-from nearsight.core.streams import GreedyPlay
+from nearsight.core.streams import Budget, GreedyPlay
 from nearsight.domains import inventory
 from nearsight.io.python_files import load_problem
-from nearsight.sampling.rollouts import Budget, play
+from nearsight.sampling.rollouts import play
 from nearsight.sampling.streams import greedy_streams
 
 FISHERY = load_problem(f"{Path(__file__).parents[1] / 'examples' / 'fishery.py'}:problem")

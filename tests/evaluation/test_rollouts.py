@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import nearsight as ns
-from nearsight.core.streams import GOING_ON, TERMINATED, Stretch
+from nearsight.core.streams import GOING_ON, TERMINATED, Budget, Stretch
 from nearsight.evaluation.rollouts import _long_episode_score
 from nearsight.sampling.batch import Batch
-from nearsight.sampling.rollouts import Budget, play
+from nearsight.sampling.rollouts import play
 
 
 def loop(reward, ending=0.0, **settings):
@@ -76,6 +76,19 @@ def test_an_interruption_stops_every_thread():
 
     with pytest.raises(KeyboardInterrupt):
         play(partial(Coin, 0), Budget(episodes=9), discount=1.0, seed=0, jobs=2, progress=interrupt)
+
+
+@pytest.mark.parametrize("cuts", [[1], [3, 4, 5], [7, 20]])
+def test_normal_equations_do_not_depend_on_where_stretches_stop(cuts):
+    rng = np.random.default_rng(0)
+    endings = (np.arange(30) % 13 == 6).astype(np.int8)
+    steps = Stretch(rng.random(30), endings, rng.random((30, 2)), rng.random(30))
+    whole, pieces = Batch(0.9, error_decay=0.8), Batch(0.9, error_decay=0.8)
+    whole.add(steps)
+    for piece in zip(*(np.split(part, cuts) for part in steps), strict=True):
+        pieces.add(Stretch(*piece))
+    assert pieces.moments == pytest.approx(whole.moments)
+    assert pieces.mean == pytest.approx(whole.mean)
 
 
 def test_lambda_errors_do_not_cross_an_ending():

@@ -11,10 +11,10 @@ from nearsight.core.results import Score, Solution
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Fit, Problem, Run, Solver
+from nearsight.core.streams import Budget
 from nearsight.evaluation.models import score_of_values
 from nearsight.exact.policy_values import policy_values
 from nearsight.exact.solver import ExactSolver
-from nearsight.sampling.rollouts import Budget
 
 # Seeds for scoring lie on paths that no iteration of a learner reaches.
 SCORING, FRESH_SCORING = (0, 1), (0, 2)

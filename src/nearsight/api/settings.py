@@ -11,8 +11,8 @@ from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.simulator import Simulator, feature_sets
 from nearsight.core.solver import Problem, Solver
+from nearsight.core.streams import Budget
 from nearsight.exact.solver import ExactSolver
-from nearsight.sampling.rollouts import Budget
 
 MOST_JOBS = 1024
 

@@ -112,7 +112,13 @@ def tune(
     with settings.serial_algebra(None), trial_executor(executor, jobs, stop) as options["executor"]:
         if isinstance(problem, Log):
             found = tune_log(
-                problem, chosen, space, min_count=min_count, lookahead_weight=weight, **options
+                problem,
+                chosen,
+                space,
+                min_count=min_count,
+                lookahead_weight=weight,
+                stop=stop,
+                **options,
             )
         else:
             trainer = Trainer(

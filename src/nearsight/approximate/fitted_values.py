@@ -13,7 +13,7 @@ from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.model import Model
 from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.solver import Fit, Problem, Run, Solver
-from nearsight.sampling.rollouts import Budget
+from nearsight.core.streams import Budget
 
 # On a simulator that sets no defaults of its own:
 EXPLORATION = 0.1

@@ -15,10 +15,10 @@ from nearsight.core.aliases import Floats
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.solver import Fit, Run
-from nearsight.core.streams import GreedyPlay, Stream, Stretch
+from nearsight.core.streams import Budget, GreedyPlay, Stream, Stretch
 from nearsight.sampling.batch import Batch
 from nearsight.sampling.greedy import GreedyPolicy
-from nearsight.sampling.rollouts import Budget, play
+from nearsight.sampling.rollouts import play
 from nearsight.sampling.streams import greedy_streams
 
 

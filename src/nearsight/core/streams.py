@@ -4,8 +4,27 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from nearsight.core.aliases import Floats, Ints
+from nearsight.core.checks import check_count
+from nearsight.core.errors import InputError
 
 GOING_ON, TERMINATED, TRUNCATED = 0, 1, 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """How much to play: a number of whole episodes, or a number of steps."""
+
+    episodes: int | None = None
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        if (self.episodes is None) == (self.steps is None):
+            raise InputError("give a budget either in episodes or in steps, not both")
+        check_count("episodes" if self.steps is None else "steps", self.size, most=10**15)
+
+    @property
+    def size(self) -> int:
+        return (self.episodes if self.steps is None else self.steps) or 0
 
 
 class Stretch(NamedTuple):

@@ -11,8 +11,9 @@ from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import no_progress
 from nearsight.core.statistics import CONFIDENCE, estimated_score
+from nearsight.core.streams import Budget
 from nearsight.sampling.batch import NEGLIGIBLE_WEIGHT, Batch
-from nearsight.sampling.rollouts import Budget, play
+from nearsight.sampling.rollouts import play
 from nearsight.sampling.streams import policy_streams
 
 _PILOT_SHARE = 0.1

@@ -66,6 +66,7 @@ def gym_simulator(env: Any, **settings: Any) -> Simulator:
         actions=range(space.start, space.start + count) if space.start else count,
         legal=_MaskReader(count) if masked else None,
         explicit_states=False,
+        eval_steps=25_000,
         max_steps=_time_limit(env) or Simulator.max_steps,
     )
 

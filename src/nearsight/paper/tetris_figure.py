@@ -116,10 +116,10 @@ def _drawing(curves: Mapping[float, Floats], protocol: Protocol, trials: list[Tr
     add_legend(figure)
     caption = (
         f"Figure 1. Fitted value iteration on 10×{protocol.height} Tetris, {protocol.games} games "
-        f"an iteration. A line is the mean of {protocol.runs} runs, and its band holds their middle "
-        "half. Assumed, as in the authors' program: the greedy step is not discounted, and fatal "
-        "moves are allowed after the first iteration. Unlike there, a game's final board is not "
-        f"a regression row. {sum(one.steps for one in trials):,} pieces were played, and "
+        f"an iteration. A line is the mean of {protocol.runs} runs, and its band holds their "
+        "middle half. Assumed, as in the authors' program: the greedy step is not discounted, and "
+        "fatal moves are allowed after the first iteration. Unlike there, a game's final board is "
+        f"not a regression row. {sum(one.steps for one in trials):,} pieces were played, and "
         f"{sum(one.score is None for one in trials)} runs diverged."
     )
     return Drawing(figure=figure, columns=columns, caption=caption, summary=_summary(curves))

@@ -36,6 +36,7 @@ class Batch:
         self.gram: Any = 0.0
         self.moments: Any = 0.0
         self._weight = 1.0
+        self._trace: Any = 0.0
 
     def add(self, stretch: Stretch) -> None:
         """Count the next stretch of one stream."""
@@ -49,8 +50,17 @@ class Batch:
             return
         if self.error_decay:
             errors = summed_forward(errors, stretch.endings, self.error_decay)
+            self.moments += self._trace * errors[0]
+            self._extend_trace(features, stretch.endings, self.error_decay)
         self.gram += (features.T @ features).astype(float)
         self.moments += (errors.astype(features.dtype) @ features).astype(float)
+
+    def _extend_trace(self, features: Floats, endings: Ints, decay: float) -> None:
+        """Remember the unfinished episode's features, which share in the errors yet to come."""
+        ended = np.flatnonzero(endings)
+        unfinished = features[ended[-1] + 1 :] if ended.size else features
+        earlier = 0.0 if ended.size else self._trace * decay ** len(features)
+        self._trace = earlier + decay ** np.arange(len(unfinished), 0, -1) @ unfinished
 
     def merge(self, other: "Batch") -> None:
         """Count another stream's batch."""
@@ -104,7 +114,7 @@ def _tally_returns(
 
 @numba.njit(cache=True, nogil=True)
 def summed_forward(errors: Floats, endings: Ints, decay: float) -> Floats:
-    """Turn one-step errors into those of λ-returns, which bootstrap where the stretch stops."""
+    """Turn one-step errors into those of λ-returns, as far as the stretch goes."""
     sums, later = np.empty(len(errors)), 0.0
     for step in range(len(errors) - 1, -1, -1):
         later = errors[step] + (decay * later if endings[step] == GOING_ON else 0.0)

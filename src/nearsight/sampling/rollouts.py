@@ -4,14 +4,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
 
 from nearsight.core.aliases import Progress
-from nearsight.core.checks import check_count
-from nearsight.core.errors import InputError
 from nearsight.core.seeds import child_seed
 from nearsight.core.solver import no_progress
-from nearsight.core.streams import Stream
+from nearsight.core.streams import Budget, Stream
 from nearsight.sampling.batch import Batch
 
 _UNLIMITED = 2**62
@@ -21,30 +18,14 @@ _LEAST_STEPS_A_STREAM = 8192
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 
-@dataclass(frozen=True, kw_only=True)
-class Budget:
-    """How much to play: a number of whole episodes, or a number of steps."""
-
-    episodes: int | None = None
-    steps: int | None = None
-
-    def __post_init__(self) -> None:
-        if (self.episodes is None) == (self.steps is None):
-            raise InputError("give a budget either in episodes or in steps, not both")
-        check_count("episodes" if self.steps is None else "steps", self.size, most=10**15)
-
-    @property
-    def size(self) -> int:
-        return (self.episodes if self.steps is None else self.steps) or 0
-
-    def shares(self) -> list[int]:
-        """Divide among streams. The number of threads plays no part, so results ignore it."""
-        if self.steps is None:
-            count = min(self.size, _MOST_EPISODE_STREAMS)
-        else:
-            wanted = min(max(self.steps // _LEAST_STEPS_A_STREAM, 1), _MOST_STEP_STREAMS)
-            count = 1 << (wanted.bit_length() - 1)
-        return [(self.size + index) // count for index in range(count)]
+def _shares(budget: Budget) -> list[int]:
+    """Divide among streams. The number of threads plays no part, so results ignore it."""
+    if budget.steps is None:
+        count = min(budget.size, _MOST_EPISODE_STREAMS)
+    else:
+        wanted = min(max(budget.steps // _LEAST_STEPS_A_STREAM, 1), _MOST_STEP_STREAMS)
+        count = 1 << (wanted.bit_length() - 1)
+    return [(budget.size + index) // count for index in range(count)]
 
 
 def play(
@@ -66,7 +47,7 @@ def play(
     error_decay
         The planning discount times λ. When given, the batch holds normal equations.
     """
-    shares = budget.shares()
+    shares = _shares(budget)
     spent = [0] * len(shares)
 
     def play_share(index: int, between_stretches: Callable[[], None]) -> Batch:
