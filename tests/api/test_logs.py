@@ -21,9 +21,8 @@ every_solver = pytest.mark.parametrize("solver", [None, LSPI(), FittedQIteration
 
 def tuned(log, discount, candidates=None, *, solver=None, min_count=None, **options):
     space = Space(discount=discount, planning_discounts=candidates)
-    return tune_log(
-        log, solver, space, min_count=min_count, lookahead_weight=None, **{"seed": 0} | options
-    )
+    options = {"seed": 0, "max_trials": None, "max_seconds": None} | options
+    return tune_log(log, solver, space, min_count=min_count, lookahead_weight=None, **options)
 
 
 @every_solver

@@ -179,7 +179,7 @@ def test_infinite_scores_and_gaps_in_curves_come_back_from_strict_json(path):
 
 
 def test_a_journal_of_format_version_1_always_opens(tmp_path):
-    path = shutil.copy(Path(__file__).with_name("journal-1.jsonl"), tmp_path)
+    path = shutil.copy(Path(__file__).parents[1] / "fixtures" / "journal-v1.jsonl", tmp_path)
     found = search(
         lambda *trial: pytest.fail("a journalled trial ran again"),
         Space(discount=1, planning_discounts=[0.5, 0.9]),

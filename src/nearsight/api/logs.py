@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.approximate.lspi import LSPI
+from nearsight.api.settings import checked_solver
 from nearsight.core.aliases import Label, Progress
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError, note
@@ -24,7 +24,6 @@ from nearsight.evaluation.cross_validation import (
 from nearsight.exact.solver import ExactSolver
 from nearsight.sampling.counts import Counts, Tally
 from nearsight.tuning.fold_verdict import judged_on_folds
-from nearsight.tuning.journal import resumed_seed
 from nearsight.tuning.search import Outcome, search
 from nearsight.tuning.space import Space
 
@@ -41,7 +40,7 @@ def solve_log(
     log: Log, solver: Solver | None, run: Run, *, min_count: int | None
 ) -> tuple[Fit, Score | None, Coverage | None]:
     """Fit on the whole log. The score is that of the same solver, cross-validated."""
-    solver, least = _checked_solver(log, solver), _checked_min_count(log, min_count)
+    solver, least = checked_solver(log, solver), _checked_min_count(log, min_count)
     counts = _counted(log)
     fit, coverage = fit_counts(counts, solver, run, least), _coverage(counts, least)
     if fit.policy is None or len(log) < FEWEST_ROWS:
@@ -67,22 +66,17 @@ def tune_log(
     min_count: int | None,
     lookahead_weight: float | None,
     stop: Progress = no_progress,
-    **search_options: Any,
+    **options: Any,
 ) -> Tuning:
     """Cross-validate planning discounts, and `min_count` unless it is given; refit the best.
 
     Running trials call `stop`, which may raise to cancel them.
     """
-    solver, least = _checked_solver(log, solver), _checked_min_count(log, min_count)
+    solver, least = checked_solver(log, solver), _checked_min_count(log, min_count)
     counts = _counted(log)
     if min_count is None and log.states is not None and (more := _telling_min_counts(counts)):
         space = replace(space, choices={**space.choices, "min_count": (least, *more)})
-    options: dict[str, Any] = {
-        "seed": None,
-        "max_trials": None,
-        "max_seconds": None,
-    } | search_options
-    options["seed"] = seed = resumed_seed(options.get("journal"), options["seed"])
+    seed = options["seed"]
     if options["max_trials"] is options["max_seconds"] is space.planning_discounts is None:
         options["max_trials"] = _usual_trials(space, counts)
     validation = _validation(counts, solver, space.discount, seed)
@@ -137,14 +131,6 @@ def _struck_out(tuning: Tuning, planning_discount: float, settings: Settings) ->
         trials=tuple(struck(one, score=None, message=message) for one in tuning.trials),
         candidates=tuple(struck(one, failures=1) for one in tuning.candidates),
     )
-
-
-def _checked_solver(log: Log, solver: Solver | None) -> Solver:
-    if log.states is not None and (solver is None or isinstance(solver, ExactSolver)):
-        return solver or ExactSolver()
-    solver = solver or LSPI()
-    solver._check(log)
-    return solver
 
 
 def _checked_min_count(log: Log, min_count: int | None) -> int:

@@ -66,7 +66,9 @@ def default_solver(problem: Problem, *, has_features: bool = False) -> Solver:
     return FittedValueIteration() if looks_ahead else LSPI()
 
 
-def checked_solver(problem: Problem, solver: Solver | str | None, tolerance: float) -> Solver:
+def checked_solver(
+    problem: Problem, solver: Solver | str | None, tolerance: float = ExactSolver.tolerance
+) -> Solver:
     """Accept a solver, or the name of an exact method."""
     check_positive("tolerance", tolerance)
     if solver is None or solver == "auto":

@@ -66,7 +66,7 @@ def bounds(
 
         with output.working() as progress:
             problem = costs.as_rewards(open_problem(name, problem_flags), minimize)
-            solver = settings.checked_solver(problem, choose_solver(problem, solver_flags), 1e-6)
+            solver = settings.checked_solver(problem, choose_solver(problem, solver_flags))
             job = findings.Job(
                 lookahead_weight=settings.checked_lookahead_weight(problem, lookahead_weight),
                 seed=root_seed(run.seed),

@@ -6,6 +6,6 @@ from nearsight.domains.garnet import garnet
 from nearsight.domains.grid import grid
 from nearsight.domains.inventory import inventory
 from nearsight.domains.queue import queue
-from nearsight.domains.tetris.game import tetris
+from nearsight.domains.tetris import tetris
 
 __all__ = ["blackjack", "chain_walk", "garnet", "grid", "inventory", "queue", "tetris"]

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from nearsight.approximate.fitted_values import LambdaPolicyIteration
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.checks import check_count, check_positive
 from nearsight.core.errors import InputError
@@ -70,6 +69,8 @@ def inventory(
         for demand in range(state[0]):
             expected += chances[demand] * features(_advanced(state, order, state[0] - demand))
         return -mean_costs[state[0]], expected
+
+    from nearsight.approximate.fitted_values import LambdaPolicyIteration  # It loads Numba.
 
     return Simulator(
         reset=reset,

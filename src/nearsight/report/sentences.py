@@ -113,6 +113,10 @@ def verdict_sentence(tuning: Tuning) -> str:
         return f"Plan at discount {choice}: {outcome}, against {_mean(baseline)} at {discount}."
     verb = "cuts" if tuning.minimize else "raises"
     change = f"{verb} the {measure} by {amount}, from {_mean(baseline)} to {_mean(tuning.score)}"
+    if tuning.policy is not None and tuning.score.kind == "simulated":
+        # The gain is a mean over training runs, and the policy comes from just one of them.
+        returned = f"the policy returned scores {format_score(tuning.score)}"
+        change = f"{verb} the {measure} by {amount} from {_mean(baseline)}, and {returned}"
     return f"Plan at discount {choice} rather than at {discount}: that {change}."
 
 

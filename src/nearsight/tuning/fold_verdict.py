@@ -15,10 +15,7 @@ from nearsight.evaluation.cross_validation import fold_score
 from nearsight.sampling.folds import FOLDS
 from nearsight.tuning.space import Point
 from nearsight.tuning.trials import point_of
-from nearsight.tuning.verdict import TIE, all_failed, tied
-
-# A gain shown to be under this share of the score is no reason to plan at a lower discount.
-MARGIN = 0.001
+from nearsight.tuning.verdict import MARGIN, TIE, all_failed, tied
 
 
 def judged_on_folds(tuning: Tuning) -> Tuning:

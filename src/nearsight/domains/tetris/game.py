@@ -21,36 +21,6 @@ N_ACTIONS = rules.MOST_ROTATIONS * rules.WIDTH
 LOWEST, HIGHEST = 4, 24
 
 
-def tetris(*, height: int = 20, fatal_moves: str = "excluded") -> Simulator:
-    """Clear lines on a board 10 wide, for a point each. The discount is 1.
-
-    An action is ``10 * rotation + column``. A state is a vector: the piece to play, the last
-    move's landing height and eroded cells, then the cells row by row from the floor, with four
-    spare rows on top. The feature sets are `bertsekas`, `dellacherie-thiery` and `combined`.
-
-    Parameters
-    ----------
-    height
-        From 4 to 24. The game ends when a column is higher than this after rows are cleared.
-    fatal_moves
-        `excluded` plays a move that ends the game only when all do. `allowed`, as in the paper,
-        lets it compete with the others.
-    """
-    game = Game.checked(height, fatal_moves)
-    return Simulator(
-        reset=game.reset,
-        step=game.step,
-        actions=N_ACTIONS,
-        legal=game.legal,
-        max_steps=None,
-        discount=1.0,
-        lookahead_weight=1.0,
-        solver=FittedValueIteration(iterations=30, steps=150_000, exploration=0.0),
-        eval_steps=12_000_000,
-        _named_features={name: game.feature_set(name) for name in FEATURE_SETS},
-    )
-
-
 def pack(position: Position, piece: int) -> Floats:
     last_move = [piece, position.landing_height, position.eroded_cells]
     return np.concatenate([last_move, position.cells.ravel()])
@@ -92,6 +62,20 @@ class Game:
             raise InputError(f"fatal_moves must be excluded or allowed, got {fatal_moves!r}")
         height = check_count("height", height, least=LOWEST, most=HIGHEST)
         return cls(height, exclude_fatal=fatal_moves == "excluded")
+
+    def simulator(self) -> Simulator:
+        return Simulator(
+            reset=self.reset,
+            step=self.step,
+            actions=N_ACTIONS,
+            legal=self.legal,
+            max_steps=None,
+            discount=1.0,
+            lookahead_weight=1.0,
+            solver=FittedValueIteration(iterations=30, steps=150_000, exploration=0.0),
+            eval_steps=12_000_000,
+            _named_features={name: self.feature_set(name) for name in FEATURE_SETS},
+        )
 
     def reset(self, rng: np.random.Generator) -> Floats:
         return pack(rules.empty_position(self.height), int(rng.integers(len(rules.PIECES))))
