@@ -81,9 +81,11 @@ def plain_player(masks, counts, weights, pieces):
     return lines
 
 
-def learn(features, jobs=1, iterations=20, **settings):
-    solver = ns.FittedValueIteration(features, iterations=iterations, steps=300_000)
-    return ns.solve(GAME, solver=solver, eval_steps=10, rng=0, jobs=jobs, **settings)
+def learn(features, planning_discount, jobs=1, **size):
+    solver = ns.FittedValueIteration(features, iterations=12, **size)
+    return ns.solve(
+        GAME, solver=solver, planning_discount=planning_discount, eval_steps=10, rng=0, jobs=jobs
+    )
 
 
 def speed(job, clock=time.process_time):
@@ -105,9 +107,8 @@ def peak_megabytes():
 
 
 def main(peer):
-    skyline = learn("bertsekas", planning_discount=0.84)
-    combined = learn("combined", iterations=5, planning_discount=0.9)
-    assert np.array_equal(skyline.weights, learn("bertsekas", 2, planning_discount=0.84).weights)
+    skyline, combined = learn("bertsekas", 0.84), learn("combined", 0.9)
+    assert np.array_equal(skyline.weights, learn("bertsekas", 0.84, jobs=2).weights)
     pieces, tables = np.random.default_rng(0).integers(7, size=200_000), plain_tables()
     assert plain_player(*tables, skyline.weights, pieces) > 0.39 * len(pieces)
 
@@ -115,14 +116,16 @@ def main(peer):
         plain_player(*tables, skyline.weights, pieces)
         return len(pieces)
 
-    def learning(jobs):
-        return speed(lambda: learn("bertsekas", jobs, planning_discount=0.84).steps, time.monotonic)
+    def learning(jobs, **size):
+        return speed(lambda: learn("bertsekas", 0.84, jobs, **size).steps, time.monotonic)
 
     rates = {
         "Baseline: playing `bertsekas`, scalar Numba": speed(baseline),
         "Playing `bertsekas`": speed(lambda: play(skyline.policy, 5_000_000)),
-        "Learning `bertsekas`, one thread": learning(1),
-        "Learning `bertsekas`, two threads": learning(2),
+        "Learning `bertsekas`, 100 games an iteration": learning(1, episodes=100),
+        "The same on two threads": learning(2, episodes=100),
+        "Learning `bertsekas`, 300,000 pieces an iteration": learning(1, steps=300_000),
+        "That on two threads": learning(2, steps=300_000),
         "Playing `combined`": speed(lambda: play(combined.policy, 1_500_000)),
     }
     if peer:

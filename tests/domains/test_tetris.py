@@ -81,7 +81,7 @@ def test_rows_are_cleared_before_the_height_is_judged():
 def assert_kernel_follows_the_rules(name, weights, height, exclude_fatal, pieces):
     play = GreedyPlay(weights=weights, lookahead_weight=1.25, max_steps=None, planning_discount=0.9)
     stream = TetrisStream(play, 0, feature_set=name, height=height, exclude_fatal=exclude_fatal)
-    stretch = stream.play_pieces(pieces.astype(np.uint32), len(pieces))
+    stretch = stream.play_pieces(pieces.astype(np.uint16), len(pieces))
     position, slack = rules.empty_position(height), 1e-4 * np.abs(weights).sum()
 
     def value(position):
@@ -141,7 +141,7 @@ def test_games_continue_across_stretches_and_restart_after_a_truncation():
         play = GreedyPlay(weights=BERTSEKAS, lookahead_weight=1, max_steps=max_steps)
         return TetrisStream(play, 0, feature_set="bertsekas", height=20, exclude_fatal=True)
 
-    pieces = np.random.default_rng(0).integers(7, size=200, dtype=np.uint32)
+    pieces = np.random.default_rng(0).integers(7, size=200, dtype=np.uint16)
     whole, split, cut = stream(None).play_pieces(pieces, 1).rewards, stream(None), stream(70)
     parts = [split.play_pieces(part, 1).rewards.copy() for part in np.split(pieces, [61])]
     assert np.array_equal(np.concatenate(parts), whole)

@@ -1,6 +1,6 @@
 """λ-policy iteration on a simulator, by regression on the states that greedy play meets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from nearsight.core.aliases import Floats
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.solver import Fit, Run
-from nearsight.core.streams import Budget, GreedyPlay, Stream, Stretch
+from nearsight.core.streams import Budget, GreedyPlay
 from nearsight.sampling.batch import Batch
 from nearsight.sampling.greedy import GreedyPolicy
 from nearsight.sampling.rollouts import play
@@ -37,7 +37,6 @@ class SimulatorStep(NamedTuple):
 
     before: Floats
     batch: Batch
-    largest_reward: float
     after: Floats
 
 
@@ -50,11 +49,11 @@ def simulator_steps(
         weights = np.zeros(count_features(simulator, feature_set))
     check_coupled(len(weights))
     for iteration in count():
-        batch, largest_reward = _play_batch(simulator, feature_set, weights, plan, run, iteration)
+        batch = _play_batch(simulator, feature_set, weights, plan, run, iteration)
         # Solving for the change keeps what earlier batches taught about states that this one
         # missed, and spares the regression the rounding of large values.
         fitted = weights + least_norm_solution(batch.gram, batch.moments)
-        yield SimulatorStep(weights, batch, largest_reward, fitted)
+        yield SimulatorStep(weights, batch, fitted)
         weights = fitted
 
 
@@ -68,7 +67,7 @@ def fit_simulator(
         curve.append(step.batch.mean_return)
         steps += step.batch.steps
         size, change = (_size(step.batch, part) for part in (step.after, step.after - step.before))
-        watch.record(size, change, step.largest_reward)
+        watch.record(size, change, step.batch.largest_reward)
         if watch.hopeless():
             break
     policy = None
@@ -97,7 +96,7 @@ def _play_batch(
     plan: Plan,
     run: Run,
     iteration: int,
-) -> tuple[Batch, float]:
+) -> Batch:
     how = GreedyPlay(
         weights=weights,
         lookahead_weight=run.lookahead_weight,
@@ -105,9 +104,8 @@ def _play_batch(
         planning_discount=run.planning_discount,
         exploration=plan.exploration,
     )
-    open_stream, peaks = greedy_streams(simulator, feature_set, how), set[float]()
-    batch = play(
-        lambda seed: _MeteredStream(open_stream(seed), peaks.add),
+    return play(
+        greedy_streams(simulator, feature_set, how),
         plan.budget,
         discount=run.discount,
         seed=child_seed(run.seed, iteration),
@@ -115,19 +113,6 @@ def _play_batch(
         progress=lambda _, done: run.progress("learning", (iteration + done) / plan.iterations),
         error_decay=run.planning_discount * plan.trace_decay,
     )
-    return batch, max(peaks)
-
-
-class _MeteredStream(NamedTuple):
-    """Reports the largest reward of each stretch, by which divergence is judged."""
-
-    stream: Stream
-    report: Callable[[float], None]
-
-    def advance(self, steps: int, episodes: int) -> Stretch:
-        stretch = self.stream.advance(steps, episodes)
-        self.report(float(np.abs(stretch.rewards).max()))
-        return stretch
 
 
 def _size(batch: Batch, weights: Floats) -> float:

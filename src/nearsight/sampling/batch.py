@@ -8,6 +8,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.streams import GOING_ON, TRUNCATED, Stretch
+from nearsight.sampling.products import normal_equations
 
 # A step discounted below this no longer counts, so cutting the episode there loses nothing.
 NEGLIGIBLE_WEIGHT = 1e-9
@@ -24,6 +25,8 @@ class Batch:
         The mean of their returns, and the sum of squared deviations from it.
     unfinished
         What the episodes still going on have earned.
+    largest_reward
+        The size of the largest reward.
     gram, moments
         ``Φᵀ Φ`` and ``Φᵀ e`` in float64, for features Φ and errors e summed forward with
         `error_decay`. The regression's right-hand side is ``moments + gram @ weights``.
@@ -32,7 +35,7 @@ class Batch:
     def __init__(self, discount: float, error_decay: float | None = None) -> None:
         self.discount, self.error_decay = discount, error_decay
         self.steps = self.episodes = self.truncated = 0
-        self.mean = self.squares = self.unfinished = 0.0
+        self.mean = self.squares = self.unfinished = self.largest_reward = 0.0
         self.gram: Any = 0.0
         self.moments: Any = 0.0
         self._weight = 1.0
@@ -41,10 +44,11 @@ class Batch:
     def add(self, stretch: Stretch) -> None:
         """Count the next stretch of one stream."""
         self.steps += len(stretch.rewards)
-        episodes, mean, squares, truncated, self.unfinished, self._weight = _tally_returns(
+        *returns, self.unfinished, self._weight, largest = _tally_returns(
             stretch.rewards, stretch.endings, self.discount, self.unfinished, self._weight
         )
-        self._pool(episodes, mean, squares, truncated)
+        self._pool(*returns)
+        self.largest_reward = max(self.largest_reward, largest)
         features, errors = stretch.features, stretch.errors
         if self.error_decay is None or features is None or errors is None:
             return
@@ -52,8 +56,9 @@ class Batch:
             errors = summed_forward(errors, stretch.endings, self.error_decay)
             self.moments += self._trace * errors[0]
             self._extend_trace(features, stretch.endings, self.error_decay)
-        self.gram += (features.T @ features).astype(float)
-        self.moments += (errors.astype(features.dtype) @ features).astype(float)
+        gram, moments = normal_equations(features, errors)
+        self.gram += gram
+        self.moments += moments
 
     def _extend_trace(self, features: Floats, endings: Ints, decay: float) -> None:
         """Remember the unfinished episode's features, which share in the errors yet to come."""
@@ -67,6 +72,7 @@ class Batch:
         self._pool(other.episodes, other.mean, other.squares, other.truncated)
         self.steps += other.steps
         self.unfinished += other.unfinished
+        self.largest_reward = max(self.largest_reward, other.largest_reward)
         self.gram += other.gram
         self.moments += other.moments
 
@@ -97,10 +103,10 @@ class Batch:
 @numba.njit(cache=True, nogil=True)
 def _tally_returns(
     rewards: Floats, endings: Ints, discount: float, earned: float, weight: float
-) -> tuple[int, float, float, int, float, float]:
-    episodes, mean, squares, truncated = 0, 0.0, 0.0, 0
+) -> tuple[int, float, float, int, float, float, float]:
+    episodes, mean, squares, truncated, largest = 0, 0.0, 0.0, 0, 0.0
     for step in range(len(rewards)):
-        earned += weight * rewards[step]
+        earned, largest = earned + weight * rewards[step], max(largest, abs(rewards[step]))
         weight = weight * discount if weight > NEGLIGIBLE_WEIGHT**2 else 0.0
         if endings[step] != GOING_ON:
             episodes += 1
@@ -109,7 +115,7 @@ def _tally_returns(
             squares += shift * (earned - mean)
             truncated += endings[step] == TRUNCATED and weight > NEGLIGIBLE_WEIGHT
             earned, weight = 0.0, 1.0
-    return episodes, mean, squares, truncated, earned, weight
+    return episodes, mean, squares, truncated, earned, weight, largest
 
 
 @numba.njit(cache=True, nogil=True)

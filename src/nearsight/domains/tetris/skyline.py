@@ -63,11 +63,24 @@ def panel_ints() -> Ints:
 
 
 def panel_vectors(prices: Floats) -> Floats:
-    *per_column, max_height, hole = prices[FEATURE_PRICES:].astype(float)
+    fixed, per_price = _affine_panels(len(prices))
+    return (fixed + per_price @ prices[FEATURE_PRICES:]).astype(np.float32)
+
+
+@cache
+def _affine_panels(n_prices: int) -> tuple[Floats, Floats]:
+    """The panels are affine in the prices, so one product rebuilds them for each new batch."""
+    fixed = _priced_panels(np.zeros(n_prices))
+    units = [_priced_panels(unit) for unit in np.eye(n_prices)[FEATURE_PRICES:]]
+    return fixed, np.nan_to_num(np.stack(units, axis=-1)) - np.nan_to_num(fixed[..., None])
+
+
+def _priced_panels(prices: Floats) -> Floats:
+    *per_column, max_height, hole = prices[FEATURE_PRICES:]
     # Holes are the sum of the heights less the filled cells, so they join the heights' prices.
     height = np.pad(np.add(per_column[:WIDTH], hole), (0, LANES))
     left_edge = np.pad(per_column[WIDTH:], (1, LANES))
-    table = np.zeros((len(_panels()), PANEL_VECTORS, LANES), np.float32)
+    table = np.zeros((len(_panels()), PANEL_VECTORS, LANES))
     for panel, (piece, move) in zip(table, _panels(), strict=True):
         shape = rotations(piece)[move.rotation]
         rows, width = shape.shape

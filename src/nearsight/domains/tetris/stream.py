@@ -42,7 +42,7 @@ class TetrisStream:
         self._age = self._played = 0
 
     def advance(self, steps: int, episodes: int) -> Stretch:
-        pieces = self._rng.integers(len(PIECES), size=min(steps, STRETCH), dtype=np.uint32)
+        pieces = self._rng.integers(len(PIECES), size=min(steps, STRETCH), dtype=np.uint16)
         return self.play_pieces(pieces, episodes)
 
     def play_pieces(self, pieces: Ints, episodes: int) -> Stretch:
