@@ -13,7 +13,20 @@ from nearsight.core.aliases import Bools, State
 from nearsight.core.errors import InputError, import_extra
 from nearsight.core.model import Model
 from nearsight.core.simulator import Simulator, state_vector
+from nearsight.core.solver import Problem
 from nearsight.io.gym_models import gym_model
+
+
+def checked_problem(problem: Any) -> Problem:
+    """Accept a problem, or a Gymnasium environment as a model or else as a simulator."""
+    if isinstance(problem, Problem):
+        return problem
+    if is_gym_env(problem):
+        return gym_problem(problem)
+    raise InputError(
+        "the problem must be a Model, a Simulator, a Log or a Gymnasium environment, not a "
+        f"{type(problem).__name__}; open a file with read_model or read_log"
+    )
 
 
 def is_gym_env(value: object) -> bool:
@@ -59,7 +72,7 @@ def gym_simulator(env: Any, **settings: Any) -> Simulator:
         )
     template, count = _copy_of(env), int(space.n)
     masked = "action_mask" in _copy_of(env).reset(seed=0)[1]
-    player = _Player(template, masked)
+    player = EnvPlayer(template, masked)
     return Simulator(
         reset=player.reset,
         step=player.step,
@@ -88,21 +101,21 @@ def _time_limit(env: Any) -> int | None:
         return None
 
 
-class _Player:
+class EnvPlayer:
     """Plays copies of `template`: one in each thread, and one in each deep copy of itself."""
 
     def __init__(self, template: Any, masked: bool, own: Any = None) -> None:
-        self._template, self._masked, self._own = template, masked, own or threading.local()
+        self.template, self._masked, self._own = template, masked, own or threading.local()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Player":
-        return _Player(self._template, self._masked, SimpleNamespace())
+    def __deepcopy__(self, memo: dict[int, Any]) -> "EnvPlayer":
+        return EnvPlayer(self.template, self._masked, SimpleNamespace())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Player, (self._template, self._masked)
+        return EnvPlayer, (self.template, self._masked)
 
     def reset(self, rng: np.random.Generator) -> State:
         if not hasattr(self._own, "env"):
-            self._own.env = copy.deepcopy(self._template)
+            self._own.env = copy.deepcopy(self.template)
         return self._state(*self._own.env.reset(seed=int(rng.integers(2**32))))
 
     def step(self, state: State, action: int, rng: np.random.Generator) -> tuple[Any, ...]:
@@ -110,7 +123,7 @@ class _Player:
         if self._masked and "action_mask" not in info:
             if not terminated:
                 raise InputError("the environment gives an action_mask in reset; give one in step")
-            info = {"action_mask": np.zeros(self._template.action_space.n, bool)}
+            info = {"action_mask": np.zeros(self.template.action_space.n, bool)}
         return self._state(observation, info), float(reward), bool(terminated), bool(truncated)
 
     def _state(self, observation: Any, info: dict[str, Any]) -> State:
