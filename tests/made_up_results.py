@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearsight.core.policy import TabularPolicy
+from nearsight.core.results import Solution
 from nearsight.core.search_results import Candidate, Trial, Tuning
 from nearsight.core.statistics import exact_score, sample_score
 
@@ -43,6 +44,12 @@ def tuning_of(runs, *, minimize=False, **changes):
         minimize=minimize,
     )
     return replace(tuning, **changes)
+
+
+def solution_of(**changes):
+    fields = {"policy": None, "status": "diverged", "score": None, "method": "lspi"}
+    discounts = {"discount": 0.99, "planning_discount": 0.9, "lookahead_weight": 0.9}
+    return Solution(**fields | changes, **discounts, iterations=12, steps=0, seconds=0.1)
 
 
 def with_learning_curves(tuning, curve_of):

@@ -8,10 +8,10 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from made_up_results import AWKWARD_LABELS, policy_of, tuning_of, with_learning_curves
+from made_up_results import AWKWARD_LABELS, policy_of, solution_of, tuning_of, with_learning_curves
 
 from nearsight.core.errors import InputError
-from nearsight.core.results import Coverage, Solution
+from nearsight.core.results import Coverage
 from nearsight.core.statistics import exact_score
 from nearsight.report.html import POLICY_STATES, write_report
 from nearsight.report.sentences import verdict_sentence
@@ -152,12 +152,6 @@ def test_a_file_name_that_is_not_unicode_can_be_the_title(tmp_path):
 def test_a_path_that_cannot_be_written_is_named(report):
     with pytest.raises(InputError, match=r"cannot write .*inside\.html"):
         write_report(tuning_of({1: 1}), report / "inside.html", title="a problem")
-
-
-def solution_of(**changes):
-    fields = {"policy": None, "status": "diverged", "score": None, "method": "lspi"}
-    discounts = {"discount": 0.99, "planning_discount": 0.9, "lookahead_weight": 0.9}
-    return Solution(**fields | changes, **discounts, iterations=12, steps=0, seconds=0.1)
 
 
 def test_notebook_cells_keep_labels_as_text_and_bring_no_style_sheet(tuning):

@@ -109,6 +109,12 @@ def policy_table(
     return Table(columns, remark=remark)
 
 
+def value_heading(solution: Solution) -> str:
+    """Head a column of values. Only a model gives true ones."""
+    name = "Cost" if solution.minimize else "Value"
+    return name if solution.values is not None else f"Estimated {name.lower()}"
+
+
 def coverage_facts(coverage: Coverage | None) -> dict[str, str]:
     """Say how much of the problem a log has seen."""
     if coverage is None:
@@ -125,9 +131,10 @@ def coverage_facts(coverage: Coverage | None) -> dict[str, str]:
     }
 
 
-def score_facts(score: Score | None, discount: float) -> dict[str, str]:
+def score_facts(score: Score | None, discount: float, *, minimize: bool = False) -> dict[str, str]:
     """Give a score, and the play behind it."""
-    facts = {f"Score at discount {format_discount(discount)}": format_score(score)}
+    name = "Cost" if minimize else "Score"
+    facts = {f"{name} at discount {format_discount(discount)}": format_score(score)}
     if score is not None and score.steps:
         cut = f", {score.truncated:,} of them truncated" if score.truncated else ""
         facts["Scored on"] = f"{score.steps:,} steps; episodes ended: {score.samples:,}{cut}"
@@ -139,7 +146,7 @@ def tuning_facts(tuning: Tuning) -> dict[str, str]:
     facts = {
         "Verdict": tuning.verdict,
         "Planning discount": format_choice(tuning.planning_discount, tuning.settings),
-        **score_facts(tuning.score, tuning.discount),
+        **score_facts(tuning.score, tuning.discount, minimize=tuning.minimize),
         "Baseline": format_score(tuning.baseline) if tuning.baseline else baseline_fate(tuning),
     }
     if tuning.predicted_discount is not None:
@@ -152,7 +159,7 @@ def tuning_facts(tuning: Tuning) -> dict[str, str]:
 
 def solution_facts(solution: Solution) -> dict[str, str]:
     """Summarise one solve."""
-    facts = score_facts(solution.score, solution.discount) | {
+    facts = score_facts(solution.score, solution.discount, minimize=solution.minimize) | {
         "Planning discount": format_discount(solution.planning_discount),
         "Method": solution.method,
         "Status": STATUS_WORDS.get(solution.status, solution.status),
@@ -171,7 +178,7 @@ def _filled(columns: list[Column]) -> list[Column]:
 
 def _score_heading(tuning: Tuning) -> str:
     if tuning.score.kind == "held_out":
-        return "Held-out estimate"
+        return "Held-out cost" if tuning.minimize else "Held-out estimate"
     return "Cost" if tuning.minimize else "Return"
 
 
