@@ -52,6 +52,12 @@ def solution_of(**changes):
     return Solution(**fields | changes, **discounts, iterations=12, steps=0, seconds=0.1)
 
 
+def with_confirmation(tuning, runs):
+    """Add runs on fresh seeds, given as for `tuning_of`."""
+    fresh = [replace(trial, stage="confirm") for key in runs for trial in _trials(key, runs[key])]
+    return replace(tuning, trials=(*tuning.trials, *fresh))
+
+
 def with_learning_curves(tuning, curve_of):
     trials = [replace(trial, learning_curve=tuple(curve_of(trial))) for trial in tuning.trials]
     return replace(tuning, trials=tuple(trials))

@@ -8,9 +8,18 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
 
 from nearsight.core.search_results import Candidate, Tuning
-from nearsight.report.candidates import Scored, finite_means, is_baseline, same_choice
+from nearsight.report.candidates import (
+    Confirmed,
+    Scored,
+    confirmations,
+    finite_means,
+    is_baseline,
+    same_choice,
+    shown_interval,
+)
 from nearsight.report.scales import (
     readable_range,
     set_discount_axis,
@@ -39,6 +48,8 @@ BASELINE_MARK: dict[str, Any] = {"marker": "s", "ms": 11, "mfc": "none", "mec": 
 # Candidates with no place on the scale sit in a shaded band along its bad edge. The band's height
 # and the places of its two lanes are shares of the axes.
 _BAND, _FAILURE_LANE, _OFF_SCALE_LANE = 0.12, 0.035, 0.085
+# The confirmation stands this many inches to the right of the search's runs, to hide none of them.
+_BESIDE = 0.16
 
 
 def returns_figure(tuning: Tuning, *, width: float = WIDTH) -> Figure:
@@ -53,12 +64,14 @@ def returns_figure(tuning: Tuning, *, width: float = WIDTH) -> Figure:
 
     low, high = score_range(tuning)
     shown = [(candidate, mean) for candidate, mean in finite_means(tuning) if low <= mean <= high]
-    _fit_score_axis(axes, shown, low, high)
+    confirmed = _confirmed_to_scale(tuning, shown)
+    _fit_score_axis(axes, shown, confirmed, low, high)
     _draw_curve(axes, shown)
     _draw_candidates(axes, tuning, shown)
+    _draw_confirmation(axes, confirmed)
     if len(shown) < len(tuning.candidates) or any(one.failures for one, _ in shown):
         _draw_band(axes, tuning, low, high)
-    _draw_references(axes, tuning, shown)
+    _draw_references(axes, tuning, shown, confirmed)
     add_legend(figure)
     return figure
 
@@ -109,15 +122,24 @@ def mark(axes: Axes, points: Sequence[tuple[float, float]], label: str, **look: 
         axes.plot(*zip(*points, strict=True), linestyle="", label=label, zorder=3, **look)
 
 
-def _fit_score_axis(axes: Axes, shown: Scored, low: float, high: float) -> None:
-    """Make room for typical intervals; those of two or three runs can be vast."""
-    ends = [(end, mean) for candidate, mean in shown for end in candidate.interval or ()]
+def _confirmed_to_scale(tuning: Tuning, shown: Scored) -> Confirmed:
+    """Leave out the fresh runs of a candidate that is itself off the scale."""
+    drawn = [candidate for candidate, _ in shown]
+    return [(candidate, score) for candidate, score in confirmations(tuning) if candidate in drawn]
+
+
+def _fit_score_axis(
+    axes: Axes, shown: Scored, confirmed: Confirmed, low: float, high: float
+) -> None:
+    """Make room for the confirmation, and for typical intervals; the widest can be vast."""
+    fresh = [end for _, score in confirmed for end in shown_interval(score) or [score.mean]]
+    ends = [(end, mean) for candidate, mean in shown for end in shown_interval(candidate) or ()]
     ends = [(end, mean) for end, mean in ends if math.isfinite(end)]
     if ends:
         room = max((high - low) / 5, median(abs(end - mean) for end, mean in ends))
         low = max(low - room, min(low, min(ends)[0]))
         high = min(high + room, max(high, max(ends)[0]))
-    set_score_axis(axes, low, high)
+    set_score_axis(axes, min([low, *fresh]), max([high, *fresh]))
 
 
 def _draw_curve(axes: Axes, shown: Scored) -> None:
@@ -126,9 +148,9 @@ def _draw_curve(axes: Axes, shown: Scored) -> None:
     axes.plot(discounts, [best_at[discount] for discount in discounts], color=SKY, linewidth=1.2)
 
     bars = [
-        (candidate.planning_discount, *np.clip(candidate.interval, *axes.get_ylim()))
+        (candidate.planning_discount, *np.clip(interval, *axes.get_ylim()))
         for candidate, _ in shown
-        if candidate.interval and candidate.stderr
+        if (interval := shown_interval(candidate)) and candidate.stderr
     ]
     if bars:
         at, lows, highs = zip(*bars, strict=True)
@@ -152,6 +174,20 @@ def _draw_candidates(axes: Axes, tuning: Tuning, shown: Scored) -> None:
     mark(axes, contenders, "Contender", marker="o", ms=7, color=BLUE)
     mark(axes, winners, winner_label(tuning), **WINNER_MARK)
     mark(axes, unsettled, "Did not converge", marker="D", ms=9, mfc="none", mec=RED, mew=0.8)
+
+
+def _draw_confirmation(axes: Axes, confirmed: Confirmed) -> None:
+    inches = min(_BESIDE, axes.figure.bbox.width / axes.figure.dpi / 40)
+    beside = axes.transData + ScaledTranslation(inches, 0, axes.figure.dpi_scale_trans)
+    look: dict[str, Any] = {"color": GREEN, "transform": beside, "clip_on": False}
+    for candidate, score in confirmed:
+        if interval := shown_interval(score):
+            at = [candidate.planning_discount] * 2
+            axes.plot(at, interval, marker="_", ms=7, mew=2, linewidth=2, zorder=3, **look)
+    means = [(candidate.planning_discount, score.mean) for candidate, score in confirmed]
+    has_bars = any(shown_interval(score) for _, score in confirmed)
+    label = f"Fresh seeds, {INTERVAL}" if has_bars else "Fresh seeds"
+    mark(axes, means, label, marker="D", ms=7, mec="white", mew=0.7, **look)
 
 
 def _draw_band(axes: Axes, tuning: Tuning, low: float, high: float) -> None:
@@ -183,10 +219,13 @@ def _draw_band(axes: Axes, tuning: Tuning, low: float, high: float) -> None:
             mark(axes, points, _baseline_label(tuning), **BASELINE_MARK)
 
 
-def _draw_references(axes: Axes, tuning: Tuning, shown: Scored) -> None:
+def _draw_references(axes: Axes, tuning: Tuning, shown: Scored, confirmed: Confirmed) -> None:
     for candidate, mean in shown:
         if is_baseline(candidate, tuning):
-            axes.axhline(mean, color=INK, linewidth=0.8, linestyle="--", zorder=1)
+            # The line is the level to beat, and the verdict takes that from the fresh seeds.
+            fresh = [score.mean for one, score in confirmed if one is candidate]
+            level, color = (fresh[0], GREEN) if fresh else (mean, INK)
+            axes.axhline(level, color=color, linewidth=0.8, linestyle="--", zorder=1)
             mark(axes, [(tuning.discount, mean)], _baseline_label(tuning), **BASELINE_MARK)
     if tuning.predicted_discount is not None:
         label = f"Paper's prediction: {tuning.predicted_discount:.4g}"

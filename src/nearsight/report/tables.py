@@ -8,7 +8,7 @@ from nearsight.core.aliases import Floats
 from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy
 from nearsight.core.results import Coverage, Score, Solution
 from nearsight.core.search_results import Candidate, Tuning
-from nearsight.report.candidates import is_baseline, same_choice
+from nearsight.report.candidates import is_baseline, most_telling, same_choice, shown_interval
 from nearsight.report.sentences import (
     INTERVAL,
     baseline_fate,
@@ -41,23 +41,25 @@ class Table:
     remark: str = ""
 
 
-def candidate_table(tuning: Tuning) -> Table:
-    """List the candidates by planning discount."""
-    rows = sorted(
-        tuning.candidates, key=lambda one: (one.planning_discount, sorted(one.settings.items()))
-    )
-    intervals = [format_interval(one.interval, one.stderr) for one in rows]
+def candidate_table(tuning: Tuning, *, most: int | None = None) -> Table:
+    """List the candidates by planning discount: all of them, or the `most` that say most."""
+    rows = most_telling(tuning, most)
+    intervals = [format_interval(shown_interval(one), one.stderr) for one in rows]
+    has_intervals = any(one.stderr and shown_interval(one) for one in rows)
+    statuses = {one.status for one in tuning.candidates}
+    healthy = statuses in ({"converged"}, {"budget"}) and not any(one.failures for one in rows)
+    exact = tuning.score.kind == "exact" and all(one.runs == 1 for one in rows)
     columns = [
         Column("Planning discount", [format_discount(one.planning_discount) for one in rows]),
         Column("Settings", [format_settings(one.settings) for one in rows]),
         Column(_score_heading(tuning), [format_number(one.mean, one.stderr) for one in rows], True),
-        Column(INTERVAL, intervals if any(one.stderr for one in rows) else [], True),
-        Column("Runs", [f"{one.runs:,}" for one in rows], True),
-        Column("Status", [_status(one) for one in rows]),
+        Column(INTERVAL, intervals if has_intervals else [], True),
+        Column("Runs", [] if exact else [f"{one.runs:,}" for one in rows], True),
+        Column("Status", [] if healthy else [_status(one) for one in rows]),
         Column("Role", [_role(one, tuning) for one in rows]),
     ]
     winners = tuple(row for row, one in enumerate(rows) if same_choice(one, tuning))
-    return Table(_filled(columns), stressed=winners)
+    return Table(_filled(columns), stressed=winners, remark=_candidates_remark(tuning, len(rows)))
 
 
 def trial_table(tuning: Tuning) -> Table:
@@ -174,6 +176,17 @@ def solution_facts(solution: Solution) -> dict[str, str]:
 
 def _filled(columns: list[Column]) -> list[Column]:
     return [column for column in columns if any(column.cells)]
+
+
+def _candidates_remark(tuning: Tuning, shown: int) -> str:
+    lines = []
+    if fresh := sum(trial.stage == "confirm" for trial in tuning.trials):
+        lines.append(
+            f"These are the search's runs. The verdict rests on {fresh:,} more, on fresh seeds."
+        )
+    if left_out := (total := len(tuning.candidates)) - shown:
+        lines.append(f"Left out: {left_out:,} of {total:,} candidates; --json has them all.")
+    return "\n".join(lines)
 
 
 def _score_heading(tuning: Tuning) -> str:
