@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_up_results import tuning_of, with_learning_curves
+from made_up_results import tuning_of, with_confirmation, with_learning_curves
 
 from nearsight.report.learning_curves import has_learning_curves, learning_figure
 from nearsight.report.plots import loss_bounds_figure, returns_figure
@@ -32,7 +32,6 @@ def test_every_kind_of_candidate_is_marked_at_its_discount():
     runs = {0.3: "broke", 0.5: [1, 2], 0.7: [8, 9], 0.8: [9, 9.2], 0.9: [8.8, 9], 0.95: None}
     found = marks(returns_figure(tuning_of(runs | {1: [4, 5]}, predicted_discount=0.77)))
     assert {label: set(points[:, 0]) for label, points in found.items()} == {
-        "95% interval": set(),
         "Candidate": {0.5, 1},
         "Contender": {0.7, 0.9},
         "Winner: 0.8": {0.8},
@@ -49,6 +48,23 @@ def test_a_bar_spans_its_interval():
     (bars,) = returns_figure(tuning).axes[0].collections
     drawn = sorted(tuple(segment[:, 1]) for segment in bars.get_segments())
     np.testing.assert_allclose(drawn, [candidate.interval for candidate in tuning.candidates])
+
+
+def test_two_runs_get_no_bar_and_do_not_stretch_the_axis():
+    axes = returns_figure(tuning_of({0.5: [10, 30], 1: [0, 20]})).axes[0]
+    assert not axes.collections
+    assert axes.get_ylim() == pytest.approx((10, 20), abs=1)
+
+
+def test_the_confirmation_is_drawn_with_its_intervals_in_full():
+    fresh = {0.5: [14, 15, 16], 1: [4, None, 5, 6]}
+    figure = returns_figure(with_confirmation(tuning_of({0.5: [9], 1: [10]}), fresh))
+    assert marks(figure)["Fresh seeds, 95% interval"].tolist() == [[0.5, 15], [1, 5]]
+    bars = [line.get_ydata() for line in figure.axes[0].get_lines() if line.get_marker() == "_"]
+    reach = 4.303 / math.sqrt(3)
+    np.testing.assert_allclose(bars, np.add.outer([15, 5], [-reach, reach]), rtol=1e-3)
+    bottom, top = figure.axes[0].get_ylim()
+    assert bottom < np.min(bars) < np.max(bars) < top
 
 
 def test_discounts_near_one_stay_apart_and_are_all_labelled():
@@ -85,6 +101,12 @@ def test_one_terrible_candidate_does_not_flatten_the_rest(sign, terrible, at):
 def test_a_poor_baseline_stays_to_scale_beside_a_plateau():
     assert readable_range([100, 99.9, 99.8, 50], minimize=False, baseline=50) == (50, 100)
     assert readable_range([100, 99.9, 99.8, 50], minimize=False) == (99.8, 100)
+
+
+@pytest.mark.parametrize("steps", [[6_110, 17_585], [90_000]])
+def test_a_level_plateau_is_drawn_with_the_steps_down_from_it(steps):
+    costs = [4_570.7, 4_570.7 + 1e-9] * 5 + steps + [1e12]
+    assert readable_range(costs, minimize=True, baseline=4_570.7) == (4_570.7, steps[-1])
 
 
 @given(st.lists(st.floats(-1e12, 1e12), min_size=1))

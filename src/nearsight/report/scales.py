@@ -13,6 +13,8 @@ from nearsight.report.sentences import format_discount
 _OUTLIER_RATIO = 6
 _INCHES_PER_CHARACTER = 0.09
 _MARGIN = 0.06
+# Scores within this share of each other look level on any axis drawn here.
+_LEVEL = 1e-4
 
 
 def set_discount_axis(axes: Axes, discounts: Collection[float]) -> None:
@@ -63,6 +65,7 @@ def readable_range(
     """Return the range of the finite scores, but for terrible ones that would flatten the rest.
 
     The best two thirds always stay. So does the baseline, unless it dwarfs the best score.
+    If all of those are level, the range reaches on to some that are not.
     """
     values = np.array(sorted(filter(np.isfinite, scores), reverse=not minimize))
     if not values.size:
@@ -76,13 +79,17 @@ def readable_range(
     for distance in distances:
         if reach == 0 or distance <= _OUTLIER_RATIO * reach:
             reach = max(reach, distance)
+    if reach < distances[-1] and distances[distances <= reach][-1] <= _LEVEL * abs(best):
+        # There is nothing to flatten on a plateau: its shape is in the steps down from it.
+        steps = distances[distances > reach]
+        reach = _OUTLIER_RATIO * max(steps[0], abs(best))
     kept = values[distances <= reach]
     return float(kept.min()), float(kept.max())
 
 
 def set_score_axis(axes: Axes, low: float, high: float) -> None:
     """Show a range of scores, with a margin."""
-    margin = max(_MARGIN * (high - low), 1e-4 * abs(high)) or 1.0
+    margin = max(_MARGIN * (high - low), _LEVEL * abs(high)) or 1.0
     axes.set_ylim(low - margin, high + margin)
     axes.yaxis.set_major_formatter(format_tick)
 
