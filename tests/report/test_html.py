@@ -149,6 +149,16 @@ def test_a_file_name_that_is_not_unicode_can_be_the_title(tmp_path):
     assert r"caf\udce9.csv" in page_of(tuning_of({1: 1}), tmp_path, "caf\udce9.csv").texts
 
 
+def test_a_report_needs_no_title(tmp_path):
+    write_report(tuning_of({1: 1}), tmp_path / "report.html")
+    assert "<h1>Search results</h1>" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_only_a_search_has_a_report(tmp_path):
+    with pytest.raises(InputError, match="result of tune or search_discount, not a Solution"):
+        write_report(solution_of(), tmp_path / "report.html")
+
+
 def test_a_path_that_cannot_be_written_is_named(report):
     with pytest.raises(InputError, match=r"cannot write .*inside\.html"):
         write_report(tuning_of({1: 1}), report / "inside.html", title="a problem")

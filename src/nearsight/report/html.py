@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from matplotlib.figure import Figure
 
+from nearsight.core.errors import InputError
 from nearsight.core.files import written_atomically
 from nearsight.core.search_results import Tuning
 from nearsight.report import tables
@@ -23,9 +24,18 @@ _PHONE_WIDTH = 4.3  # inches
 
 
 def write_report(
-    tuning: Tuning, path: str | os.PathLike[str], *, title: str, command: str | None = None
+    tuning: Tuning,
+    path: str | os.PathLike[str],
+    *,
+    title: str = "Search results",
+    command: str | None = None,
 ) -> None:
     """Write the report. `title` names the problem, and `command` repeats the search."""
+    if not isinstance(tuning, Tuning):
+        raise InputError(
+            "write_report takes the result of tune or search_discount, "
+            f"not a {type(tuning).__name__}"
+        )
     page = render(
         "report.html",
         tuning=tuning,
