@@ -2,12 +2,14 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from nearsight.cli import app
 
+THEORY = Path(__file__).parents[2] / "docs" / "theory.md"
 NUMBERS = "--epsilon 0.01 --max-reward 10"
 # Waiting a step raises the reward from 1 to 1.6.
 WAITING = "state,action,next_state,probability,reward\n0,0,2,1,1\n0,1,1,1,0\n1,0,2,1,1.6\n"
@@ -45,6 +47,23 @@ def test_at_discount_1_no_bound_is_shown_and_the_reason_is(subject):
     assert record(f"bounds {subject} --discount 1")["bound"] is None
 
 
+def test_no_discount_below_0_is_favoured():
+    assert "below 0" not in run(f"bounds --discount 0 {NUMBERS}").stdout
+
+
+@pytest.mark.parametrize("subject", [NUMBERS, "waiting.csv", "garnet --errors --features bins:5"])
+def test_the_manual_names_every_key_and_file(subject, folder):
+    def keys(value):
+        if isinstance(value, dict):
+            return set(value) | keys(list(value.values()))
+        return set().union(*map(keys, value)) if isinstance(value, list) else set()
+
+    names = keys(record(f"bounds {subject} --discount 0.8 --out out"))
+    names |= {path.name for path in (folder / "out").iterdir()}
+    manual = THEORY.read_text(encoding="utf-8")
+    assert not {name for name in names if f"`{name}`" not in manual}
+
+
 def test_a_policy_that_never_ends_loses_without_limit(folder):
     (folder / "loop.csv").write_text(f"{WAITING.splitlines()[0]}\n0,0,0,1,-1\n0,1,1,1,-5\n")
     assert "no limit" in run("bounds loop.csv --discount 1 --out out").stdout
@@ -70,7 +89,8 @@ def test_errors_are_measured_by_iteration(folder):
     assert [trace["planning_discount"] for trace in found["traces"]] == [0.5, 0.7, 0.8]
     assert {len(trace["iterations"]) for trace in found["traces"]} == {12}
     assert len(list((folder / "out").glob("errors-*.png"))) == 3
-    assert "slower than" in run(line).stdout
+    assert "(Assumption 4) that the one-step error grows" in (text := run(line).stdout)
+    assert "below the power assumed" in " ".join(text.split())
 
 
 def test_a_figure_comes_with_its_data_and_its_assumptions(folder):

@@ -97,11 +97,13 @@ def from_numbers(
         return Finding(record, [], [NO_BOUND, guess])
     columns = [
         bound_tables.discount_column(table),
-        bound_tables.number_column("Bound on\nthe loss", table.values()),
+        bound_tables.bound_column("Bound on\nthe loss", table.values()),
     ]
     sentences = [
         f"The bound is least at planning discount {best:.6g}, where it is {table[best]:.8g}.",
-        f"It favours a discount below {discount:g} whenever epsilon exceeds {threshold:.6g}.",
+        f"It favours a discount below {discount:g} whenever epsilon exceeds {threshold:.6g}."
+        if discount > 0
+        else "At discount 0 there is no lower discount to plan at.",
         "It holds in the limit of many iterations. The true loss may be least elsewhere.",
     ]
     return Finding(record, [Table(columns, stressed=(list(table).index(best),))], sentences)
@@ -138,7 +140,8 @@ def of_model(
         "note": note,
     }
     tables = [bound_tables.loss_table(rows), *([] if note else [bound_tables.bound_table(rows)])]
-    sentence = note or f"The least bound is {format_number(bound)}, at planning discount {best:g}."
+    least = format_number(bound and bound_tables.round_up(bound))
+    sentence = note or f"The least bound is {least}, at planning discount {best:g}."
 
     def figures() -> dict[str, Figure]:
         from nearsight.report.bound_plots import bounds_figure
@@ -170,6 +173,7 @@ def of_errors(
         "traces": [{key: getattr(trace, key) for key in keys} for trace in analysis.traces]
     }
     sentences = [
+        bound_tables.ASSUMPTION,
         bound_tables.growth_sentence("The largest error", analysis.growth),
         bound_tables.growth_sentence("The root mean square", analysis.rms_growth),
     ]

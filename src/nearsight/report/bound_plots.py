@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from nearsight.report.style import BLUE, COLORS, GREY, INK, ORANGE, add_legend, new_figure
+from nearsight.report.scales import format_tick
+from nearsight.report.style import BLUE, COLORS, GREY, INK, ORANGE, RED, add_legend, new_figure
 
 if TYPE_CHECKING:
     from nearsight.theory.error_analysis import ErrorAnalysis, ErrorTrace
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def bounds_figure(rows: Sequence[BoundRow]) -> Figure:
-    """Draw the true loss, its two parts and each bound. A diverged fit leaves a gap."""
+    """Draw the true loss, its two parts and each bound. A missing loss leaves a marked gap."""
     figure, axes = new_figure(
         xlabel="planning discount",
         ylabel="loss in the worst state",
@@ -40,8 +41,12 @@ def bounds_figure(rows: Sequence[BoundRow]) -> Figure:
     if trivial := max(found.get("trivial", 0) for found in bounds):
         # The axis is logarithmic down to a little below the losses, and linear from there to 0.
         worst = max(*(row.loss or 0 for row in rows), trivial / 1e4)
-        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(worst / 5)), linscale=0.5)
-        axes.set_ylim(0, 2.5 * trivial)
+        least = int(np.floor(np.log10(worst / 5)))
+        axes.set_yscale("symlog", linthresh=10.0**least, linscale=0.5)
+        ticks = [0, *10.0 ** np.arange(least, np.log10(2.5 * trivial))]
+        axes.set_yticks(ticks, [format_tick(tick) for tick in ticks])
+        axes.set_ylim(-(10.0**least) / 10, 2.5 * trivial)
+    _mark_gaps(axes, rows)
     add_legend(figure)
     return figure
 
@@ -56,6 +61,19 @@ def error_figures(analysis: ErrorAnalysis) -> dict[str, Figure]:
         "errors-by-horizon": _by_horizon(traces),
         "errors-distribution": _distribution(traces),
     }
+
+
+def _mark_gaps(axes: Axes, rows: Sequence[BoundRow]) -> None:
+    """Say, along the top edge, why a planning discount has no loss on the scale."""
+    gaps = {
+        ("diverged", "x"): [row for row in rows if row.status == "diverged"],
+        ("loss undefined", "+"): [r for r in rows if r.loss is None and r.status != "diverged"],
+        ("loss without limit", "^"): [row for row in rows if row.loss == np.inf],
+    }
+    look: dict[str, Any] = {"color": RED, "mew": 1.8, "transform": axes.get_xaxis_transform()}
+    for (label, marker), found in gaps.items():
+        if at := [row.planning_discount for row in found]:
+            axes.plot(at, [0.97] * len(at), marker, label=label, **look)
 
 
 def _by_iteration(traces: Sequence[ErrorTrace]) -> Figure:
@@ -82,7 +100,7 @@ def _by_horizon(traces: Sequence[ErrorTrace]) -> Figure:
     typical = [trace.settled.rms for trace in traces]
     axes.loglog(horizons, typical, "o-", color=ORANGE, label="root mean square")
     supposed = largest[0] * horizons / horizons[0]
-    axes.loglog(horizons, supposed, "--", color=GREY, label="growth in Assumption 4")
+    axes.loglog(horizons, supposed, "--", color=GREY, label="in proportion, as the paper assumes")
     _tick_at(axes, horizons.tolist(), [f"{trace.planning_discount:g}" for trace in traces])
     add_legend(figure)
     return figure

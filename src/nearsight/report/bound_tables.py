@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from decimal import ROUND_CEILING, Context, Decimal
 from typing import TYPE_CHECKING
 
-from nearsight.report.sentences import format_discount, format_number
+from nearsight.report.sentences import MISSING, format_discount, format_number
 from nearsight.report.tables import STATUS_WORDS, Column, Table
 
 if TYPE_CHECKING:
@@ -14,42 +15,56 @@ if TYPE_CHECKING:
     from nearsight.theory.profile import BoundRow
 
 GROWTH_WORDS = {
-    "slower": "slower than Assumption 4 supposes",
-    "as_assumed": "as Assumption 4 supposes",
-    "faster": "faster than Assumption 4 allows",
-    "unclear": "which leaves Assumption 4 open",
+    "slower": "below the power assumed",
+    "as_assumed": "as assumed",
+    "faster": "above the power assumed",
+    "unclear": "which leaves the assumption open",
 }
+ASSUMPTION = (
+    "The paper's bound assumes (Assumption 4) that the one-step error grows in proportion to the "
+    "horizon, 1 / (1 - planning discount): that is, to the power 1."
+)
+# Below this share of the size of the values, a difference between them is rounding error.
+ROUNDING = 1e-12
 
 
 def loss_table(rows: Sequence[BoundRow]) -> Table:
     """List the true loss and its two parts, each part followed by its bounds."""
+    noise = _noise(rows)
+
+    def error_column(heading: str, sizes: Iterable[float | None]) -> Column:
+        return number_column(heading, (0 if size and size < noise else size for size in sizes))
 
     def part_bound(heading: str, name: str) -> list[Column]:
         sizes = [(row.part_bounds or {}).get(name) for row in rows]
-        return [number_column(heading, sizes)] if any(row.part_bounds for row in rows) else []
+        return [bound_column(heading, sizes, noise)] if any(row.part_bounds for row in rows) else []
 
     columns = [
         discount_column(row.planning_discount for row in rows),
         Column("Status", [STATUS_WORDS.get(row.status, row.status) for row in rows]),
-        number_column("Loss", (row.loss for row in rows)),
-        number_column("Discount\nerror", (row.discount_error for row in rows)),
+        error_column("Loss", (row.loss for row in rows)),
+        error_column("Discount\nerror", (row.discount_error for row in rows)),
         *part_bound("Theorem 2\nbound", "theorem_2"),
-        number_column("Approximation\nerror", (row.approximation_error for row in rows)),
+        error_column("Approximation\nerror", (row.approximation_error for row in rows)),
         *part_bound("Bellman\nbound", "bellman"),
     ]
-    return Table(columns)
+    undefined = any(row.loss is None and row.status != "diverged" for row in rows)
+    remark = f"Where a fit did not diverge, {MISSING} means that its policy's return is undefined."
+    return Table(columns, remark=remark if undefined else "")
 
 
 def bound_table(rows: Sequence[BoundRow]) -> Table:
     """List each bound on the loss."""
     bounds = [row.bounds or {} for row in rows]
     columns = [discount_column(row.planning_discount for row in rows)] + [
-        number_column(name.capitalize(), (found.get(name) for found in bounds))
+        bound_column(name.capitalize(), (found.get(name) for found in bounds), _noise(rows))
         for name in max(bounds, key=len)
     ]
-    return Table(
-        columns, remark="Each is a proven limit on the loss in the worst state, to four digits."
+    remark = (
+        "Each is a proven limit on the loss in the worst state, rounded up to four digits.\n"
+        "docs/theory.md explains every column of both tables."
     )
+    return Table(columns, remark=remark)
 
 
 def error_table(analysis: ErrorAnalysis) -> Table:
@@ -82,8 +97,9 @@ def growth_sentence(subject: str, growth: Growth | None) -> str:
             f"{subject} has no measured growth: that takes three runs that err but do not diverge."
         )
     low, high = growth.interval
+    trend = "grows" if low > 0 else "shrinks" if high < 0 else "shows no clear change"
     return (
-        f"{subject} grows like the horizon to the power {growth.exponent:z.2f} "
+        f"{subject} {trend} as the horizon lengthens: its power is {growth.exponent:z.2f} "
         f"(95% interval {low:z.2f} to {high:z.2f}), {GROWTH_WORDS[growth.verdict]}."
     )
 
@@ -94,6 +110,34 @@ def discount_column(discounts: Iterable[float]) -> Column:
 
 def number_column(heading: str, numbers: Iterable[float | None]) -> Column:
     return Column(heading, [_rounded(number) for number in numbers], numeric=True)
+
+
+def bound_column(heading: str, bounds: Iterable[float | None], noise: float = 0.0) -> Column:
+    """Round bounds up, so that they hold as printed. Any under `noise` are only said to be so."""
+
+    def cell(bound: float | None) -> str:
+        if bound is not None and 0 < bound < noise:
+            return f"<{noise:.0e}"
+        return _rounded(None if bound is None else round_up(bound))
+
+    return Column(heading, [cell(bound) for bound in bounds], numeric=True)
+
+
+def round_up(bound: float, digits: int = 4) -> float:
+    """Round up to `digits`, but not on account of the last bits of a sum such as 0.1 + 0.2."""
+    return float(Context(prec=digits, rounding=ROUND_CEILING).plus(Decimal(f"{bound:.13g}")))
+
+
+def _noise(rows: Sequence[BoundRow]) -> float:
+    """Return the power of ten under which a number is rounding error.
+
+    The trivial bound and the discount error stand for the size of the values.
+    """
+    sizes = [
+        size for row in rows for size in (row.discount_error, (row.bounds or {}).get("trivial"))
+    ]
+    scale = max((size for size in sizes if size and math.isfinite(size)), default=0)
+    return 10.0 ** math.floor(math.log10(scale)) * ROUNDING if scale else 0.0
 
 
 def _rounded(number: float | None) -> str:
