@@ -2,13 +2,16 @@ import datetime
 import json
 from pathlib import Path
 
+import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from small_models import model_of
 from value_cases import corridor, fit, indicators
 
+from nearsight import evaluate, read_log, solve
 from nearsight.approximate.features import OneHot, RadialBasis
 from nearsight.approximate.fitted_q import FittedQIteration
 from nearsight.approximate.fitted_values import FittedValueIteration
@@ -132,6 +135,7 @@ def test_a_problem_that_does_not_match_is_refused(kind, problem, message):
         ("action-values", {"weights": [[1], [2]]}, "1 weights, for 2 features"),
         ("action-values", {"features": {"kind": "bins", "count": 2}}, "lacks the key 'ranges'"),
         ("action-values", {"features": {"kind": "function", "name": "f"}}, "function named 'f'"),
+        ("action-values", {"components": ["x", "x"]}, "distinct names"),
         ("action-values", {"legal": True}, "no function legal"),
     ],
 )
@@ -201,3 +205,65 @@ def test_what_cannot_be_saved_is_known_before_training():
             check_savable(corridor(), solver)
     with pytest.raises(InputError, match="cannot be saved"):
         check_savable(corridor(actions=[min, max]), None)
+
+
+@pytest.fixture(scope="module")
+def signs():
+    """A log that pays for naming the sign of x, in which v is noise."""
+    x, v, action = np.random.default_rng(0).uniform(-1, 1, (3, 200))
+    action = np.where(action > 0, 1, -1)
+    columns = {"x": x, "v": v, "a": action, "r": action * x, "next_x": v, "next_v": x}
+    frame = pd.DataFrame(columns)
+    return frame, solve(read_log(frame), discount=0, solver=LSPI("poly:1"), rng=0)
+
+
+def test_a_policy_from_a_log_reads_states_by_name_before_and_after_saving(signs, path):
+    save_policy(signs[1].policy, path)
+    for policy in (signs[1].policy, load_policy(path)):
+        assert policy.components == ("x", "v")
+        named = {"v": -0.5, "x": 0.5}
+        states = [named, pd.Series(named), [0.5, -0.5], pd.Series([0.5, -0.5])]
+        assert list(map(policy.action, states)) == [1] * 4
+        with pytest.raises(InputError, match="made of 'x', 'v', and was given 'x', 'speed'"):
+            policy.action({"x": 0.5, "speed": 0})
+
+
+def test_another_logs_columns_are_matched_by_name(signs, path):
+    frame, policy = signs[0], signs[1].policy
+    save_policy(policy, path)
+    log, swapped = read_log(frame), read_log(frame[frame.columns[::-1]])
+    assert "vector states ['v', 'x']" in repr(swapped)
+    score = evaluate(swapped, load_policy(path, swapped), discount=0, rng=0)
+    assert score.mean == pytest.approx(evaluate(log, policy, discount=0, rng=0).mean)
+    renamed = read_log(frame.rename(columns={"v": "w", "next_v": "next_w"}))
+    with pytest.raises(InputError, match="same names"):
+        load_policy(path, renamed)
+    with pytest.raises(InputError, match="same names"):
+        evaluate(renamed, policy, discount=0)
+
+
+def test_a_policy_loads_against_its_own_environment_only(path):
+    cartpole, solver = gymnasium.make("CartPole-v1"), LSPI(iterations=1, steps=100)
+    save_policy(solve(cartpole, discount=0.9, solver=solver, eval_steps=100, rng=0).policy, path)
+    assert load_policy(path, cartpole).action([0, 0, 0, 0]) in (0, 1)
+    for problem, message in [
+        (gymnasium.make("MountainCar-v0"), "its actions are"),
+        (gymnasium.make("Blackjack-v1"), "4 dimensions, but the states have 3"),
+        (model_of([(0, 0, 0, 1, 1)]), "its actions are"),
+        (model_of([(0, 0, 0, 1, 1), (0, 1, 0, 1, 1)]), "4 dimensions, but the states have 1"),
+        ("tetris", "must be a Model, a Simulator"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            load_policy(path, problem)
+
+
+def test_a_mapping_is_saved_as_a_table(path):
+    habit = {"new": "run", np.int64(2): "run", (0, 1): "mend"}
+    save_policy(habit, path)
+    assert dict(load_policy(path)) == habit
+
+
+def test_what_is_no_policy_is_not_saved(signs, path):
+    for given_, message in [(signs[1], r"\.policy"), ({}, "empty"), ({0: {}}, "label")]:
+        with pytest.raises(InputError, match=message):
+            save_policy(given_, path)

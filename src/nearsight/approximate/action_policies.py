@@ -1,7 +1,7 @@
 """Policies that play the legal action of the highest fitted value, and so need no lookahead."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ from nearsight.approximate.features import Features, Matrix, OneHot
 from nearsight.approximate.features.ranged import RangedFeatures
 from nearsight.core.aliases import Bools, Floats, Label, State
 from nearsight.core.errors import InputError
+from nearsight.core.labels import show
 from nearsight.core.policy import Policy
 from nearsight.core.simulator import state_vector
 
@@ -28,19 +29,22 @@ class ActionValuePolicy(Policy):
         The labels, in the order of the values.
     legal
         The simulator's function of that name, if it has one.
+    components
+        The names of a state's numbers, in order, if the policy was learned from a log.
+        A state given as a mapping is then read by these names.
     """
 
     features: Features
     actions: Sequence[Label]
     legal: Callable[[State], Bools] | None = field(default=None, repr=False)
+    components: tuple[str, ...] | None = None
 
     @abstractmethod
     def _values(self, rows: Matrix) -> Floats:
         """Turn rows of features into action values, of shape (n, n_actions)."""
 
     def action(self, state: State) -> Label:
-        seen = state_vector(state) if sees_vectors(self.features) else state
-        row = np.asarray(self.features._function()(seen), float).reshape(1, -1)
+        row = np.asarray(self.features._function()(self._seen(state)), float).reshape(1, -1)
         values = self._values(row)[0]
         if self.legal is None:
             return self.actions[int(values.argmax())]
@@ -48,6 +52,20 @@ class ActionValuePolicy(Policy):
         if not allowed.size:
             raise InputError(f"no action is legal in state {state!r}; end the episode before it")
         return self.actions[int(allowed[values[allowed].argmax()])]
+
+    def _seen(self, state: State) -> State:
+        """Return a state in the form that the features take."""
+        if self.components is not None and (names := _names_in(state)) is not None:
+            _check_names(self.components, names)
+            return state_vector([state[name] for name in self.components])
+        return state_vector(state) if sees_vectors(self.features) else state
+
+    def _reordered(self, points: Floats, names: Sequence[str] | None) -> Floats:
+        """Put columns that have these names in the policy's own order."""
+        if self.components is None or names is None:
+            return points
+        _check_names(self.components, names)
+        return points[:, [names.index(name) for name in self.components]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -73,6 +91,23 @@ class RegressorPolicy(ActionValuePolicy):
 
     def _values(self, rows: Matrix) -> Floats:
         return predicted_values(self.regressors, rows)
+
+
+def _names_in(state: State) -> list[Any] | None:
+    """Return the keys of a mapping, or of a pandas row unless they are mere positions."""
+    if not hasattr(state, "keys"):
+        return None
+    names = list(state.keys())
+    is_positional = hasattr(state, "iloc") and names == list(range(len(names)))
+    return None if is_positional else names
+
+
+def _check_names(components: Sequence[str], names: Collection[Any]) -> None:
+    if set(names) != set(components):
+        raise InputError(
+            f"the policy was learned from states made of {show(list(components))}, and was given "
+            f"{show(list(names))}; use the same names, in any order"
+        )
 
 
 def sees_vectors(features: Features) -> bool:

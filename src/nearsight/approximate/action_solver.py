@@ -19,6 +19,7 @@ from nearsight.approximate.features import (
     labelled_matrix,
 )
 from nearsight.approximate.simulator_features import chosen_features
+from nearsight.approximate.state_values import check_features
 from nearsight.core.aliases import Bools, Floats, Ints, State, Status
 from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.log import Log
@@ -80,9 +81,7 @@ class ActionValueSolver(Solver):
         if self.steps is not None:
             check_count("steps", self.steps, most=MOST_STEPS)
         check_fraction("exploration", self.exploration)
-        # A name may be that of a simulator's own set, so it waits for the problem.
-        if self.features is not None and not isinstance(self.features, str):
-            as_features(self.features)
+        check_features(self.features)
 
     @abstractmethod
     def _learn(self, experience: Experience, run: Run, iterations: int | None) -> Learned:
@@ -107,10 +106,12 @@ class ActionValueSolver(Solver):
         if counts.tally.points is None:
             weights = counts.visits[counts.playable(min_count)].astype(float)
             return self._fit_model(counts.model(min_count), weights, run)
-        features = self._given_features(counts.tally.log)
-        experience, features = self._experience(counts, features)
+        log = counts.tally.log
+        experience, features = self._experience(counts, self._given_features(log))
         learned = self._learn(experience, run, self.iterations)
-        return learned.fit(learned.policy(features=features, actions=counts.tally.actions.tolist()))
+        actions = log.actions.tolist()
+        policy = learned.policy(features=features, actions=actions, components=log.components)
+        return learned.fit(policy)
 
     def _fit_model(self, model: Model, weights: Floats, run: Run) -> Fit:
         features = self._given_features(model) or self._default_features(None, weights.sum())

@@ -8,11 +8,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from nearsight.core.aliases import Bools, Floats, Ints, Labels
+from nearsight.core.labels import show
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Log:
     """Transitions in the order they were recorded. Build one with `read_log`.
+
+    `states`, `actions`, `components` and ``len(log)`` are public. The rest is storage.
 
     Attributes
     ----------
@@ -20,6 +23,8 @@ class Log:
         The labels, in order; None when a state is a vector of numbers.
     actions
         The labels, in order.
+    components
+        The names of a vector's numbers, in order; None if states are labels or have no names.
     origins, destinations
         The state each transition left and reached: positions in `states`, of shape (n,),
         or vectors, of shape (n, dimensions). A terminated row's destination means nothing.
@@ -40,6 +45,7 @@ class Log:
     destinations: NDArray[Any]
     terminated: Bools
     episodes: Ints | None = None
+    components: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -49,4 +55,7 @@ class Log:
 
     def __repr__(self) -> str:
         states = "vector" if self.states is None else f"{len(self.states):,}"
-        return f"Log({len(self):,} transitions, {states} states, {len(self.actions):,} actions)"
+        order = f" [{show(list(self.components))}]" if self.components else ""
+        return (
+            f"Log({len(self):,} transitions, {states} states{order}, {len(self.actions):,} actions)"
+        )

@@ -181,6 +181,8 @@ def vector_choices(tally: Tally, points: Floats, policy: Any) -> Ints:
             "the log's states are vectors, and this policy is a table of labelled states; "
             "use a policy from LSPI or FittedQIteration"
         )
+    if isinstance(policy, ActionValuePolicy):
+        points = policy._reordered(points, tally.log.components)
     if isinstance(policy, ActionValuePolicy) and policy.legal is None:
         best = policy._values(policy.features._matrix(points)).argmax(axis=1)
         actions = list(policy.actions)

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearsight.core.aliases import Bools, Floats, Ints, Labels
 from nearsight.core.errors import InputError, note
+from nearsight.core.labels import show
 from nearsight.core.log import Log
 from nearsight.io.cells import Cells
 from nearsight.io.columns import Columns, Header, plain_name
@@ -60,6 +61,7 @@ def read_log(source: Any, *, columns: Columns | None = None) -> Log:
         destinations=destinations[order],
         terminated=terminated[order],
         episodes=episodes,
+        components=_component_names(header, before) if are_vectors else None,
     )
 
 
@@ -79,6 +81,13 @@ def _state_columns(header: Header, columns: Columns) -> tuple[list[int], list[in
             "name as many columns for each"
         )
     return before, after, len(before) > 1 or isinstance(columns.get("state"), list | tuple)
+
+
+def _component_names(header: Header, columns: list[int]) -> tuple[str, ...]:
+    names = tuple(header.names[column] for column in columns)
+    if len(set(names)) < len(names):
+        raise InputError(f"the state's columns must have distinct names, got {show(list(names))}")
+    return names
 
 
 def _read_vectors(

@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +12,14 @@ from nearsight.approximate.action_policies import LinearActionPolicy
 from nearsight.approximate.features import FeatureFunction, Features, OneHot, as_features
 from nearsight.approximate.features.lookup import state_label
 from nearsight.approximate.simulator_features import chosen_features
+from nearsight.core.aliases import Label
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.files import written_atomically
 from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy
 from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import Problem, Solver
+from nearsight.io.gym_simulators import checked_problem
 from nearsight.io.policy_records import Binder, Record, read_record
 from nearsight.io.saved_features import (
     features_to_json,
@@ -28,8 +32,8 @@ FORMAT, VERSION = "nearsight-policy", 1
 MAX_BYTES = 2**30
 
 
-def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
-    """Write a policy to a JSON file, whole or not at all.
+def save_policy(policy: Policy | Mapping[Label, Label], path: str | os.PathLike[str]) -> None:
+    """Write a policy, or a mapping from state to action, to a JSON file, whole or not at all.
 
     The file holds no code: a simulator's own features are saved by name.
 
@@ -48,15 +52,17 @@ def save_policy(policy: Policy, path: str | os.PathLike[str]) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def load_policy(path: str | os.PathLike[str], problem: Problem | None = None) -> Policy:
+def load_policy(path: str | os.PathLike[str], problem: Problem | Any = None) -> Policy:
     """Read a policy that `save_policy` wrote.
 
     Parameters
     ----------
     problem
-        What the policy is to play; a mismatch is refused. It is required if the policy looks
-        ahead with a simulator, or uses its features or its legal actions.
+        What the policy is to play, in any form that `solve` takes; a mismatch is refused. It is
+        required if the policy looks ahead with a simulator, or uses its features or its legal
+        actions. A policy that looks ahead does so with this one, wherever it is played later.
     """
+    problem = None if problem is None else checked_problem(problem)
     record = _read_json(Path(path))
     try:
         return _parsed(record)(problem)
@@ -82,7 +88,9 @@ def check_savable(problem: Problem, solver: Solver | str | None) -> None:
         labels_to_json([state_label(simulator.reset(np.random.default_rng(0)))])
 
 
-def _describe(policy: Policy) -> Record:
+def _describe(policy: Policy | Mapping[Label, Label]) -> Record:
+    if not isinstance(policy, Policy):
+        policy = _as_table(policy)
     if isinstance(policy, TabularPolicy):
         return {
             "kind": "table",
@@ -110,9 +118,24 @@ def _describe(policy: Policy) -> Record:
             if isinstance(features, FeatureFunction)
             else features_to_json(features),
             "legal": policy.legal is not None,
+            **({} if policy.components is None else {"components": list(policy.components)}),
             "weights": policy.weights.tolist(),
         }
     raise _unsavable(f"a {type(policy).__name__}")
+
+
+def _as_table(table: Any) -> TabularPolicy:
+    if not isinstance(table, Mapping):
+        raise InputError(
+            "policy must be a Policy or a mapping from state to action, not a "
+            f"{type(table).__name__}; a result holds its own in .policy"
+        )
+    if not table:
+        raise InputError("the policy is an empty mapping; give an action for each state")
+    labels_to_json(list(table.values()))  # refuses an action that could not be hashed below
+    positions = {action: index for index, action in enumerate(dict.fromkeys(table.values()))}
+    choices = np.array([positions[action] for action in table.values()])
+    return TabularPolicy(np.fromiter(table, object), np.fromiter(positions, object), choices)
 
 
 def _unsavable(what: str) -> InputError:

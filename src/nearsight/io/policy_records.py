@@ -10,15 +10,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nearsight.approximate.action_policies import LinearActionPolicy
+from nearsight.approximate.action_policies import LinearActionPolicy, sees_vectors
 from nearsight.approximate.features import FeatureFunction, Features
 from nearsight.approximate.features.ranged import RangedFeatures
 from nearsight.approximate.simulator_features import bind_features, count_features, random_states
 from nearsight.approximate.state_values import check_lookahead
-from nearsight.core.aliases import Floats, Label
+from nearsight.core.aliases import Floats, Label, State
 from nearsight.core.checks import check_positive
 from nearsight.core.errors import InputError
-from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy, rows_of_policy
 from nearsight.core.simulator import Simulator, action_labels, feature_sets
@@ -91,7 +90,7 @@ def _read_state_values(record: Record) -> Binder:
 
 def _read_action_values(record: Record) -> Binder:
     actions, saved, weights = _read_linear(record, by_name="function")
-    needs_legal = record["legal"]
+    needs_legal, components = record["legal"], _read_components(record)
     if weights.ndim != 2 or len(weights) != len(actions):
         raise InputError("its weights must hold one list for each action")
 
@@ -101,16 +100,31 @@ def _read_action_values(record: Record) -> Binder:
             raise InputError("it plays legal actions, and the simulator has no function legal")
         if isinstance(problem, Simulator):
             legal = problem.legal
-            _check_actions(actions, problem, in_order=legal is not None)
+        if isinstance(problem, Simulator | Model):
+            # A log may have missed some actions, whereas a simulator shows them all.
+            _check_actions(actions, problem, in_order=legal is not None, every=components is None)
         if isinstance(saved, str):
             simulator = _require_simulator(problem, "uses a function as its features")
             features = _own_function(simulator, saved, weights.shape[1])
         else:
             features = saved
-            _check_dimensions(features, problem)
-        return LinearActionPolicy(features=features, actions=actions, legal=legal, weights=weights)
+        policy = LinearActionPolicy(
+            features=features, actions=actions, legal=legal, weights=weights, components=components
+        )
+        if problem is not None and sees_vectors(features):
+            _check_dimensions(policy, problem)
+        return policy
 
     return bind
+
+
+def _read_components(record: Record) -> tuple[str, ...] | None:
+    if (names := record.get("components")) is None:
+        return None
+    are_text = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    if not (are_text and 0 < len(set(names)) == len(names)):
+        raise InputError("its components must be a list of distinct names")
+    return tuple(names)
 
 
 def _read_linear(record: Record, *, by_name: str) -> tuple[list[Label], str | Features, Floats]:
@@ -130,21 +144,36 @@ def _require_simulator(problem: Problem | None, reason: str) -> Simulator:
     return problem
 
 
-def _check_actions(actions: list[Label], simulator: Simulator, *, in_order: bool) -> None:
-    offered = list(action_labels(simulator))
-    if not (actions == offered if in_order else set(actions) <= set(offered)):
+def _check_actions(
+    actions: list[Label], problem: Simulator | Model, *, in_order: bool, every: bool = False
+) -> None:
+    """Require that the problem offers the actions, and if `every`, that it offers no others."""
+    offered = problem.actions.tolist() if isinstance(problem, Model) else [*action_labels(problem)]
+    match = set(actions) == set(offered) if every else set(actions) <= set(offered)
+    if not match or (in_order and actions != offered):
         raise InputError(
             f"its actions are {reprlib.repr(actions)} ({len(actions)} in all), "
-            f"but the simulator's are {reprlib.repr(offered)} ({len(offered)})"
+            f"but the problem's are {reprlib.repr(offered)} ({len(offered)})"
         )
 
 
-def _check_dimensions(features: Features, problem: Problem | None) -> None:
-    if isinstance(features, RangedFeatures):
-        if isinstance(problem, Simulator):
-            features._matrix(random_states(problem, 1, seed=0))
-        elif isinstance(problem, Log) and problem.states is None:
-            features._matrix(problem.origins[:1])
+def _check_dimensions(policy: LinearActionPolicy, problem: Problem) -> None:
+    point = policy._seen(_some_state(problem))
+    if isinstance(policy.features, RangedFeatures):
+        policy.features._matrix([point])
+    else:
+        policy.features._function()(point)
+
+
+def _some_state(problem: Problem) -> State:
+    if isinstance(problem, Simulator):
+        return random_states(problem, 1, seed=0)[0]
+    if isinstance(problem, Model):
+        return problem.states[problem.row_states[0]]
+    first = problem.origins[0]
+    if problem.states is not None:
+        return problem.states[first]
+    return dict(zip(problem.components, first, strict=True)) if problem.components else first
 
 
 def _own_function(simulator: Simulator, name: str, n_features: int) -> Features:
