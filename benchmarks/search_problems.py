@@ -8,28 +8,33 @@ import nearsight as ns
 TETRIS_DISCOUNTS = np.r_[0, 0.3, 0.5, 0.6, np.linspace(0.68, 0.96, 8), 0.98, 1]
 
 
-def tabulated(planning_discounts, scores):
-    """Replay `scores[seed, nearest planning discount]`, in standard deviations of a run.
+def tabulated(planning_discounts, scores, paired):
+    """Replay `scores[seed, planning discount]`, in standard deviations of a run.
 
-    A third of the seeds are replayed and the rest stand for the truth. Judging on the replayed
-    ones would reward finding the table's own flukes.
+    Between two columns a run is drawn from either, and the truth is interpolated. If runs on one
+    seed are not alike (`paired`), each candidate draws its own row, as it would run its own way.
+    Half the seeds are replayed and the rest stand for the truth. Judging on the replayed ones
+    would reward finding the table's own flukes.
     """
     scores = scores / np.sqrt(scores.var(axis=0).mean())
-    replayed, held_out = np.split(scores, [len(scores) // 3])
-    borders = (planning_discounts[1:] + planning_discounts[:-1]) / 2
+    replayed, held_out = np.split(scores, 2)
+    columns = np.arange(len(planning_discounts))
 
     def run(planning_discount, seed):
-        return replayed[seed % len(replayed), np.searchsorted(borders, planning_discount)]
+        rng = np.random.default_rng([seed, 0 if paired else round(planning_discount * 1e9)])
+        column = np.interp(planning_discount, planning_discounts, columns) + rng.random()
+        return rng.choice(replayed)[int(column)]
 
     def truth(at):
-        return held_out.mean(axis=0)[np.searchsorted(borders, at)]
+        return np.interp(at, planning_discounts, held_out.mean(axis=0))
 
     return Task(run, truth, float(planning_discounts[-1]))
 
 
-def small_tetris(pool, seeds=48):
+def small_tetris(pool, seeds=400):
     """Run fitted value iteration on a board 10 high. Return the arguments of `tabulated`."""
-    return TETRIS_DISCOUNTS, np.array(list(pool.map(_tetris_scores, range(seeds))))
+    scores = list(pool.map(_tetris_scores, range(1000, 1000 + seeds)))
+    return TETRIS_DISCOUNTS, np.array(scores), False
 
 
 def _tetris_scores(seed):
@@ -39,7 +44,7 @@ def _tetris_scores(seed):
     return [score.mean if score else 0.0 for score in scores]
 
 
-def sampled_garnet(rng, *, states=20, actions=4, successors=5, samples=3, seeds=300):
+def sampled_garnet(rng, *, states=20, actions=4, successors=5, samples=3, seeds=600):
     """Plan in a model estimated from a few samples of each pair, and score in the true one.
 
     Return the arguments of `tabulated`.
@@ -55,7 +60,7 @@ def sampled_garnet(rng, *, states=20, actions=4, successors=5, samples=3, seeds=
     for planning_discount in planning_discounts:
         policies = _policy_iteration(estimates, rewards, policies, planning_discount)
         scores.append(_values(truths, rewards, policies, planning_discounts[-1]).mean(axis=1))
-    return planning_discounts, np.transpose(scores)
+    return planning_discounts, np.transpose(scores), True
 
 
 def _policy_iteration(models, rewards, policies, discount):

@@ -67,7 +67,7 @@ def regrets(sources, seed):
         return [task.regret(method(task, rng)) for method in METHODS.values()]
 
 
-def main(searches=48):
+def main(searches=200):
     with threadpool_limits(1):
         garnets = [sampled_garnet(np.random.default_rng(seed)) for seed in range(GARNETS)]
     print(f"Mean regret ± standard error, over {searches} searches.\n")

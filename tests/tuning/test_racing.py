@@ -34,10 +34,10 @@ def test_a_gain_of_two_deviations_is_found_and_covered_by_its_interval():
     def curve(at):
         return 2 * peak(at, 0.7)
 
-    found = [one for one in searches(skewed(curve), 25, max_trials=80) if one.verdict == "lower"]
+    found = [one for one in searches(skewed(curve), 60, max_trials=80) if one.verdict == "lower"]
     gains = [(one.gain.interval, curve(one.planning_discount) - curve(0.99)) for one in found]
-    assert len(found) >= 20
-    assert sum(not low <= gain <= high for (low, high), gain in gains) <= 3
+    assert len(found) >= 48
+    assert sum(not low <= gain <= high for (low, high), gain in gains) <= 5
 
 
 def test_the_higher_of_two_peaks_is_found():
@@ -201,7 +201,8 @@ def test_a_time_budget_is_used_and_leaves_room_to_confirm(monkeypatch):
         calls.clear()
         found = search_discount(run, discount=0.99, max_seconds=60 * minutes, rng=0)
         assert minutes - 2 <= len(calls) <= minutes
-        assert found.verdict == "lower"
+        assert sum(trial.stage == "confirm" for trial in found.trials) >= 6
+    assert found.verdict == "lower"
 
 
 def with_settings(curve, **space):

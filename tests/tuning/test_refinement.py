@@ -25,9 +25,9 @@ def test_a_single_peak_is_found_to_two_digits(centre, discount):
 
 
 def test_a_narrow_peak_that_the_grid_only_grazes_beats_a_broad_one():
-    found = exactly(lambda at: max(peak(at, 0.9), 2 * peak(at, 0.48, 0.03)))
+    found = exactly(lambda at: max(peak(at, 0.9), 2 * peak(at, 0.43, 0.03)))
     assert max(trial.score for trial in found.trials[:17]) <= 1
-    assert found.planning_discount == 0.48
+    assert found.planning_discount == 0.43
 
 
 @pytest.mark.parametrize("curve", [lambda at: at, lambda at: 7.0, lambda at: 7 - 1e-12 * at])

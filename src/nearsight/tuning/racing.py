@@ -85,10 +85,11 @@ class Race:
         """Return the candidates that have scored, the best first and the unreliable last."""
         groups = by_point(self._runner.trials)
         unreliable = unreliable_points(self._runner.trials, self._space.baseline)
+        suspects = _between_unreliable(list(groups), unreliable) - {self._space.baseline}
 
-        def standing(point: Point) -> tuple[float, float]:
+        def standing(point: Point) -> tuple[float, bool, float]:
             risk = failure_rate(groups[point]) if point in unreliable else 0.0
-            return risk, -self._estimates[self.lattice.position[point]]
+            return risk, point in suspects, -self._estimates[self.lattice.position[point]]
 
         return sorted((point for point in groups if finite_scores(groups[point])), key=standing)
 
@@ -166,7 +167,7 @@ class Race:
         rivals = [self.lattice.position[point] for point in self.ranking()]
         rival = next((index for index in rivals if index != baseline), baseline)
         lead = abs(self._estimates[rival] - self._estimates[baseline])
-        needed = 2 * (CLARITY * self._surrogate.noise / max(lead, 1e-9)) ** 2
+        needed = (CLARITY * self._surrogate.paired_noise(rival, baseline) / max(lead, 1e-9)) ** 2
         return min(max(fewest, math.ceil(needed)), most)
 
     def _refine(self) -> None:
@@ -199,6 +200,16 @@ def _pair_limits(budget: int) -> tuple[int, int]:
         return pairs, pairs
     most = max(budget // 6, FEWEST_PAIRS)
     return max(min(budget // 8, 6), budget // 16, FEWEST_PAIRS), most
+
+
+def _between_unreliable(points: Sequence[Point], unreliable: set[Point]) -> set[Point]:
+    """Return those whose neighbours on both sides fail, and which may only have been lucky."""
+    line = sorted(points, key=lambda point: (point.settings, point.planning_discount))
+    return {
+        point
+        for lower, point, higher in zip(line, line[1:], line[2:], strict=False)
+        if lower.settings == higher.settings and {lower, higher} <= unreliable
+    }
 
 
 def _looks_deterministic(trials: Sequence[Trial]) -> bool:

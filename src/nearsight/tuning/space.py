@@ -14,9 +14,9 @@ from nearsight.core.errors import InputError
 from nearsight.core.search_results import Settings
 
 # Spacing by horizon alone would put almost nothing below 0.5, where scarce data often peaks.
-HORIZON_SHARE = 0.6
+HORIZON_SHARE = 0.5
 # Stands in for the endless horizon of discount 1.
-LONGEST_HORIZON = 500
+LONGEST_HORIZON = 100
 # Coarser grids are picked from this one, so that no two candidates are nearly the same.
 LATTICE_SIZE = 33
 # Lookahead weights, as multiples of the ridge's: close together near it, where returns are steep.
@@ -175,7 +175,7 @@ def coarse_first(grid: Sequence[float]) -> list[float]:
 
 
 def horizon_scale(planning_discounts: Floats, discount: float) -> Floats:
-    """Map [0, discount] onto [0, 1], mostly by the logarithm of the effective horizon."""
+    """Map [0, discount] onto [0, 1], in part by the logarithm of the effective horizon."""
     if discount < 1e-9:
         return np.ones_like(planning_discounts)
     pole = 1 + (discount == 1) / LONGEST_HORIZON

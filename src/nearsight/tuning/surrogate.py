@@ -3,7 +3,6 @@
 It is a Gaussian process. It only decides what to run: no reported score or interval rests on it.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,29 +11,44 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 
-# The shapes to choose among.
-LENGTHS = (0.08, 0.15, 0.28, 0.5)
-LIKELIEST_LENGTH = 0.2
-NOISE_PAIRS = tuple(itertools.product((0.002, 0.015, 0.08, 0.35, 1.5), (0.0, 3.0, 100.0)))
 
-
-class Shape(NamedTuple):
-    """How a curve and its noise vary.
+class Noise(NamedTuple):
+    """How runs scatter about the curve.
 
     Attributes
     ----------
-    length, scale
-        How far the curve goes before it changes, and by how much it does.
-    noise
+    own
         The variance of one run's own noise, relative to that of the curve.
-    shared
-        The variance of what one seed adds to all its runs, relative to `noise`.
+    shared, reach
+        The variance of what a seed adds to its runs, relative to `own`, and the distance over
+        which that changes. A seed may lift the whole curve, or have a curve of its own.
     """
 
-    length: float
-    noise: float
+    own: float
     shared: float
+    reach: float
+
+    def on_one_seed(self, distances: Floats) -> Floats:
+        """Return the covariance of runs that are `distances` apart."""
+        return self.own * (np.eye(len(distances)) + self.shared * np.exp(-distances / self.reach))
+
+
+class Shape(NamedTuple):
+    """How far a curve goes before it changes, by how much it does, and its noise."""
+
+    length: float
     scale: float
+    noise: Noise
+
+
+# The shapes to choose among.
+LENGTHS = (0.08, 0.15, 0.28, 0.5)
+LIKELIEST_LENGTH = 0.2
+NOISES = tuple(
+    Noise(own, shared, reach)
+    for own in (0.002, 0.015, 0.08, 0.35, 1.5)
+    for shared, reach in ((0, math.inf), (3, math.inf), (100, math.inf), (4, 0.5), (30, 0.5))
+)
 
 
 class Observations(NamedTuple):
@@ -53,22 +67,26 @@ class Surrogate:
     ----------
     means
         Shape (n_places,).
-    noise
-        The standard deviation of one run, less the part that runs on one seed share.
     """
 
     def __init__(self, places: Floats, seen: Observations) -> None:
         scores = _standardised(seen.scores)
         distances = _distances(places[seen.positions], places)
-        shape = _likeliest_shape(seen, distances[:, seen.positions], scores)
+        between = distances[:, seen.positions]
+        shape = _likeliest_shape(seen, between, scores)
         self._places, self._shape = places, shape
         cross = _kernel(distances, shape.length)
-        covariance = cross[:, seen.positions] + _noise_covariance(seen, shape.noise, shape.shared)
+        covariance = cross[:, seen.positions] + _noise_covariance(seen, between, shape.noise)
         whitened = np.linalg.solve(np.linalg.cholesky(covariance), np.c_[cross, scores])
         self._explained = whitened[:, :-1]
         self._variances = _kernel(np.zeros(1), 1.0) - (self._explained**2).sum(axis=0)
         self.means = whitened[:, -1] @ self._explained
-        self.noise = shape.scale * math.sqrt(shape.noise)
+
+    def paired_noise(self, first: int, second: int) -> float:
+        """Return the standard deviation of the difference of two places' runs on one seed."""
+        places = self._places[[first, second]]
+        own, shared = self._shape.noise.on_one_seed(_distances(places, places))[0]
+        return self._shape.scale * math.sqrt(2 * (own - shared))
 
     def doubts(self, leader: int, planned: Sequence[int] = ()) -> Floats:
         """Return the standard deviation of each place's lead over `leader`.
@@ -76,12 +94,13 @@ class Surrogate:
         It is what will remain once the `planned` places have run on one more seed.
         """
         rows = [leader, *planned]
-        prior = _kernel(_distances(self._places[rows], self._places), self._shape.length)
+        distances = _distances(self._places[rows], self._places)
+        prior = _kernel(distances, self._shape.length)
         covariances = prior - self._explained[:, rows].T @ self._explained
         variances = self._variances + self._variances[leader] - 2 * covariances[0]
         if planned:
             with_leads = covariances[1:] - covariances[1:, [leader]]
-            noise = self._shape.noise * (np.eye(len(planned)) + self._shape.shared)
+            noise = self._shape.noise.on_one_seed(distances[1:, planned])
             gains = np.linalg.solve(covariances[1:, planned] + noise, with_leads)
             variances -= (with_leads * gains).sum(axis=0)
         return self._shape.scale * np.sqrt(np.maximum(variances, 0.0))
@@ -90,7 +109,7 @@ class Surrogate:
 def _likeliest_shape(seen: Observations, distances: Floats, scores: Floats) -> Shape:
     """Choose by marginal likelihood, with a mild preference for middling lengths."""
     size = len(scores)
-    noises = np.array([_noise_covariance(seen, *pair) for pair in NOISE_PAIRS])
+    noises = np.array([_noise_covariance(seen, distances, noise) for noise in NOISES])
     # With the scores as a border, a Cholesky factor's last row is the whitened scores.
     bordered = np.full((len(noises), size + 1, size + 1), 1e12)
     bordered[:, -1, :-1] = bordered[:, :-1, -1] = scores
@@ -102,7 +121,7 @@ def _likeliest_shape(seen: Observations, distances: Floats, scores: Floats) -> S
         volumes = np.log(factors.diagonal(axis1=1, axis2=2)[:, :-1]).sum(axis=1)
         costs = size * np.log(variances) / 2 + volumes + math.log(length / LIKELIEST_LENGTH) ** 2
         best = int(np.argmin(costs.round(6)))
-        fits.append((costs[best], Shape(length, *NOISE_PAIRS[best], math.sqrt(variances[best]))))
+        fits.append((costs[best], Shape(length, math.sqrt(variances[best]), NOISES[best])))
     return min(fits)[1]
 
 
@@ -115,10 +134,9 @@ def _standardised(scores: Floats) -> Floats:
     return (compressed - compressed.mean()) / (compressed.std() or 1.0)
 
 
-def _noise_covariance(seen: Observations, noise: float, shared: float) -> Floats:
+def _noise_covariance(seen: Observations, distances: Floats, noise: Noise) -> Floats:
     same_round = seen.rounds[:, None] == seen.rounds
-    spread = np.sqrt(noise / seen.repeats)
-    return (np.eye(len(spread)) + shared * same_round) * spread * spread[:, None]
+    return noise.on_one_seed(distances) * same_round / np.sqrt(np.outer(seen.repeats, seen.repeats))
 
 
 def _distances(first: Floats, second: Floats) -> Floats:
