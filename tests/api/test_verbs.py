@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -88,9 +89,9 @@ def test_a_journal_resumes_its_own_search_and_refuses_another(tmp_path):
     options = {"discount": 0.9, "solver": LINEAR, "journal": tmp_path / "journal.jsonl"}
     first = ns.tune(random_model(1), **options)
     assert ns.tune(random_model(1), executor=Refusing(), **options).trials == first.trials
-    with pytest.raises(ns.InputError, match="problem_checksum"):
+    with pytest.raises(ns.InputError, match="a different problem"):
         ns.tune(random_model(2), **options)
-    with pytest.raises(ns.InputError, match="solver_settings_checksum"):
+    with pytest.raises(ns.InputError, match="a different solver"):
         ns.tune(random_model(1), **options | {"solver": ns.FittedValueIteration(ns.Polynomial(2))})
 
 
@@ -143,3 +144,57 @@ def test_bad_settings_are_refused_with_their_cause(verb, problem, settings, caus
 def test_a_policy_that_does_not_fit_the_model_is_refused():
     with pytest.raises(ns.InputError, match="state 1"):
         ns.evaluate(PATIENCE, {0: 0, 1: 1}, discount=0.9)
+
+
+def test_an_exact_solver_never_gains_from_a_lower_discount_within_its_tolerance():
+    assert ns.tune(ns.domains.grid(size=60), discount=0.9, max_trials=12).verdict == "keep"
+
+
+def test_a_candidate_with_no_defined_return_is_a_failed_trial():
+    rows = [
+        ("a", "go", "b", 1),
+        ("b", "go", "a", -1),
+        ("a", "quit", "z", 0.8),
+        ("b", "quit", "z", -5),
+    ]
+    table = pl.DataFrame(rows, ["state", "action", "next_state", "reward"], orient="row")
+    model = ns.read_model(table.with_columns(probability=1.0))
+    found = ns.tune(model, discount=1, planning_discounts=[0.0])
+    assert (found.verdict, found.trials[1].status) == ("keep", "failed")
+    assert "gains and loses by turns" in found.trials[1].message
+
+
+@pytest.mark.parametrize("explicit_states", [True, False])
+def test_an_info_in_the_place_of_truncated_is_refused_by_every_solver(explicit_states):
+    old_gym = ns.Simulator(
+        reset=lambda rng: 0.0,
+        step=lambda state, action, rng: (state, 1.0, False, {"lives": 3}),
+        actions=2,
+        explicit_states=explicit_states,
+    )
+    with pytest.raises(ns.InputError, match="any fourth must be True or False"):
+        ns.solve(old_gym, discount=0.9, solver="lspi")
+
+
+def test_settings_that_have_no_effect_are_named(caplog):
+    solver = ns.FittedValueIteration("poly:1", episodes=3)
+    ns.solve(ns.domains.chain_walk(), solver=solver, tolerance=5, eval_steps=4)
+    for name in ("tolerance", "number of episodes", "number of steps to score on"):
+        assert f"{name} is not used" in caplog.text
+
+
+@pytest.mark.parametrize(("discount", "is_noted"), [(0.99, True), (0.5, False), (1, False)])
+def test_a_step_limit_that_cuts_off_much_of_the_return_is_noted(caplog, discount, is_noted):
+    endless = ns.Simulator(
+        reset=lambda rng: 0, step=lambda state, action, rng: (0, 1, False), actions=1, max_steps=9
+    )
+    ns.evaluate(endless, {0: 0}, discount=discount, episodes=2)
+    assert ("cut off at max_steps = 9" in caplog.text) == is_noted
+
+
+def test_mistaken_kinds_of_argument_are_named():
+    chain = ns.domains.chain_walk()
+    with pytest.raises(ns.InputError, match="executor must be"):
+        ns.tune(chain, executor=2)
+    with pytest.raises(ns.InputError, match="must be one label"):
+        ns.evaluate(chain, {0: [0]})

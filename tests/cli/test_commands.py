@@ -177,3 +177,24 @@ def test_a_command_loads_only_what_it_needs(words, unloaded):
     command = [sys.executable, "-X", "importtime", "-m", "nearsight", *words]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert not unloaded & {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+
+
+def test_a_search_is_not_overwritten_by_a_solve(tmp_path):
+    (tmp_path / "journal.jsonl").touch()
+    result = run("solve", MACHINE, "--discount", 0.95, "--out", tmp_path)
+    assert (result.exit_code, len(list(tmp_path.iterdir()))) == (2, 1)
+
+
+@pytest.mark.parametrize("flag", ["--discount", "--planning-discount"])
+def test_a_decimal_comma_is_answered_with_an_example(flag):
+    result = run("tune", "queue", flag, "0,8")
+    assert (result.exit_code, "such as 0." in result.stderr) == (2, True)
+
+
+def test_json_is_alone_on_stdout_whatever_prints_and_whatever_the_encoding(tmp_path, monkeypatch):
+    source = tmp_path / "noisy.py"
+    source.write_text("import os, nearsight\nos.write(1, b'hi')\nit = nearsight.domains.queue()")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-m", "nearsight", "solve"]
+    assert json.loads(subprocess.check_output([*command, f"{source}:it", "--json"]))["policy"]
+    assert b"--lambda" in subprocess.check_output([*command, "--help"])

@@ -15,7 +15,7 @@ _SIGNED_FIELDS: dict[type, tuple[str, ...]] = {
     Score: ("mean", "interval"),
     Solution: ("score", "values", "fitted_values", "weights"),
     Candidate: ("mean", "interval"),
-    Trial: ("score", "learning_curve"),
+    Trial: ("score", "learning_curve", "fold_scores"),
     Tuning: ("score", "baseline", "values", "candidates", "trials"),
 }
 

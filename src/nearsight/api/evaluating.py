@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nearsight.api import settings
-from nearsight.api.costs import as_given, as_rewards
+from nearsight.api.costs import as_given
 from nearsight.api.runs import score_on_simulator
 from nearsight.core.aliases import Label, Progress, Rng
 from nearsight.core.errors import InputError
@@ -42,7 +42,7 @@ def evaluate(
     problem, discount, minimize, rng, jobs, progress
         As for `solve`.
     """
-    problem = as_rewards(settings.checked_problem(problem), minimize)
+    problem = settings.opened_problem(problem, minimize)
     discount = settings.checked_discount(problem, discount)
     run = Run.planned(
         discount=discount,
@@ -51,12 +51,12 @@ def evaluate(
         jobs=settings.checked_jobs(jobs),
         progress=progress or no_progress,
     )
-    budget = settings.scoring_budget(episodes, steps)
+    budget = settings.scoring_budget(problem, episodes, steps)
     if not isinstance(policy, Policy):
         if not isinstance(policy, Mapping):
             raise InputError(
-                "policy must be a Policy or a mapping from state to action, not a "
-                f"{type(policy).__name__}; a result holds its own in .policy"
+                "policy must be a mapping from state to action, or a Policy such as a result's "
+                f".policy or your own subclass; got a {type(policy).__name__}"
             )
         policy = policy_from_mapping(policy)
     if isinstance(problem, Model):
@@ -69,4 +69,5 @@ def evaluate(
         from nearsight.api.logs import evaluate_log
 
         score = evaluate_log(problem, policy, discount=discount, seed=run.seed)
+    settings.note_cut_episodes(problem, score, discount)
     return as_given(score, minimize)

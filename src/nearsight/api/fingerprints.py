@@ -1,19 +1,22 @@
 """Checksums of problems and solvers, by which a journal knows its own search in a later process."""
 
 import hashlib
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import partial
 from itertools import islice
 from numbers import Number
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from nearsight.core.simulator import Simulator
+from nearsight.io.gym_simulators import EnvPlayer
 from nearsight.sampling.episodes import transitions
+from nearsight.sampling.references import enclosed_values, referenced_values
 
 _PLAYED_STEPS = 200
 
@@ -60,28 +63,46 @@ def _parts(value: Any) -> list[Any]:
             return [value.__func__, value.__self__]
         case CodeType():
             return [value.co_code, value.co_consts, value.co_names]
+        case FunctionType() if _is_users(value):
+            return [value.__code__, referenced_values(value, opens=_is_users)]
         case FunctionType():
-            named = [value.__globals__.get(name) for name in _names(value.__code__)]
-            enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
-            own = [value.__defaults__, value.__kwdefaults__, enclosed]
-            return own if _is_library_code(value) else [*own, value.__code__, named]
+            return [value.__defaults__, value.__kwdefaults__, list(enclosed_values(value))]
+        case property():
+            return [value.fget]
         case type():
-            return []
+            return [_attributes(kind) for kind in value.__mro__ if _is_users(kind)]
+        case EnvPlayer():
+            # What an environment holds depends on whether it has been played.
+            env = value.template.unwrapped
+            return [type(env), env.spec and env.spec.kwargs]
+    return _parts_of_object(value)
+
+
+def _parts_of_object(value: Any) -> list[Any]:
     if issparse(value):
         rows = value.tocsr()
         return [rows.data, rows.indices, rows.indptr]
     if is_dataclass(value):
-        return [getattr(value, field.name) for field in fields(value)]
-    return [value.get_params()] if hasattr(value, "get_params") else []
+        return [type(value), *(getattr(value, field.name) for field in fields(value))]
+    if hasattr(value, "get_params"):
+        return [value.get_params()]
+    if isinstance(value, SimpleNamespace) or _is_users(type(value)):
+        return [type(value), _attributes(value)]
+    return [getattr(value, "__wrapped__", None)]
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _attributes(owner: Any) -> dict[str, Any]:
+    """Leave out Python's own bookkeeping, such as line numbers."""
+    return {
+        name: value
+        for name, value in getattr(owner, "__dict__", {}).items()
+        if not name.startswith("__") or isinstance(value, FunctionType)
+    }
 
 
-def _is_library_code(function: FunctionType) -> bool:
-    is_ours = (function.__module__ or "").startswith("nearsight.")
-    return is_ours or "site-packages" in function.__code__.co_filename
+def _is_users(code: FunctionType | ModuleType | type) -> bool:
+    """Tell code that may be edited between runs from that of Python and installed packages."""
+    name = str(code.__name__ if isinstance(code, ModuleType) else code.__module__)
+    if (package := name.split(".")[0]) == "nearsight" or package in sys.stdlib_module_names:
+        return False
+    return "site-packages" not in (getattr(sys.modules.get(name), "__file__", None) or "")

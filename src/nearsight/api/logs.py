@@ -101,7 +101,7 @@ def tune_log(
         status, scores = validation.learn(solver, run, count)
         if scores is None:
             return Outcome(status, None)
-        return Outcome(status, float(scores.mean()), learning_curve=scores.ravel().tolist())
+        return Outcome(status, float(scores.mean()), fold_scores=scores.ravel().tolist())
 
     searched = search(run_trial, space, noisy=False, **options)
     while True:

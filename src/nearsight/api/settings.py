@@ -3,32 +3,42 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from nearsight.api.costs import as_rewards
 from nearsight.core.checks import check_count, check_fraction, check_positive
-from nearsight.core.errors import InputError
+from nearsight.core.errors import InputError, note
 from nearsight.core.log import Log
+from nearsight.core.model import Model
+from nearsight.core.results import Score
 from nearsight.core.simulator import Simulator, feature_sets
 from nearsight.core.solver import Problem, Solver
 from nearsight.core.streams import Budget
-from nearsight.exact.solver import ExactSolver
+from nearsight.exact.solver import METHODS, ExactSolver
+from nearsight.io.gym_simulators import checked_problem
 
 MOST_JOBS = 1024
+_APPROXIMATE = {
+    "fitted-value-iteration": "FittedValueIteration",
+    "lambda-policy-iteration": "LambdaPolicyIteration",
+    "lspi": "LSPI",
+    "fitted-q-iteration": "FittedQIteration",
+    "approximate-lp": "ApproximateLP",
+}
+# The share of the discounted future that `max_steps` may cut off without a note.
+_NOTABLE_TAIL = 0.05
 
 
-def checked_problem(problem: Any) -> Problem:
-    """Accept a problem, or a Gymnasium environment as a model or else as a simulator."""
-    if isinstance(problem, Problem):
-        return problem
-    from nearsight.io.gym_simulators import gym_problem, is_gym_env
+def opened_problem(problem: Any, minimize: bool) -> Problem:
+    """Return a problem to be maximised. A simulator is tried out, whatever is to play it."""
+    opened = as_rewards(checked_problem(problem), minimize)
+    if isinstance(opened, Simulator):
+        from nearsight.sampling.checker import check_briefly
 
-    if is_gym_env(problem):
-        return gym_problem(problem)
-    raise InputError(
-        "the problem must be a Model, a Simulator, a Log or a Gymnasium environment, not a "
-        f"{type(problem).__name__}; open a file with read_model or read_log"
-    )
+        check_briefly(opened)
+    return opened
 
 
 def checked_discount(problem: Problem, discount: float | None) -> float:
@@ -66,22 +76,38 @@ def default_solver(problem: Problem, *, has_features: bool = False) -> Solver:
     return FittedValueIteration() if looks_ahead else LSPI()
 
 
+def named_solver(problem: Problem, name: str, *, has_features: bool = False) -> Solver:
+    """Return the solver that `--method` calls `name`, with its default settings."""
+    if (method := name.lower()) == "auto":
+        return default_solver(problem, has_features=has_features)
+    if method in METHODS:
+        return ExactSolver(method=method)
+    if method not in _APPROXIMATE:
+        known = ", ".join([*METHODS, *_APPROXIMATE])
+        raise InputError(f"unknown method {name!r}; use one of {known}")
+    solver: Solver = getattr(import_module("nearsight"), _APPROXIMATE[method])()
+    return solver
+
+
 def checked_solver(
-    problem: Problem, solver: Solver | str | None, tolerance: float = ExactSolver.tolerance
+    problem: Problem, solver: Solver | str | None, tolerance: float | None = None
 ) -> Solver:
-    """Accept a solver, or the name of an exact method."""
-    check_positive("tolerance", tolerance)
-    if solver is None or solver == "auto":
-        solver = default_solver(problem)
-        if isinstance(solver, ExactSolver):
-            solver = solver.method
-    if isinstance(solver, str):
-        solver = ExactSolver(method=solver, tolerance=tolerance)
+    """Accept a solver, or the name of a method."""
+    if solver is None or isinstance(solver, str):
+        solver = named_solver(problem, "auto" if solver is None else solver)
     if not isinstance(solver, Solver):
         raise InputError(
-            "solver must be one such as FittedValueIteration(Polynomial(2)), or the name of an "
-            f"exact method; got {solver!r}"
+            "solver must be one such as FittedValueIteration(Polynomial(2)), or the name of a "
+            f"method; got {solver!r}"
         )
+    if tolerance is not None:
+        check_positive("tolerance", tolerance)
+        if isinstance(solver, ExactSolver):
+            solver = replace(solver, tolerance=tolerance)
+        else:
+            note(f"tolerance is not used, because {solver._name} is not an exact solver")
+    if isinstance(problem, Model):
+        _note_unused({name: getattr(solver, name, None) for name in ("episodes", "steps")})
     is_counted = isinstance(problem, Log) and problem.states is not None
     if not (is_counted and isinstance(solver, ExactSolver)):
         solver._check(problem)
@@ -93,8 +119,28 @@ def check_min_count(problem: Problem, min_count: int | None) -> None:
         raise InputError("min_count applies only to a log; leave it out")
 
 
-def scoring_budget(episodes: int | None, steps: int | None) -> Budget | None:
-    return None if episodes is steps is None else Budget(episodes=episodes, steps=steps)
+def scoring_budget(problem: Problem, episodes: int | None, steps: int | None) -> Budget | None:
+    budget = None if episodes is steps is None else Budget(episodes=episodes, steps=steps)
+    if not isinstance(problem, Simulator):
+        _note_unused({"episodes to score on": episodes, "steps to score on": steps})
+    return budget
+
+
+def _note_unused(amounts: dict[str, int | None]) -> None:
+    for name, amount in amounts.items():
+        if amount is not None:
+            note(f"the number of {name} is not used, because only a simulator is played")
+
+
+def note_cut_episodes(problem: Problem, score: Score | None, discount: float) -> None:
+    """Say so if a discounted score lacks much of its future."""
+    if not (isinstance(problem, Simulator) and problem.max_steps and score and score.truncated):
+        return
+    if discount < 1 and (tail := discount**problem.max_steps) > _NOTABLE_TAIL:
+        note(
+            f"episodes are cut off at max_steps = {problem.max_steps:,}, where rewards still count "
+            f"at {tail:.0%}; unless they are meant to stop there, raise it"
+        )
 
 
 @contextmanager

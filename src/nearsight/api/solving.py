@@ -1,9 +1,10 @@
 """Solving at one planning discount."""
 
+from dataclasses import replace
 from typing import Any
 
 from nearsight.api import settings
-from nearsight.api.costs import as_given, as_rewards
+from nearsight.api.costs import as_given
 from nearsight.api.runs import solve_once
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.checks import check_planning_discount
@@ -19,7 +20,7 @@ def solve(
     planning_discount: float | None = None,
     lookahead_weight: float | None = None,
     solver: Solver | str | None = None,
-    tolerance: float = 1e-6,
+    tolerance: float | None = None,
     minimize: bool = False,
     min_count: int | None = None,
     eval_episodes: int | None = None,
@@ -42,12 +43,13 @@ def solve(
         The policy maximises ``reward + lookahead_weight * value(next)``. The default is the
         problem's own, or else the planning discount.
     solver
-        Such as ``FittedValueIteration(Polynomial(2))``, or an exact method: "value-iteration",
-        "gauss-seidel", "policy-iteration" or "modified-policy-iteration". By default a model or
-        a labelled log is solved exactly, and a simulator by its own solver, by fitted value
-        iteration if it has features, or else by LSPI.
+        Such as ``FittedValueIteration(Polynomial(2))``, or a name that ``--method`` takes, such
+        as "policy-iteration" or "lspi". By default a model or a labelled log is solved exactly,
+        and a simulator by its own solver, by fitted value iteration if it has features, or else
+        by LSPI.
     tolerance
         The most that an exact solver's policy may lose, and its values be off, in any state.
+        The default is 1e-6.
     minimize
         Treat the rewards of a model or a log as costs. Scores and values are then costs too.
     min_count
@@ -66,7 +68,7 @@ def solve(
     Solution
         Check its `status`: a solver that diverged leaves no policy and no score.
     """
-    problem = as_rewards(settings.checked_problem(problem), minimize)
+    problem = settings.opened_problem(problem, minimize)
     discount = settings.checked_discount(problem, discount)
     if planning_discount is None:
         planning_discount = discount
@@ -80,7 +82,8 @@ def solve(
     )
     chosen = settings.checked_solver(problem, solver, tolerance)
     settings.check_min_count(problem, min_count)
-    budget = settings.scoring_budget(eval_episodes, eval_steps)
+    budget = settings.scoring_budget(problem, eval_episodes, eval_steps)
     with settings.serial_algebra(chosen):
         solution = solve_once(problem, chosen, run, budget=budget, min_count=min_count)
-    return as_given(solution, minimize)
+    settings.note_cut_episodes(problem, solution.score, discount)
+    return as_given(replace(solution, minimize=minimize), minimize)

@@ -10,6 +10,7 @@ from typing import Any
 
 from nearsight.api.runs import FRESH_SCORING, solve_once
 from nearsight.core.aliases import Floats, Progress
+from nearsight.core.errors import UndefinedReturnError
 from nearsight.core.model import Model
 from nearsight.core.results import Solution
 from nearsight.core.search_results import Settings
@@ -60,7 +61,10 @@ class Trainer:
         budget = self.budget
         if budget is None and isinstance(self.problem, Simulator):
             budget = Budget(steps=max(self.problem.eval_steps // TRIAL_SCORING_DIVISOR, 1))
-        found = solve_once(self.problem, solver, run, budget=budget)
+        try:
+            found = solve_once(self.problem, solver, run, budget=budget)
+        except UndefinedReturnError as error:
+            return Outcome("failed", None, message=str(error))
         return Outcome(
             found.status,
             None if found.score is None else found.score.mean,

@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from nearsight.api import settings
-from nearsight.api.costs import as_given, as_rewards
+from nearsight.api.costs import as_given
 from nearsight.api.fingerprints import fingerprint
 from nearsight.api.logs import tune_log
 from nearsight.api.trials import Cancellation, Trainer, trial_executor
@@ -19,6 +19,7 @@ from nearsight.core.log import Log
 from nearsight.core.search_results import Tuning
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Problem, Solver, no_progress
+from nearsight.exact.solver import ExactSolver
 from nearsight.theory.prediction import predict_discount
 from nearsight.tuning.journal import resumed_seed
 from nearsight.tuning.search import search
@@ -32,7 +33,7 @@ def tune(
     planning_discounts: Sequence[float] | None = None,
     lookahead_weight: float | None = None,
     solver: Solver | str | None = None,
-    tolerance: float = 1e-6,
+    tolerance: float | None = None,
     tune_lookahead: bool = False,
     tune_lambda: bool = False,
     minimize: bool = False,
@@ -76,13 +77,14 @@ def tune(
         If every candidate diverged or failed.
     """
     started = time.perf_counter()
-    problem = as_rewards(settings.checked_problem(problem), minimize)
+    problem = settings.opened_problem(problem, minimize)
     discount = settings.checked_discount(problem, discount)
     weight = settings.checked_lookahead_weight(problem, lookahead_weight)
     chosen = settings.checked_solver(problem, solver, tolerance)
     chosen = _with_trace_decay(chosen) if tune_lambda else chosen
     settings.check_min_count(problem, min_count)
-    budget, jobs = settings.scoring_budget(eval_episodes, eval_steps), settings.checked_jobs(jobs)
+    budget = settings.scoring_budget(problem, eval_episodes, eval_steps)
+    jobs = settings.checked_jobs(jobs)
     space = Space(
         discount=discount,
         planning_discounts=planning_discounts,
@@ -105,7 +107,7 @@ def tune(
             "eval_episodes": eval_episodes,
             "eval_steps": eval_steps,
             "method": chosen._name,
-            "solver_settings_checksum": fingerprint(chosen),
+            "solver_checksum": fingerprint(chosen),
             "problem_checksum": fingerprint(problem),
         }
     stop = Cancellation()
@@ -130,6 +132,7 @@ def tune(
                 stop=stop,
             )
             found = _predict_then_search(trainer, space, jobs, options)
+    settings.note_cut_episodes(problem, found.score, discount)
     found = replace(found, minimize=minimize, seconds=time.perf_counter() - started)
     return as_given(found, minimize)
 
@@ -157,7 +160,10 @@ def _predict_then_search(
         progress=progress,
     )
     space = replace(space, suggested=() if predicted is None else (predicted,))
-    found = search(trainer, space, noisy=isinstance(trainer.problem, Simulator), **options)
+    # Within its tolerance, an exact solver's policy may fall short, and its values again.
+    resolution = 2 * trainer.solver.tolerance if isinstance(trainer.solver, ExactSolver) else 0.0
+    noisy = isinstance(trainer.problem, Simulator)
+    found = search(trainer, space, noisy=noisy, resolution=resolution, **options)
     choice = found.planning_discount, found.settings
     own = [trial for trial in found.trials if (trial.planning_discount, trial.settings) == choice]
     best = max((trial for trial in own if trial.score is not None), key=lambda t: t.score or 0.0)

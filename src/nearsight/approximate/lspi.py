@@ -78,7 +78,10 @@ class LSPI(ActionValueSolver):
                 status = "converged" if key == tried[-1] else "not_converged"
                 break
         steps = min(horizon(run.planning_discount), LONGEST_HORIZON)
-        if not values.max() <= UNBOUNDED_HORIZONS * steps * experience.largest_reward:
+        limit = UNBOUNDED_HORIZONS * steps * experience.largest_reward
+        if status == "converged" and values.min() < -limit:
+            status = "not_converged"
+        if not values.max() <= limit:
             status = "diverged"
         elif run.lookahead_weight != run.planning_discount:
             regress = least_squares(experience, run.planning_discount)

@@ -1,5 +1,6 @@
 """The command line: the only code that prints. A command imports what it needs when it runs."""
 
+import io
 import logging
 import os
 import sys
@@ -54,5 +55,7 @@ def main() -> None:
     """Run the command that `sys.argv` gives."""
     # Our own threads fill the cores, so starting BLAS's would only cost time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("nearsight").handlers = [_NoteHandler()]
     app(prog_name="nearsight")

@@ -49,6 +49,10 @@ def bounds(
     from nearsight.cli import findings, output
 
     chosen = discount_list(planning_discount)
+    if run.out:
+        from nearsight.cli.saving import check_no_search
+
+        check_no_search(run.out)
     if name is None:
         unused = (solver_flags, problem_flags, errors, minimize, lookahead_weight)
         if unused != (SolverFlags(), ProblemFlags(), False, False, None):
@@ -59,13 +63,13 @@ def bounds(
     elif (epsilon, min_reward, max_reward) != (None, None, None):
         raise InputError("a PROBLEM's epsilon and rewards are measured; leave their flags out")
     else:
-        from nearsight.api import costs, settings
+        from nearsight.api import settings
         from nearsight.cli.problems import open_problem
         from nearsight.cli.solvers import choose_solver
         from nearsight.core.seeds import root_seed
 
         with output.working() as progress:
-            problem = costs.as_rewards(open_problem(name, problem_flags), minimize)
+            problem = settings.opened_problem(open_problem(name, problem_flags), minimize)
             solver = settings.checked_solver(problem, choose_solver(problem, solver_flags))
             job = findings.Job(
                 lookahead_weight=settings.checked_lookahead_weight(problem, lookahead_weight),

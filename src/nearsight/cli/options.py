@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +15,15 @@ from nearsight.core.errors import InputError
 
 def flag(text: str, metavar: str | None = None, name: str | None = None) -> Any:
     names = [name] if name else []
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+    parser = _number if metavar == "X" else None
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False, parser=parser)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise typer.BadParameter(f"write a number such as 0.95, not {text!r}") from None
 
 
 PROBLEM_HELP = (
@@ -23,7 +32,8 @@ PROBLEM_HELP = (
 )
 ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)]
 Discount = Annotated[
-    float | None, flag("What returns are scored at, from 0 to 1. Required for a file.", "X")
+    float | None,
+    flag("The factor that returns are scored at, such as 0.95. Required for a file.", "X"),
 ]
 LookaheadWeight = Annotated[
     float | None,
@@ -87,7 +97,9 @@ class PlanningFlags:
     discount: Discount = None
     lookahead_weight: LookaheadWeight = None
     minimize: Minimize = False
-    tolerance: Annotated[float, flag("An exact solver's tolerance. Default: 1e-6.", "X")] = 1e-6
+    tolerance: Annotated[float | None, flag("An exact solver's tolerance. Default: 1e-6.", "X")] = (
+        None
+    )
     min_count: Annotated[
         int | None, flag("In a log, do not choose pairs seen fewer times than this.", "N")
     ] = None
@@ -109,12 +121,13 @@ Scheduler = Annotated[str | None, flag("Run the trials on this Dask cluster.", "
 
 
 def discount_list(text: str | None) -> list[float] | None:
-    try:
-        return None if text is None else [float(part) for part in text.split(",")]
-    except ValueError:
-        raise InputError(
-            f"--planning-discount takes numbers such as 0.7,0.8,0.9, got {text!r}"
-        ) from None
+    if text is None:
+        return None
+    with suppress(ValueError):
+        # A decimal comma, as in 0,8, makes a number above 1.
+        if max(numbers := [float(part) for part in text.split(",")]) <= 1 or "." in text:
+            return numbers
+    raise InputError(f"--planning-discount takes numbers such as 0.7,0.8,0.9, got {text!r}")
 
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
@@ -20,7 +21,7 @@ from nearsight.report.tables import Table
 @contextmanager
 def working() -> Iterator[Progress]:
     """Show a bar on a terminal, and keep whatever a user's code prints off stdout."""
-    with redirect_stdout(sys.stderr):
+    with _stdout_to_stderr():
         if not sys.stderr.isatty():
             yield no_progress
             return
@@ -37,6 +38,20 @@ def working() -> Iterator[Progress]:
             yield lambda stage, done: bar.update(
                 task, description=stage, completed=done, total=1.001
             )
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Move the descriptor as well, which C code and child processes write to."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def json_text(record: Mapping[str, Any]) -> str:
@@ -84,7 +99,10 @@ def print_table(table: Table) -> None:
     for row, cells in enumerate(zip(*(column.cells for column in table.columns), strict=True)):
         style = "bold" if row in table.stressed else None
         grid.add_row(*(Text(_printable(cell)) for cell in cells), style=style)
-    Console(width=None if sys.stdout.isatty() else 200).print(grid)
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    with console.capture() as drawn:
+        console.print(grid)
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
     if table.remark:
         print(table.remark)
 

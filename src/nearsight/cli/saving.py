@@ -9,6 +9,8 @@ from nearsight.core.solver import Problem, Solver
 from nearsight.io.policies import check_savable, save_policy
 from nearsight.io.spreadsheet import write_policy_csv
 
+JOURNAL = "journal.jsonl"
+
 
 def prepare_folder(folder: Path, problem: Problem, solver: Solver | str) -> None:
     """Find out before any training whether its results could be saved."""
@@ -17,6 +19,12 @@ def prepare_folder(folder: Path, problem: Problem, solver: Solver | str) -> None
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+
+
+def check_no_search(folder: Path) -> None:
+    """A search's report must not be left beside another job's policy or result."""
+    if (folder / JOURNAL).exists():
+        raise InputError(f"{folder} holds the results of nearsight tune; give --out another folder")
 
 
 def write_policy(folder: Path, policy: Policy, values: Floats | None, value_column: str) -> None:

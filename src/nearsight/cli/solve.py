@@ -42,6 +42,7 @@ def solve(
         if run.out:
             from nearsight.cli import saving
 
+            saving.check_no_search(run.out)
             saving.prepare_folder(run.out, problem, solver)
         found = nearsight.solve(
             problem,
@@ -62,11 +63,12 @@ def solve(
     if run.json:
         print(output.json_text(record))
     else:
-        _show(found, value_name, values)
+        _show(found, values)
     if found.policy is None:
         raise SolverError(
             f"the solver diverged at planning discount {found.planning_discount:g}; "
             "try a lower one, or let nearsight tune find it"
+            + (f". Nothing was saved, and {run.out} is as it was" if run.out else "")
         )
 
 
@@ -75,7 +77,7 @@ def _record(found: "Solution", values_key: str, values: Any) -> dict[str, Any]:
 
     keys = (
         "status", "score", "discount", "planning_discount", "lookahead_weight", "method",
-        "iterations", "steps", "seconds", "loss_bound", "weights", "coverage",
+        "iterations", "steps", "seconds", "loss_bound", "weights", "coverage", "minimize",
     )  # fmt: skip
     record = {key: getattr(found, key) for key in keys}
     if isinstance(found.policy, TabularPolicy):
@@ -84,11 +86,11 @@ def _record(found: "Solution", values_key: str, values: Any) -> dict[str, Any]:
     return record
 
 
-def _show(found: "Solution", value_name: str, values: Any) -> None:
+def _show(found: "Solution", values: Any) -> None:
     from nearsight.cli import output
-    from nearsight.report.tables import policy_table, solution_facts
+    from nearsight.report.tables import policy_table, solution_facts, value_heading
 
     output.print_facts(solution_facts(found))
-    heading = value_name.replace("_", " ").capitalize()
+    heading = value_heading(found)
     if table := policy_table(found.policy, most=SHOWN_STATES, values=values, heading=heading):
         output.print_table(table)

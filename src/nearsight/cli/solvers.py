@@ -4,38 +4,20 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
-import nearsight
-from nearsight.api.settings import default_solver
+from nearsight.api.settings import named_solver
 from nearsight.cli.options import SolverFlags
 from nearsight.core.errors import InputError
 from nearsight.core.solver import Problem, Solver
-from nearsight.exact.solver import METHODS, ExactSolver
-
-_APPROXIMATE = {
-    "fitted-value-iteration": "FittedValueIteration",
-    "lambda-policy-iteration": "LambdaPolicyIteration",
-    "lspi": "LSPI",
-    "fitted-q-iteration": "FittedQIteration",
-    "approximate-lp": "ApproximateLP",
-}
+from nearsight.exact.solver import ExactSolver
 
 
 def choose_solver(problem: Problem, flags: SolverFlags) -> Solver | str:
     """Return an approximate solver, or the name of an exact method."""
     given = {name: value for name, value in asdict(flags).items() if value is not None}
-    method = given.pop("method").lower()
-    if method not in (*METHODS, *_APPROXIMATE):
-        known = ", ".join([*METHODS, *_APPROXIMATE])
-        raise InputError(f"unknown method {flags.method!r}; use one of {known}")
-    if method == "auto" and "trace_decay" in given:
+    method = given.pop("method")
+    if method.lower() == "auto" and "trace_decay" in given:
         method = "lambda-policy-iteration"
-    solver: Any
-    if method in _APPROXIMATE:
-        solver = getattr(nearsight, _APPROXIMATE[method])()
-    elif method == "auto":
-        solver = default_solver(problem, has_features="features" in given)
-    else:
-        solver = ExactSolver(method=method)
+    solver: Any = named_solver(problem, method, has_features="features" in given)
     known_settings = {field.name for field in fields(solver)}
     for name in sorted(given.keys() - known_settings):
         raise InputError(

@@ -23,6 +23,8 @@ from nearsight.cli.options import (
 if TYPE_CHECKING:
     from nearsight.core.search_results import Tuning
 
+SHOWN_CANDIDATES, SHOWN_STATES = 16, 10
+
 
 def tune(
     name: ProblemName,
@@ -65,7 +67,7 @@ def tune(
                 max_trials=max_trials,
                 max_seconds=max_seconds,
                 executor=executor,
-                journal=run.out and run.out / "journal.jsonl",
+                journal=run.out and run.out / saving.JOURNAL,
                 rng=run.seed,
                 jobs=run.jobs,
                 progress=progress,
@@ -93,6 +95,7 @@ def _record(found: "Tuning") -> dict[str, Any]:
     keys = (
         "verdict", "planning_discount", "settings", "score", "baseline", "gain", "discount",
         "predicted_discount", "seed", "steps", "seconds", "coverage", "candidates", "trials",
+        "minimize",
     )  # fmt: skip
     record = {key: getattr(found, key) for key in keys}
     record["loss_bound"] = found.loss_bounds.get(found.planning_discount)
@@ -115,8 +118,11 @@ def _save(found: "Tuning", name: str, folder: Path) -> None:
 def _show(found: "Tuning", folder: Path | None) -> None:
     from nearsight.cli import output
     from nearsight.report.sentences import verdict_sentence
-    from nearsight.report.tables import candidate_table, tuning_facts
+    from nearsight.report.tables import candidate_table, policy_table, tuning_facts
 
-    output.print_table(candidate_table(found))
+    output.print_table(candidate_table(found, most=SHOWN_CANDIDATES))
+    name = "Cost" if found.minimize else "Value"
+    if table := policy_table(found.policy, most=SHOWN_STATES, values=found.values, heading=name):
+        output.print_table(table)
     output.print_facts(tuning_facts(found) | ({"Saved in": str(folder)} if folder else {}))
     print("\n" + textwrap.fill(verdict_sentence(found), 100))

@@ -12,6 +12,10 @@ class InputError(ValueError):
     """A problem, file or setting cannot be used. The message names the cause and the place."""
 
 
+class UndefinedReturnError(InputError):
+    """At discount 1, a policy gains and loses by turns for ever. Other policies may be sound."""
+
+
 class SolverError(RuntimeError):
     """The input was well formed, but no policy could be found."""
 

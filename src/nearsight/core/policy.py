@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -67,6 +67,9 @@ def policy_from_rows(model: Model, rows: Ints) -> TabularPolicy:
 
 def policy_from_mapping(table: Mapping[Label, Label]) -> TabularPolicy:
     """Wrap a user's own table of actions."""
+    for state, action in table.items():
+        if not isinstance(action, Hashable):
+            raise InputError(f"the action of state {state!r} must be one label, got {action!r}")
     states, actions = (np.fromiter(part, object, len(table)) for part in (table, table.values()))
     return TabularPolicy(states, actions, np.arange(len(table)))
 

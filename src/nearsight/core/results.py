@@ -79,6 +79,8 @@ class Solution:
     loss_bound
         For a model, a proven limit on how far below optimal the policy is, in any state, at
         `discount`. None where no bound can be proven.
+    minimize
+        Whether scores and values are costs.
     """
 
     policy: Policy | None
@@ -91,6 +93,7 @@ class Solution:
     iterations: int
     steps: int
     seconds: float
+    minimize: bool = False
     values: Floats | None = field(default=None, repr=False)
     fitted_values: Floats | None = field(default=None, repr=False)
     weights: Floats | None = field(default=None, repr=False)

@@ -24,6 +24,8 @@ class Trial:
         fresh seeds.
     score
         None if the run diverged or failed, and then `message` says why.
+    fold_scores
+        For a log, the held-out score on each fold, of which `score` is the mean.
     """
 
     planning_discount: float
@@ -37,6 +39,7 @@ class Trial:
     message: str = ""
     loss_bound: float | None = None
     learning_curve: tuple[float | None, ...] = field(default=(), repr=False)
+    fold_scores: tuple[float | None, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearsight.core.aliases import Bools, Floats, Ints, Label
-from nearsight.core.errors import InputError
+from nearsight.core.errors import InputError, UndefinedReturnError
 from nearsight.core.model import Model
 from nearsight.exact.chains import Chain
 from nearsight.exact.graphs import closed_classes, steps_to
@@ -65,12 +65,16 @@ def _lap_totals(chain: Chain, homes: Ints, stops: Bools) -> Floats:
 
 
 def _refuse_loops_without_a_total(model: Model, trends: Floats) -> None:
-    for marked, fault in (
-        (trends > 0, "keeps gaining, so its return is unbounded"),
-        (np.isnan(trends), "gains and loses by turns, so its return is undefined"),
+    for marked, error, fault in (
+        (trends > 0, InputError, "keeps gaining, so its return is unbounded"),
+        (
+            np.isnan(trends),
+            UndefinedReturnError,
+            "gains and loses by turns, so its return is undefined",
+        ),
     ):
         if marked.any():
-            raise InputError(
+            raise error(
                 f"at discount 1 the policy never ends from state {first_label(model, marked)!r} "
                 f"and {fault}; use a discount below 1"
             )

@@ -16,11 +16,12 @@ from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.seeds import child_seed, root_seed
 from nearsight.core.simulator import FeatureSet, Simulator, action_labels, feature_sets
-from nearsight.sampling.compiler import global_names
 from nearsight.sampling.dice import new_generator
+from nearsight.sampling.references import global_names
 from nearsight.sampling.rules import mover, option_lister
 
 _USE_RNG = "draw every random number from the rng argument"
+BRIEF_STEPS = 40
 _LOOKAHEADS_CHECKED = 12
 # A lookahead passes at the first of these sample sizes whose mean it is this close to.
 _SAMPLES_AND_STDERRS = ((20, 0), (400, 4), (20_000, 6))
@@ -57,6 +58,14 @@ def check_simulator(simulator: Simulator, *, steps: int = 300, rng: Rng = 0) -> 
             endings = [visit for visit in visits if visit.terminated][:2]
             for visit in endings + visits[:: max(1, steps // _LOOKAHEADS_CHECKED)]:
                 _check_expectation(simulator, feature_set.function, feature_set.lookahead, visit)
+
+
+def check_briefly(simulator: Simulator) -> None:
+    """Catch what would pass for sound play, such as an `info` in the place of `truncated`."""
+    if simulator.explicit_states:
+        check_play(simulator, [], steps=BRIEF_STEPS)
+    else:
+        _play(simulator, BRIEF_STEPS, seed=0)
 
 
 def check_play(

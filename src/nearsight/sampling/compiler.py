@@ -7,8 +7,7 @@ import hashlib
 import inspect
 import math
 import re
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Hashable
 from enum import Enum
 from functools import partial
 from numbers import Number
@@ -19,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from nearsight.sampling.primitives import COMPILED_FORMS
+from nearsight.sampling.references import enclosed_values, referenced_values, used_globals
 
 # Numba has its own versions of these libraries' functions.
 _LIBRARIES = {"numba", "numpy", "scipy", "random"}
@@ -43,11 +43,7 @@ def fingerprint(value: Any, parents: tuple[Any, ...] = ()) -> Any:
         return "recursion"
     inner = partial(fingerprint, parents=(*parents, value))
     if function := _source(value):
-        names = set(global_names(function.__code__))
-        seen = [*_globals(function).values(), *_cells(function), function.__defaults__]
-        modules = [vars(item) for item in seen if isinstance(item, ModuleType)]
-        seen += [module[name] for module in modules for name in sorted(names & module.keys())]
-        return function.__code__, inner(seen)
+        return function.__code__, inner(referenced_values(function))
     if isinstance(value, partial):
         return inner([value.func, value.args, sorted(value.keywords.items())])
     if isinstance(value, np.ndarray):
@@ -79,14 +75,6 @@ def obstacle(error: Exception) -> str:
     return cause
 
 
-def global_names(code: CodeType) -> Iterator[str]:
-    """Yield the globals and attributes that code mentions, its nested functions included."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from global_names(constant)
-
-
 def _source(value: Any) -> Any:
     """Return the plain function to compile for `value`, if there is one."""
     if type(value).__name__ == "CPUDispatcher":  # compiled again, to check its bounds
@@ -94,19 +82,6 @@ def _source(value: Any) -> Any:
     if isinstance(value, FunctionType) and str(value.__module__).split(".")[0] not in _LIBRARIES:
         return COMPILED_FORMS.get(value, value)
     return None
-
-
-def _globals(function: FunctionType) -> dict[str, Any]:
-    scope = function.__globals__
-    return {name: scope[name] for name in global_names(function.__code__) if name in scope}
-
-
-def _cells(function: FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        contents = None
-        with suppress(ValueError):  # not assigned yet
-            contents = cell.cell_contents
-        yield contents
 
 
 def _twin(function: Any, twins: dict[Any, Any], *, entry: bool = False) -> Any:
@@ -120,9 +95,9 @@ def _twin(function: Any, twins: dict[Any, Any], *, entry: bool = False) -> Any:
         twins[key] = njit(
             copy, boundscheck=True, nogil=True, no_cpython_wrapper=not entry, no_cfunc_wrapper=True
         )
-        for name, value in _globals(function).items():
+        for name, value in used_globals(function).items():
             scope[RENAMED.get(name, name)] = _converted(value, twins)
-        for cell, value in zip(cells, _cells(function), strict=True):
+        for cell, value in zip(cells, enclosed_values(function), strict=True):
             cell.cell_contents = _converted(value, twins)
     return twins[key]
 

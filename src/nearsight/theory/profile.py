@@ -7,6 +7,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Progress, Status
 from nearsight.core.checks import check_planning_discount
+from nearsight.core.errors import UndefinedReturnError
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, rows_of_policy
 from nearsight.core.solver import Fit, Run, Solver, no_progress, part_of
@@ -76,7 +77,11 @@ def _row(model: Model, fit: Fit, run: Run, best: Floats, paid: list[Allowance]) 
     if fit.policy is None or fit.fitted_values is None:
         return row
     rows, fitted = rows_of_policy(model, fit.policy), check_values(model, fit.fitted_values)
-    values, planned = policy_values(model, rows, discount), optimal_values(model, planning)
+    try:
+        values = policy_values(model, rows, discount)
+    except UndefinedReturnError:
+        return row
+    planned = optimal_values(model, planning)
     approximation_error = largest_loss(planned, policy_values(model, rows, planning))
     row = replace(
         row,

@@ -19,7 +19,7 @@ from nearsight.tuning.verdict import MARGIN, TIE, all_failed, tied
 
 
 def judged_on_folds(tuning: Tuning) -> Tuning:
-    """Decide afresh from each trial's fold scores, which travel as its `learning_curve`."""
+    """Decide afresh from each trial's fold scores."""
     scores = _fold_scores(tuning.trials)
     if not scores:
         raise all_failed(tuning.trials)
@@ -41,7 +41,6 @@ def judged_on_folds(tuning: Tuning) -> Tuning:
         baseline=None if baseline is None else fold_score(baseline),
         gain=None if baseline is None else fold_score(fair - baseline),
         candidates=tuple(_with_folds(one, scores, chosen) for one in tuning.candidates),
-        trials=tuple(replace(trial, learning_curve=()) for trial in tuning.trials),
     )
 
 
@@ -49,7 +48,7 @@ def _fold_scores(trials: Sequence[Trial]) -> dict[Point, Floats]:
     """Return scores of shape (deals, folds), for the candidate that wins a tie first."""
     scored = [trial for trial in trials if trial.score is not None]
     scored.sort(key=lambda trial: (-trial.planning_discount, sorted(trial.settings.items())))
-    return {point_of(one): np.array(one.learning_curve).reshape(-1, FOLDS) for one in scored}
+    return {point_of(one): np.array(one.fold_scores).reshape(-1, FOLDS) for one in scored}
 
 
 def _verdict(

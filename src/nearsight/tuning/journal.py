@@ -152,10 +152,10 @@ def _read_header(path: Path, file: BinaryIO) -> dict[str, Any] | None:
 def _check_same(path: Path, found: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     for name in {**wanted, **found}:
         if found.get(name) != wanted.get(name):
-            raise InputError(
-                f"{path} is from a search with {name} = {found.get(name)!r}, "
-                f"not {wanted.get(name)!r}; {REMEDY}"
-            )
+            difference = f"{name} = {found.get(name)!r}, not {wanted.get(name)!r}"
+            if name.endswith("_checksum"):
+                difference = f"a different {name.removesuffix('_checksum')}"
+            raise InputError(f"{path} is from a search with {difference}; {REMEDY}")
 
 
 def _line(record: Mapping[str, Any]) -> bytes:
@@ -174,5 +174,5 @@ def _decoded(line: bytes) -> Entry:
     clock = float(record.pop("clock"))
     record["score"] = None if record["score"] is None else float(record["score"])
     record["settings"] = dict(record["settings"])
-    record["learning_curve"] = tuple(record["learning_curve"])
+    record |= {key: tuple(record.get(key, ())) for key in ("learning_curve", "fold_scores")}
     return Entry(Trial(**record), clock)

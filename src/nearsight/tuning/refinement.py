@@ -16,7 +16,7 @@ FINEST_SIZE = 129
 PEAKS = 3
 
 
-def search_exactly(runner: TrialRunner, space: Space, seed: int) -> Decision:
+def search_exactly(runner: TrialRunner, space: Space, seed: int, resolution: float) -> Decision:
     """Run each candidate once, all on the same seed."""
     per_discount = len(space.first_variants(space.discount / 2))
     size = min(GRID_SIZE, max(2, math.ceil(0.6 * runner.max_trials / per_discount)))
@@ -25,7 +25,8 @@ def search_exactly(runner: TrialRunner, space: Space, seed: int) -> Decision:
     grid = sorted(variants, key=lambda point: len(point.settings))[: runner.max_trials]
     ran = runner.run([Request(point, seed) for point in grid], deadline=runner.max_seconds)
     refine(runner, space, seed, spacing=1 / (size - 1))
-    return decide_exactly(runner.trials, space.baseline, complete=len(ran) == len(grid))
+    complete = len(ran) == len(grid)
+    return decide_exactly(runner.trials, space.baseline, complete=complete, resolution=resolution)
 
 
 def refine(runner: TrialRunner, space: Space, seed: int, *, spacing: float, spare: int = 0) -> None:

@@ -34,6 +34,7 @@ def search(
     *,
     noisy: bool,
     seed: int | None,
+    resolution: float = 0.0,
     max_trials: int | None = None,
     max_seconds: float | None = None,
     executor: Executor | None = None,
@@ -53,6 +54,8 @@ def search(
         Every run is then given `seed` itself.
     seed
         None takes the journal's, or draws one. `resumed_seed` tells it in advance.
+    resolution
+        Without noise, scores this close are tied.
     journal, fingerprint
         The journal's path, and whatever else decides the scores, such as the problem and the
         solver, as JSON values by name. The space, the budget and the seed are added here.
@@ -60,6 +63,8 @@ def search(
     started = time.perf_counter()
     seconds = math.inf if max_seconds is None else check_positive("max_seconds", max_seconds)
     trials = _trial_budget(space, max_trials, noisy=noisy, timed=max_seconds is not None)
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InputError(f"executor must be a concurrent.futures.Executor, got {executor!r}")
     seed = resumed_seed(journal, seed)
     searched = {name: value for name, value in asdict(space).items() if name != "suggested"}
     budget = {"max_trials": trials, "max_seconds": None if max_seconds is None else seconds}
@@ -72,7 +77,10 @@ def search(
             journal=book,
             progress=progress,
         )
-        decision = (search_with_noise if noisy else search_exactly)(runner, space, seed)
+        if noisy:
+            decision = search_with_noise(runner, space, seed)
+        else:
+            decision = search_exactly(runner, space, seed, resolution)
     progress("confirming" if noisy else "searching", 1.0)
     return Tuning(
         verdict=decision.verdict,

@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     message: str = ""
     learning_curve: Sequence[float | None] = ()
     loss_bound: float | None = None
+    fold_scores: Sequence[float] = ()
 
 
 RunTrial: TypeAlias = Callable[[float, Settings, int], Outcome]
@@ -174,6 +175,7 @@ class _Task:
             message=outcome.message,
             loss_bound=outcome.loss_bound,
             learning_curve=tuple(map(_finite_or_none, outcome.learning_curve)),
+            fold_scores=tuple(map(_finite_or_none, outcome.fold_scores)),
         )
 
     @cached_property

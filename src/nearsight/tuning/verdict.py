@@ -85,13 +85,17 @@ def tied(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=TIE)
 
 
-def decide_exactly(trials: Sequence[Trial], baseline: Point, *, complete: bool) -> Decision:
+def decide_exactly(
+    trials: Sequence[Trial], baseline: Point, *, complete: bool, resolution: float
+) -> Decision:
     """Choose among exact scores. A search cut short cannot say that nothing lower helps."""
     scores = {point_of(trial): trial.score for trial in trials if trial.score is not None}
     if not scores:
         raise all_failed(trials)
     top = max(scores.values())
-    best = [point for point, score in scores.items() if tied(score, top)]
+    best = [
+        point for point, score in scores.items() if tied(score, top) or top - score <= resolution
+    ]
     chosen = max(best, key=lambda point: (point.planning_discount, -len(point.settings)))
     verdict: Verdict = "keep" if complete else "unclear"
     if chosen.planning_discount < baseline.planning_discount:
