@@ -19,7 +19,7 @@ from nearsight.core.policy import TabularPolicy, rows_of_policy
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Fit
 from nearsight.domains.chain_walk import chain_walk
-from nearsight.io.gym_simulators import gym_simulator
+from nearsight.io.gym_simulators import gym_simulator, make_env
 from nearsight.sampling.counts import Tally
 
 both = pytest.mark.parametrize("solver", [LSPI, FittedQIteration])
@@ -188,7 +188,7 @@ def test_on_a_simulator_a_time_limit_is_no_ending(solver, terminated, value):
 
 
 def test_a_gymnasium_task_is_learned_alike_from_the_same_seed():
-    lake = gym_simulator("FrozenLake-v1", is_slippery=False, desc=["SF", "HG"])
+    lake = gym_simulator(make_env("FrozenLake-v1", {"is_slippery": False, "desc": ["SF", "HG"]}))
     first, again = (LSPI(iterations=2, steps=100)._fit(lake, run_at(0.9)) for _ in range(2))
     assert [first.policy.action(cell) for cell in (0, 1)] == [2, 1]
     assert (first.weights == again.weights).all()

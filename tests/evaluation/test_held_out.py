@@ -13,7 +13,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.policy import Policy, policy_from_rows
 from nearsight.evaluation.cross_validation import fold_score
-from nearsight.evaluation.held_out import Chain, LabelledJudge
+from nearsight.evaluation.held_out import LabelledJudge, RewardProcess
 from nearsight.sampling.counts import Tally
 
 
@@ -59,7 +59,7 @@ def test_summing_steps_agrees_with_dense_algebra(seed, discount, width):
     for row in moves:
         row[rng.choice(120, width, replace=False)] = rng.dirichlet(np.ones(width))
     moves *= 1 - (seed % 2) * rng.random((120, 1)) / 10
-    chain = Chain(csr_array(moves), rng.normal(size=120), rng.dirichlet(np.ones(120)))
+    chain = RewardProcess(csr_array(moves), rng.normal(size=120), rng.dirichlet(np.ones(120)))
     if discount < 1:
         values = np.linalg.solve(np.eye(120) - discount * moves, chain.rewards)
     else:

@@ -9,7 +9,7 @@ from small_simulators import take
 
 from nearsight.core.errors import InputError
 from nearsight.core.policy import Policy
-from nearsight.io.gym_simulators import gym_simulator
+from nearsight.io.gym_simulators import gym_simulator, make_env
 from nearsight.sampling.checker import check_simulator
 from nearsight.sampling.streams import policy_streams
 from nearsight.sampling.transitions import collect_transitions
@@ -40,7 +40,7 @@ class Counter(gymnasium.Env):
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Blackjack-v1", "Taxi-v4"])
 def test_environments_pass_the_checker_and_survive_pickling(name):
-    simulator = gym_simulator(name)
+    simulator = gym_simulator(gymnasium.make(name))
     check_simulator(simulator, steps=100)
     copy = pickle.loads(pickle.dumps(simulator))
     logs = [collect_transitions(each, None, steps=50, seed=1) for each in (simulator, copy)]
@@ -58,7 +58,7 @@ def test_nested_observations_are_copied_and_a_time_limit_only_truncates():
 
 
 def test_action_masks_are_obeyed_and_can_be_read_from_a_log():
-    simulator, taxi = gym_simulator("Taxi-v4"), gymnasium.make("Taxi-v4").unwrapped
+    simulator, taxi = gym_simulator(gymnasium.make("Taxi-v4")), gymnasium.make("Taxi-v4").unwrapped
     log = collect_transitions(simulator, None, steps=300, seed=0)
     assert log.rewards.min() > -10  # the fine for an illegal pickup
     for state in log.origins:
@@ -66,7 +66,7 @@ def test_action_masks_are_obeyed_and_can_be_read_from_a_log():
 
 
 def test_streams_are_undisturbed_by_interleaving_and_by_changing_threads():
-    opener = policy_streams(gym_simulator("CartPole-v1"), Lean(), max_steps=None)
+    opener = policy_streams(gym_simulator(gymnasium.make("CartPole-v1")), Lean(), max_steps=None)
     streams = [opener(seed) for seed in range(4)]
     with ThreadPoolExecutor(3) as pool:
         rounds = [list(pool.map(lambda s: take(s, 15).endings, streams)) for _ in range(8)]
@@ -91,4 +91,4 @@ def test_each_thread_that_steps_the_simulator_has_its_own_environment():
 )
 def test_unusable_environments_are_refused(name, settings, message):
     with pytest.raises(InputError, match=message):
-        gym_simulator(name, **settings)
+        gym_simulator(make_env(name, settings))

@@ -20,7 +20,7 @@ _FEW_STATES, _PATIENCE = 100, 300
 _NEGLIGIBLE, _STEPS_PER_LOOK = 1e-9, 10
 
 
-class Chain(NamedTuple):
+class RewardProcess(NamedTuple):
     """A Markov chain with rewards. What a row of `moves` lacks of 1 is its chance of ending."""
 
     moves: csr_array
@@ -118,7 +118,7 @@ class LabelledJudge:
         self._own_shares = going_on / (moved + borrowed)
         self._pooled_shares = self._own_shares * borrowed / np.maximum(moved[stand_ins], 1)
 
-    def chain(self, choices: Ints) -> Chain:
+    def chain(self, choices: Ints) -> RewardProcess:
         """Return the chain of a position in the log's actions, or -1, for each state."""
         choices = np.r_[choices, -1]
         keys = self._first_keys + choices
@@ -126,7 +126,7 @@ class LabelledJudge:
         rows = np.where((choices >= 0) & (self._keys[pairs] == keys), pairs, self._pooled_rows)
         shares = np.c_[self._own_shares[rows], self._pooled_shares[rows]]
         mixture = _mixture(np.c_[rows, self._pooled_rows], shares, self._moves.shape[0])
-        return Chain(mixture @ self._moves, self._rewards[rows], self._start)
+        return RewardProcess(mixture @ self._moves, self._rewards[rows], self._start)
 
 
 class VectorJudge:
@@ -152,11 +152,11 @@ class VectorJudge:
         ]
         self._neighbours, self._shares = map(np.array, zip(*found, strict=True))
 
-    def chain(self, choices: Ints) -> Chain:
+    def chain(self, choices: Ints) -> RewardProcess:
         """Return the chain of a position in the log's actions for each of the `needed` points."""
         played = choices, np.arange(len(choices))
         mixture = _mixture(self._neighbours[played], self._shares[played], len(self._rewards))
-        return Chain(mixture @ self._moves, mixture @ self._rewards, self._start)
+        return RewardProcess(mixture @ self._moves, mixture @ self._rewards, self._start)
 
 
 def _sum_of_powers(ratio: float, count: float) -> float:

@@ -9,11 +9,11 @@ from nearsight.core.aliases import Floats, Label, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, LabelIndex
 from nearsight.io.cells import Cells
-from nearsight.io.labels import read_labels
+from nearsight.io.labels import read_listed_states
 from nearsight.io.sources import open_table
 
 
-class FeatureTable(Mapping[Label, Floats]):
+class VectorsByState(Mapping[Label, Floats]):
     """Feature vectors by state. It finds 7 as "7" too, since each file types its own labels."""
 
     def __init__(self, states: Labels, vectors: Floats) -> None:
@@ -32,7 +32,7 @@ class FeatureTable(Mapping[Label, Floats]):
         return len(self._states)
 
 
-def read_feature_table(source: Any) -> FeatureTable:
+def read_feature_table(source: Any) -> VectorsByState:
     """Read a `state` column, and every other named column as a feature."""
     table = open_table(source)
     header = table.header
@@ -46,8 +46,6 @@ def read_feature_table(source: Any) -> FeatureTable:
     if not features:
         raise InputError(f"{header.source} has no features; add a column for each, beside state")
     cells = Cells(table, labels=[state], numbers=features)
-    states, positions = read_labels(cells, state)
-    firsts = np.unique(positions, return_index=True)[1]
-    cells.check(firsts[positions] != np.arange(len(cells)), state, "repeats an earlier state")
+    states, rows = read_listed_states(cells, state)
     vectors = np.column_stack([cells.numbers(column) for column in features])
-    return FeatureTable(states, vectors[firsts])
+    return VectorsByState(states, vectors[rows])

@@ -48,17 +48,13 @@ def gym_problem(env: Any) -> Model | Simulator:
     return gym_model(env) or gym_simulator(env)
 
 
-def gym_simulator(env: Any, **settings: Any) -> Simulator:
-    """Wrap an environment with discrete actions, or make one from its id and `settings`.
+def gym_simulator(env: Any) -> Simulator:
+    """Wrap an environment with discrete actions.
 
     A state is an observation, or ``(observation, info["action_mask"])`` if `reset` gives a mask.
     Only copies of `env` are played.
     """
     gymnasium = import_extra("gymnasium", extra="gymnasium")
-    if isinstance(env, str):
-        env = make_env(env, settings)
-    elif settings:
-        raise InputError(f"{', '.join(settings)} can be set only with an environment's id")
     space = env.action_space
     if not isinstance(space, gymnasium.spaces.Discrete):
         raise InputError(

@@ -21,6 +21,14 @@ def read_labels(cells: Cells, column: int) -> tuple[Labels, Ints]:
     return labels, positions[codes]
 
 
+def read_listed_states(cells: Cells, column: int) -> tuple[Labels, Ints]:
+    """Return the states of a table that lists each once, in order, and the row of each."""
+    states, positions = read_labels(cells, column)
+    rows = np.unique(positions, return_index=True)[1]
+    cells.check(rows[positions] != np.arange(len(cells)), column, "repeats an earlier state")
+    return states, rows
+
+
 def read_states(
     cells: Cells, origin: int, destination: int, *, needed: Bools
 ) -> tuple[Labels, Ints, Ints]:
