@@ -79,7 +79,7 @@ def test_one_column_of_measurements_is_a_vector_only_on_request(caplog):
     ("text", "message"),
     [
         ("s,a,sp\n0,0,0", "no reward column"),
-        ("s,a,r\n0,0,0", "no next_state column"),
+        ("s,a,r\n0,0,0", "no next_state column.*to make one"),
         ("s,a,r,sp\n0,0,-inf,0", "line 2, column 'r'"),
         ("s,a,r,sp,done\n0,0,0,0,maybe", "line 2, column 'done'.* true or false"),
         ("s,a,r,sp,done\n0,0,0,,0", "line 2, column 'sp'"),

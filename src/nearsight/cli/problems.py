@@ -1,20 +1,24 @@
 """Finding the problem that a command line names."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from nearsight.cli.options import ProblemFlags
-from nearsight.core.errors import InputError
+from nearsight.core.errors import InputError, note
 from nearsight.core.solver import Problem
 
 
-def open_problem(name: str, flags: ProblemFlags) -> Problem:
-    """Read a file, run a user's code, or make a Gymnasium or built-in problem."""
+def open_problem(name: str, flags: ProblemFlags, *, minimize: bool = False) -> Problem:
+    """Read a file, run a user's code, or make a Gymnasium or built-in problem.
+
+    `minimize` is the command's flag, without which a column of costs gets a note.
+    """
     parameters = {key: _value(text) for key, text in _pairs("--set", flags.parameters).items()}
     table = {
         "kind": flags.kind,
-        "columns": _pairs("--column", flags.column) or None,
+        "columns": named_columns(flags) or None,
         "rewards": flags.rewards,
         "terminal": flags.terminal or None,
         "start": flags.start,
@@ -25,7 +29,10 @@ def open_problem(name: str, flags: ProblemFlags) -> Problem:
             raise InputError(f"--set is for built-in problems and code, and {name} is a file")
         from nearsight.io.problems import read_problem
 
-        return read_problem(name, **table)  # type: ignore[arg-type]
+        problem = read_problem(name, **table)  # type: ignore[arg-type]
+        if not minimize:
+            _note_maximised_cost(named_columns(flags).get("reward", ""))
+        return problem
     if given := [key.removesuffix("s") for key, value in table.items() if value is not None]:
         raise InputError(f"the {given[0]} flag is for table files, and {name} is not one")
     if name.startswith("gym:"):
@@ -37,9 +44,23 @@ def open_problem(name: str, flags: ProblemFlags) -> Problem:
     from nearsight import domains
 
     if (function := name.lower().replace("-", "_")) not in domains.__all__:
-        known = ", ".join(domains.__all__).replace("_", "-")
-        raise InputError(f"there is no file or built-in problem {name!r}; built in are {known}")
+        advice = f"built in are {', '.join(domains.__all__).replace('_', '-')}"
+        if re.search(r"-v\d+$", name):
+            advice = f"for a Gymnasium environment, give gym:{name}"
+        raise InputError(f"there is no file or built-in problem {name!r}; {advice}")
     return made_with(name, getattr(domains, function), parameters)
+
+
+def named_columns(flags: ProblemFlags) -> dict[str, str]:
+    """Return the name that `--column` gives for each role."""
+    return _pairs("--column", flags.column)
+
+
+def _note_maximised_cost(column: str) -> None:
+    from nearsight.io.columns import names_cost
+
+    if names_cost(column):
+        note(f"column {column!r} is being maximised; if it holds costs, add --minimize")
 
 
 def _gym_problem(name: str, parameters: dict[str, Any]) -> Problem:

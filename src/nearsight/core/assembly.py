@@ -1,7 +1,10 @@
 """The checks that every model passes, wherever it came from."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -16,10 +19,15 @@ from nearsight.core.model import Model
 SUM_TOLERANCE = 0.005 + 1e-12
 _SINGLE_ROUNDING = 1e-6
 _DOUBLE_ROUNDING = 1e-14
+# The share by which a sum may miss 1 or 100, and still show which was meant.
+ROUGH_TOLERANCE = 0.02
+# Many stray labels are no slip of the hand, and a long list of labels is slow to search.
+_MOST_STRAYS, _MOST_SEARCHED = 8, 10_000
+_LIKENESS = 0.8
 
 
 class WrongSumError(InputError):
-    """A pair's probabilities do not sum to 1."""
+    """A pair's probabilities do not sum to 1, for no cause that the model shows."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -68,8 +76,35 @@ def assemble_model(pairs: Pairs, *, terminal: Any = None, start: Any = None) -> 
         row_actions=pairs.row_actions[rows].astype(np.int32),
     )
     if (stranded := model.terminal & ~declared).any():
-        note(f"these states have no actions, so they are terminal: {show(model.states[stranded])}")
+        strays = model.states[stranded]
+        hint = spelling_hint(strays, model.states[~stranded])
+        note(f"these states have no actions, so they are terminal: {show(strays)}{hint}")
     return model
+
+
+def spelling_hint(strays: Labels, known: Labels) -> str:
+    """Return the end of a message that names the known labels which strays nearly spell, or ""."""
+    if len(strays) > _MOST_STRAYS or len(known) > _MOST_SEARCHED:
+        return ""
+    spellings = {_folded(label): label for label in known.tolist() if isinstance(label, str)}
+    guesses = [
+        f"{show([spellings[match]])} for {show([stray])}"
+        for stray in strays.tolist()
+        if isinstance(stray, str)
+        for match in _near_miss(_folded(stray), list(spellings))
+    ]
+    return f"; did you mean {', and '.join(guesses)}?" if guesses else ""
+
+
+def _near_miss(text: str, others: list[str]) -> list[str]:
+    # Labels such as age_10 and age_11 differ on purpose.
+    digits = re.findall(r"\d+", text)
+    alike = [other for other in others if re.findall(r"\d+", other) == digits]
+    return get_close_matches(text, alike, n=1, cutoff=_LIKENESS)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def start_distribution(states: Labels, start: Any) -> Floats:
@@ -152,22 +187,45 @@ def _check_rows(pairs: Pairs, totals: Floats, kept: Bools) -> None:
         raise InputError("the model has no available action in any state")
     errors = np.where(kept, np.abs(totals - 1), 0)
     if (wrong := ~(errors <= SUM_TOLERANCE)).any():
-        row = int(wrong.argmax())
-        raise WrongSumError(
-            f"{pairs.describe(row)} has probabilities that sum to {totals[row]:.6g}; "
-            "they must sum to 1, within 0.5%"
-        )
+        raise _wrong_sum(pairs, totals, np.flatnonzero(wrong))
     if (wrong := kept & ~np.isfinite(pairs.rewards)).any():
         row = int(wrong.argmax())
         raise InputError(
             f"{pairs.describe(row)} has the reward {pairs.rewards[row]}; "
-            "rewards must be finite, or -inf for an unavailable action"
+            "rewards and costs must be finite; an unavailable action is marked by -inf in both"
         )
     if rounded := np.count_nonzero(errors > _SINGLE_ROUNDING):
         note(
             f"probabilities were rescaled to sum to 1 in {rounded:,} of {kept.sum():,} rows; "
             f"the furthest summed to {totals[errors.argmax()]:.6g}"
         )
+
+
+def _wrong_sum(pairs: Pairs, totals: Floats, rows: Ints) -> InputError:
+    """Refuse the first of `rows`, with the likely cause if there is one."""
+    fact = f"{pairs.describe(rows[0])} has probabilities that sum to {totals[rows[0]]:.6g}"
+    if abs(np.median(totals[rows]) / 100 - 1) <= ROUGH_TOLERANCE:
+        return InputError(f"{fact}; they look like percentages, so divide them by 100")
+    message = f"{fact}; they must sum to 1, within 0.5%"
+    hint = _split_pair_hint(pairs, totals, rows)
+    return InputError(message + hint) if hint else WrongSumError(message)
+
+
+def _split_pair_hint(pairs: Pairs, totals: Floats, rows: Ints) -> str:
+    """Look for the rest of the first row's probability under another spelling of its pair."""
+    first, others = rows[0], rows[1:]
+    others = others[totals[others] + totals[first] <= 1 + SUM_TOLERANCE]
+    for shared, varying, labels in (
+        (pairs.row_states, pairs.row_actions, pairs.actions),
+        (pairs.row_actions, pairs.row_states, pairs.states),
+    ):
+        own, siblings = varying[[first]], varying[others[shared[others] == shared[first]]]
+        # The spelling that more pairs use is likelier to be the right one.
+        rarer = np.bincount(varying)[siblings] < np.count_nonzero(varying == own)
+        hint = spelling_hint(labels[siblings[rarer]], labels[own])
+        if hint := hint or spelling_hint(labels[own], labels[siblings]):
+            return hint
+    return ""
 
 
 def _in_order(pairs: Pairs, kept: Bools) -> Ints | slice:

@@ -1,5 +1,6 @@
 """Reading a table's cells as numbers, flags and codes, and pointing at the first bad one."""
 
+import re
 from collections.abc import Iterable
 from typing import NoReturn
 
@@ -19,6 +20,8 @@ from nearsight.io.numbers import (
 from nearsight.io.sources import Table
 
 _SAMPLE_ROWS = 10_000
+_NUMBER, _UNIT = r"[-+−]?\d[\d.,'\s]*", r"[^-+−\d.,'\s%()]+"
+_NUMBER_WITH_UNIT = re.compile(rf"{_NUMBER}{_UNIT}|-?{_UNIT}\s*{_NUMBER}")
 _FLAGS = dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1) | dict.fromkeys(
     ["0", "0.0", "false", "f", "no", "n"], 0
 )
@@ -48,7 +51,7 @@ class Cells:
                 "quote any cell that holds the separator, or name the extra column"
             )
         unread = any(self._frame[str(column)].is_nan().any() for column in self._numbers)
-        if unread or table.separator == ";":
+        if unread or (table.separator == ";" and self._numbers):
             self.notation = self._find_notation()
             if self.notation:
                 self._frame = self._load()
@@ -64,10 +67,11 @@ class Cells:
         wrong = ~np.isfinite(values)
         if unavailable:
             wrong &= values != -np.inf
-        rule = "must be a finite number"
-        if self.notation is COMMA:
-            rule += " with a decimal comma, like the others"
-        self.check(wrong if needed is None else wrong & needed, column, rule)
+        if needed is not None:
+            wrong &= needed
+        if wrong.any():
+            row = self._frame["row"][int(wrong.argmax())]
+            self._refuse(row, column, self._number_rule(self._cell(row, column) or ""))
         return values
 
     def flags(self, column: int | None) -> Bools:
@@ -107,8 +111,20 @@ class Cells:
     def place(self, position: int) -> str:
         return self.table.place(self._frame["row"][int(position)])
 
+    def _number_rule(self, text: str) -> str:
+        """Word the rule for the way in which `text` breaks it."""
+        rule = "must be a finite number"
+        if _NUMBER_WITH_UNIT.fullmatch(text):
+            return f"{rule}, without a unit or a currency sign"
+        if self.notation is COMMA and "." in text:
+            return f"{rule} with a decimal comma, like the others"
+        return rule
+
+    def _cell(self, row: int, column: int) -> str | None:
+        return self.table.collect(self.table.rows.slice(row, 1).select(self._text(column))).item()
+
     def _refuse(self, row: int, column: int, rule: str) -> NoReturn:
-        text = self.table.collect(self.table.rows.slice(row, 1).select(self._text(column))).item()
+        text = self._cell(row, column)
         seen = "it is empty" if text is None else f"got {text[:60]!r}"
         name = self.table.header.names[column]
         raise InputError(f"{self.table.place(row)}, column {name!r}: the cell {rule}; {seen}")

@@ -1,10 +1,11 @@
 """Which column of a table plays which role."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from nearsight.core.errors import InputError
+from nearsight.core.errors import InputError, note
 from nearsight.core.labels import show
 
 # The user's own names for roles. Several names make a vector state.
@@ -23,6 +24,7 @@ SPELLINGS = {
     "terminated": "done terminal isdone isterminal isterminated termination ended",
     "truncated": "timeout istruncated truncation",
 }
+_COST_WORD = re.compile(r"\w*(costs?|kosten)|expenses?|loss(es)?|penalty|penalties")
 
 
 def plain_name(name: str) -> str:
@@ -88,6 +90,22 @@ class Header:
             )
         return column
 
+    def require_reward(self, *, advice: str = "") -> int:
+        """Like `require`, but point to a column of costs, which takes two settings to use."""
+        costs = [self.names[column] for column in self.unknown() if names_cost(self.names[column])]
+        if costs and self.find("reward") is None:
+            raise InputError(
+                f"{self.source} has no reward column, but it has {show(costs)}; to minimise a "
+                f"cost, give --column {shlex.quote(f'reward={costs[0]}')} --minimize (in Python, "
+                f"read with columns={{'reward': {costs[0]!r}}} and solve with minimize=True)"
+            )
+        return self.require("reward", advice=advice)
+
+    def note_unused(self, used: Sequence[int] = ()) -> None:
+        """Name the columns that have no role and are not among those `used` all the same."""
+        if unused := [column for column in self.unknown() if column not in used]:
+            note(f"these columns of {self.source} are not used: {self.show(unused)}")
+
     def unknown(self) -> list[int]:
         """Return the columns that have no role."""
         named = [column for column in self._free() if self.names[column]]
@@ -118,6 +136,12 @@ class Header:
             if names.count(wanted) == 1:
                 return names.index(wanted)
         raise InputError(f"{self.source} has no single column {name!r}; it has {show(self.names)}")
+
+
+def names_cost(name: str) -> bool:
+    """Tell whether a column's name says that less is better."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+    return any(_COST_WORD.fullmatch(word.lower()) for word in words)
 
 
 def how_to_name(role: str) -> str:

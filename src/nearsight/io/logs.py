@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Bools, Floats, Ints, Labels
+from nearsight.core.assembly import spelling_hint
 from nearsight.core.errors import InputError, note
 from nearsight.core.labels import show
 from nearsight.core.log import Log
@@ -12,6 +13,12 @@ from nearsight.io.cells import Cells
 from nearsight.io.columns import Columns, Header, plain_name
 from nearsight.io.labels import read_labels, read_states
 from nearsight.io.sources import open_table
+
+_SAMPLE_ROWS = 100_000
+_NEXT_STATE_ADVICE = (
+    "to make one, sort each episode by time, copy each row's state into the row above as its "
+    "next_state, and drop the episode's last row or mark it terminated; "
+)
 
 
 def read_log(source: Any, *, columns: Columns | None = None) -> Log:
@@ -32,14 +39,13 @@ def read_log(source: Any, *, columns: Columns | None = None) -> Log:
     header = table.header
     before, after, are_vectors = _state_columns(header, columns or {})
     action = header.require("action")
-    reward = header.require("reward", advice="a log without rewards cannot be planned from; ")
+    reward = header.require_reward(advice="a log without rewards cannot be planned from; ")
     episode, ending, cut = map(header.find, ("episode", "terminated", "truncated"))
     labels, numbers = [action, episode, ending, cut], [reward]
     (numbers if are_vectors else labels).extend(before + after)
     cells = Cells(table, labels=labels, numbers=numbers)
 
-    if unused := [column for column in header.unknown() if column not in before + after]:
-        note(f"these columns of {header.source} are not used: {header.show(unused)}")
+    header.note_unused(before + after)
     terminated, truncated = cells.flags(ending), cells.flags(cut)
     if ending is not None and (terminated & truncated).any():
         _note_doubtful_endings(header.names[ending])
@@ -52,7 +58,7 @@ def read_log(source: Any, *, columns: Columns | None = None) -> Log:
         _note_measurements(states, len(cells))
     actions, choices = read_labels(cells, action)
     order, episodes = _episodes(cells, episode, terminated | truncated)
-    return Log(
+    log = Log(
         states=states,
         actions=actions,
         origins=origins[order],
@@ -63,6 +69,9 @@ def read_log(source: Any, *, columns: Columns | None = None) -> Log:
         episodes=episodes,
         components=_component_names(header, before) if are_vectors else None,
     )
+    _note_misspellings(log)
+    _note_disorder(log, header.source, numbered=episode is not None)
+    return log
 
 
 def _state_columns(header: Header, columns: Columns) -> tuple[list[int], list[int], bool]:
@@ -74,7 +83,7 @@ def _state_columns(header: Header, columns: Columns) -> tuple[list[int], list[in
     if not after:
         partners = dict(header.vector_pairs(among=before))
         after = [partners[column] for column in before if column in partners]
-    after = after or [header.require("next_state")]
+    after = after or [header.require("next_state", advice=_NEXT_STATE_ADVICE)]
     if len(before) != len(after):
         raise InputError(
             f"the state is {header.show(before)} but the next state is {header.show(after)}; "
@@ -121,6 +130,37 @@ def _note_measurements(states: Labels, n_rows: int) -> None:
             f"{len(states):,} different numbers are each read as a state's label; if they are "
             "measurements, name the columns state_0 and next_state_0 to make them vectors"
         )
+
+
+def _note_misspellings(log: Log) -> None:
+    if log.states is None:
+        return
+    left = np.zeros(len(log.states), bool)
+    left[log.origins] = True
+    if not left.all() and (hint := spelling_hint(log.states[~left], log.states[left])):
+        note(f"a next state that is never left is spelled nearly like another{hint}")
+
+
+def _note_disorder(log: Log, source: str, *, numbered: bool) -> None:
+    """Point out episodes that are not in the order of time, whose first rows are no starts."""
+    if log.episodes is None:
+        return
+    rows = np.flatnonzero(np.diff(log.episodes[:_SAMPLE_ROWS]) == 0)
+    onward = _count_equal(log.destinations[rows], log.origins[rows + 1])
+    backward = _count_equal(log.origins[rows], log.destinations[rows + 1])
+    # States that seldom change make reversed rows follow on as well, so compare both ways.
+    if backward > max(onward, 0.9 * len(rows)):
+        cause = f"the episodes of {source} seem to run from newest to oldest"
+    elif numbered and onward < len(rows) / 2:
+        cause = f"most rows of {source} do not start where the episode's previous row ended"
+    else:
+        return
+    note(f"{cause}; sort them by time, since scores start from each episode's first row")
+
+
+def _count_equal(states: Ints | Floats, others: Ints | Floats) -> int:
+    same = states == others
+    return int(np.count_nonzero(same if same.ndim == 1 else same.all(axis=1)))
 
 
 def _note_doubtful_endings(name: str) -> None:

@@ -73,6 +73,7 @@ def _read_pairs(source: Any, rewards: Any, columns: Columns) -> Pairs:
         table, labels=[origin, action, destination, ending, outcome], numbers=[chance, reward]
     )
 
+    header.note_unused()
     ends = cells.flags(ending)
     needed = ~ends | cells.filled(destination)
     states, origins, destinations = read_states(cells, origin, destination, needed=needed)
@@ -111,7 +112,7 @@ def _read_pairs(source: Any, rewards: Any, columns: Columns) -> Pairs:
 def _reward_column(table: Table, *, separate: bool) -> int | None:
     if not separate:
         advice = "give rewards that are in another table with --rewards FILE (rewards= in Python); "
-        return table.header.require("reward", advice=advice)
+        return table.header.require_reward(advice=advice)
     if table.header.find("reward") is not None:
         raise InputError(
             f"{table.header.source} has a reward column, and a table of rewards was given too; "

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from nearsight.core.assembly import SUM_TOLERANCE, WrongSumError
+from nearsight.core.assembly import ROUGH_TOLERANCE, WrongSumError
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.model import Model
@@ -60,25 +60,36 @@ def _is_model(table: Table) -> bool:
         return False
     pair = [pl.col(str(column)) for columns in keys for column in columns]
     for column in header.unknown():
-        if _sums_to_one(table, column, pair):
+        if total := _usual_total(table, column, pair):
+            percent = "divide these percentages by 100 and " if total == 100 else ""
             raise InputError(
                 f"{header.source} has no probability column, but {header.show([column])} sums "
-                f"to 1 for each state and action; for a model, {how_to_name('probability')}; "
-                "for a log, give --kind log"
+                f"to {total} for most states and actions; for a model, "
+                f"{percent}{how_to_name('probability')}; for a log, give --kind log"
             )
     return False
 
 
-def _sums_to_one(table: Table, column: int, pair: list[pl.Expr]) -> bool:
+def _usual_total(table: Table, column: int, pair: list[pl.Expr]) -> int | None:
+    """Return 1 or 100 if the column sums to about that for most pairs, as chances would."""
     if table.rows.collect_schema().dtypes()[column].is_nested():
-        return False
+        return None
     text = pl.col(str(column)).cast(pl.String).str.strip_chars()
     chance = pl.coalesce(POINT.parse(text), COMMA.parse(text))
-    rows = table.rows.filter(text != "")
-    # Most extra columns give themselves away at once, which saves reading the file again.
-    plausible = chance.is_between(0, 1).fill_null(False).all()
-    if not table.collect(rows.head(_SAMPLE_ROWS).select(plausible)).item():
-        return False
     keys = [key.cast(pl.String).str.strip_chars() for key in pair]
-    totals = table.collect(rows.group_by(keys).agg(total=chance.sum()))["total"]
-    return len(totals) > 0 and ((totals - 1).abs() <= SUM_TOLERANCE).all()
+
+    def totals_of(rows: pl.LazyFrame) -> pl.Series:
+        total = pl.when(chance.min() >= 0).then(chance.sum()).otherwise(float("inf"))
+        return table.collect(rows.group_by(keys).agg(total=total))["total"]
+
+    filled = table.rows.filter(text != "")
+    # Most extra columns give themselves away at once, which saves reading the file again.
+    if not _mostly(totals_of(filled.head(_SAMPLE_ROWS)) <= 100 * (1 + ROUGH_TOLERANCE)):
+        return None
+    totals = totals_of(filled)
+    usual = (whole for whole in (1, 100) if _mostly((totals / whole - 1).abs() <= ROUGH_TOLERANCE))
+    return next(usual, None)
+
+
+def _mostly(flags: pl.Series) -> bool:
+    return 2 * flags.sum() > len(flags)

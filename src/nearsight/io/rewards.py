@@ -10,17 +10,17 @@ from nearsight.core.aliases import Floats, Ints, Labels
 from nearsight.core.errors import InputError, note
 from nearsight.core.labels import NOT_FOUND, LabelIndex
 from nearsight.io.cells import Cells
-from nearsight.io.columns import Columns, plain_name
+from nearsight.io.columns import Columns
 from nearsight.io.labels import read_labels
-from nearsight.io.sources import open_table
+from nearsight.io.sources import open_beside
 
 
 def read_rewards(source: Any, columns: Columns, keys: Mapping[str, tuple[Labels, Ints]]) -> Floats:
     """Return each transition's reward, given the labels and positions of its state and so on."""
-    table = open_table(source, _present(source, columns))
+    table = open_beside(source, columns, always=["reward"])
     header = table.header
     header.require("state")
-    reward = header.require("reward")
+    reward = header.require_reward()
     found = {role: column for role in keys if (column := header.find(role)) is not None}
     cells = Cells(table, labels=found.values(), numbers=[reward])
     listed = pl.DataFrame({role: _positions(cells, found[role], keys[role][0]) for role in found})
@@ -35,16 +35,6 @@ def read_rewards(source: Any, columns: Columns, keys: Mapping[str, tuple[Labels,
     if missing := paid.null_count():
         note(f"{header.source} has no reward for {missing:,} transitions, so they pay 0")
     return paid.fill_null(0).to_numpy()
-
-
-def _present(source: Any, columns: Columns) -> Columns:
-    """Keep the names that this table has, since they were given for two tables at once."""
-    names = set(map(plain_name, open_table(source).header.names))
-    return {
-        role: name
-        for role, name in columns.items()
-        if role == "reward" or plain_name(str(name)) in names
-    }
 
 
 def _positions(cells: Cells, column: int, known: Labels) -> Ints:

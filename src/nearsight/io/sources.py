@@ -4,7 +4,7 @@ import csv
 import gzip
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ import polars as pl
 
 from nearsight.core.aliases import Label
 from nearsight.core.errors import InputError
-from nearsight.io.columns import Columns, Header, count_known
+from nearsight.io.columns import Columns, Header, count_known, plain_name
 
 MAX_ROWS = 100_000_000
 MAX_COLUMNS = 10_000
@@ -24,6 +24,9 @@ MAX_TEXT_BYTES = 4 * 10**9
 _HEAD_LINES, _HEAD_CHARACTERS = 100, 2**20
 _SEPARATORS = ",;\t|"
 _BEST_GZIP_RATIO = 1032
+_PARQUET = (".parquet", ".pq")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".gz", *_PARQUET, *_WORKBOOKS)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -73,10 +76,19 @@ def open_table(source: Any, columns: Columns | None = None) -> Table:
     if not isinstance(source, str | os.PathLike):
         return _open_frame(source, columns)
     path = existing_file(source)
+    if path.suffix.lower() in _WORKBOOKS:
+        raise InputError(f"{path} is a workbook; save the sheet as CSV UTF-8, and give that file")
     with reading(path):
-        if path.suffix.lower() in (".parquet", ".pq"):
+        if path.suffix.lower() in _PARQUET:
             return _typed_table(str(path), pl.scan_parquet(path.absolute(), glob=False), columns)
         return _open_text(path, columns)
+
+
+def open_beside(source: Any, columns: Columns, *, always: Collection[str] = ()) -> Table:
+    """Open a second table, with those of the first one's `columns` that it has or must have."""
+    names = set(map(plain_name, open_table(source).header.names))
+    shared = [role for role in columns if role in always or plain_name(str(columns[role])) in names]
+    return open_table(source, {role: columns[role] for role in shared})
 
 
 def existing_file(source: str | os.PathLike[str]) -> Path:
