@@ -1,5 +1,6 @@
 """Weights, tables of features, and the policy for spreadsheets."""
 
+import codecs
 import csv
 import pickle
 
@@ -7,8 +8,10 @@ import numpy as np
 import pytest
 
 from nearsight.core.errors import InputError
+from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, TabularPolicy
 from nearsight.io.feature_tables import read_feature_table
+from nearsight.io.policy_tables import read_policy_table
 from nearsight.io.spreadsheet import write_policy_csv
 from nearsight.io.weights import read_weights
 
@@ -52,7 +55,8 @@ def test_a_spreadsheet_gets_no_formulas_and_keeps_negative_numbers(tmp_path):
     choices = np.array([0, 1, 1, 1, NO_ACTION])
     policy = TabularPolicy(states, np.array(["@go", -1], object), choices)
     write_policy_csv(tmp_path / "p.csv", policy, np.array([-1.5, 0.1, 2, 3, -0.0]))
-    with (tmp_path / "p.csv").open(encoding="utf-8", newline="") as file:
+    assert (tmp_path / "p.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    with (tmp_path / "p.csv").open(encoding="utf-8-sig", newline="") as file:
         assert list(csv.reader(file)) == [
             ["state", "action", "value"],
             ["'=1+1", "'@go", "-1.5"],
@@ -61,3 +65,26 @@ def test_a_spreadsheet_gets_no_formulas_and_keeps_negative_numbers(tmp_path):
             ["-5", "-1", "3.0"],
             ["a,\nb", "", "0.0"],
         ]
+
+
+def model_with(states, actions):
+    moves, rewards = [np.eye(len(states))] * len(actions), np.zeros(len(states))
+    return Model.from_arrays(moves, rewards, action_axis=0, states=states, actions=actions)
+
+
+def test_the_spreadsheet_reads_back_as_the_same_policy(tmp_path, caplog):
+    model = model_with(["=1+1", "'tis", -5, "007", (0, 1), "end"], ["@go", -1])
+    policy = TabularPolicy(model.states, model.actions, np.array([0, 1, 1, 0, 1, NO_ACTION]))
+    write_policy_csv(tmp_path / "p.csv", policy, np.zeros(6))
+    assert dict(read_policy_table(tmp_path / "p.csv", model, {})) == dict(policy)
+    assert not caplog.text
+
+
+def test_a_table_of_actions_may_use_the_problems_column_names(write, caplog):
+    columns = {"state": "Zustand", "reward": "Kosten"}
+    path = write("Zustand;Action\n2;0\n1;go\n3;go\n")
+    policy = read_policy_table(path, model_with([1, 2], ["go", 0]), columns)
+    assert dict(policy) == {1: "go", 2: 0, 3: "go"}
+    assert "states that the problem lacks: 3" in caplog.text
+    with pytest.raises(InputError, match=r"line 3.*repeats"):
+        read_policy_table(write("s,a\n1,go\n1,0"), model_with([1, 2], ["go", 0]), {})

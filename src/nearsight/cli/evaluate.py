@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from nearsight.core.policy import Policy
     from nearsight.core.solver import Problem
 
+_POLICY_HELP = "A saved policy, a folder of results, or a table of states and actions."
+
 
 def evaluate(
     name: ProblemName,
     *,
-    policy: Annotated[Path | None, flag("A saved policy.", "FILE")] = None,
+    policy: Annotated[Path | None, flag(_POLICY_HELP, "FILE")] = None,
     weights: Annotated[Path | None, flag("Weights of features, a number a line.", "FILE")] = None,
     features: FeatureSpec = None,
     lookahead_weight: LookaheadWeight = None,
@@ -37,7 +39,7 @@ def evaluate(
     problem_flags: ProblemFlags,
     run: RunFlags,
 ) -> None:
-    """Score a saved policy or a weight vector."""
+    """Score a policy or a weight vector."""
     from nearsight.api.settings import checked_discount
     from nearsight.cli import output
     from nearsight.cli.problems import open_problem
@@ -49,12 +51,12 @@ def evaluate(
         raise InputError("a saved policy has its own features and lookahead weight; leave them out")
     started = time.perf_counter()
     with output.working() as progress:
-        problem = open_problem(name, problem_flags)
+        problem = open_problem(name, problem_flags, minimize=minimize)
         discount = checked_discount(problem, discount)
         if weights:
             played = _policy_of(weights, problem, features, lookahead_weight, discount, minimize)
         elif policy:
-            played = nearsight.load_policy(policy, problem)
+            played = _read_policy(policy, problem, problem_flags)
         if replay:
             from nearsight.report.replay import write_replay
 
@@ -71,13 +73,32 @@ def evaluate(
             progress=progress,
         )
     seconds = time.perf_counter() - started
-    record = {"score": score, "discount": discount, "steps": score.steps, "seconds": seconds}
+    record = {
+        "score": score,
+        "discount": discount,
+        "minimize": minimize,
+        "steps": score.steps,
+        "seconds": seconds,
+    }
     if run.out:
         output.write_json(record, run.out / "score.json")
     if run.json:
         print(output.json_text(record))
     else:
-        output.print_facts(score_facts(score, discount))
+        output.print_facts(score_facts(score, discount, minimize=minimize))
+
+
+def _read_policy(path: Path, problem: "Problem", flags: ProblemFlags) -> "Policy":
+    if path.is_dir():
+        path /= "policy.json"
+    if path.suffix.lower() != ".json":  # which spares the usual case from loading Polars
+        from nearsight.cli.problems import named_columns
+        from nearsight.io.policy_tables import read_policy_table
+        from nearsight.io.sources import TABLE_SUFFIXES
+
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            return read_policy_table(path, problem, named_columns(flags))
+    return nearsight.load_policy(path, problem)
 
 
 def _policy_of(

@@ -20,20 +20,26 @@ def write_policy_csv(
     value_column: str = "value",
 ) -> None:
     """Write each state, its action (empty if it is terminal) and, if given, its value."""
-    actions = dict(enumerate(map(_cell, policy.actions.tolist()))) | {NO_ACTION: ""}
+    actions = dict(enumerate(map(cell_text, policy.actions.tolist()))) | {NO_ACTION: ""}
     columns = {
-        "state": map(_cell, policy.states.tolist()),
+        "state": map(cell_text, policy.states.tolist()),
         "action": map(actions.__getitem__, policy.choices.tolist()),
     }
     if values is not None:
-        columns[value_column] = map(_cell, (values + 0.0).tolist())  # adding 0 turns -0.0 into 0.0
-    with written_atomically(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        columns[value_column] = map(
+            cell_text, (values + 0.0).tolist()
+        )  # adding 0 turns -0.0 into 0.0
+    # Without a byte-order mark, Excel reads UTF-8 in a local code page.
+    with (
+        written_atomically(path) as draft,
+        draft.open("w", encoding="utf-8-sig", newline="") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(columns)
         writer.writerows(zip(*columns.values(), strict=True))
 
 
-def _cell(label: Label) -> str:
+def cell_text(label: Label) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     text = str(label)
     is_formula = isinstance(label, str) and _FORMULA.match(text)
