@@ -82,6 +82,13 @@ def test_one_long_run_is_cut_into_contiguous_blocks():
         assert set(Counter(fold // 20).values()) == {20}
 
 
+def test_episodes_that_open_differently_are_dealt_by_the_seed():
+    pieces = Pieces(Tally(log_of([(name, 0, 1, -1, name) for name in range(12)], "episode")))
+    deals = [pieces.deal(np.random.default_rng(seed)) for seed in range(2)]
+    first, second = ({frozenset(fold) for fold in deal} for deal in deals)
+    assert first != second
+
+
 def test_separate_samples_of_a_pair_go_to_different_folds():
     tally = Tally(
         log_of([(state, action, 1, 9) for state in range(5) for action in [0, 1] * FOLDS])

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class Explorer(Policy):
 
     def counts(self) -> tuple[Counts, list[State] | None, Bools | None]:
         """Count all the rounds. Also return each counted state and its legal actions, if kept."""
-        columns = {
+        columns: dict[str, Any] = {
             name: np.concatenate([getattr(log, name) for log in self._logs]) for name in _COLUMNS
         }
         tally = Tally(replace(self._logs[0], episodes=None, **columns))

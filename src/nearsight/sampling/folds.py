@@ -33,7 +33,7 @@ class Pieces:
             opens[:: math.isqrt(len(log))] = True
         self.firsts = np.flatnonzero(opens)
         self.lengths = np.diff(self.firsts, append=len(log))
-        self._first_pairs = tally.row_pairs[self.firsts]
+        self._openings = np.unique(tally.row_pairs[self.firsts], return_inverse=True)[1]
 
     def deal(self, rng: np.random.Generator) -> list[Ints]:
         """Return the rows of each fold.
@@ -41,8 +41,9 @@ class Pieces:
         Pieces that open with the same pair are dealt in turn, so that a table of a few samples
         for each pair gives every fold its share of them.
         """
-        shuffled = rng.permutation(len(self.firsts))
-        order = shuffled[np.argsort(self._first_pairs[shuffled], kind="stable")]
+        # The pairs take their turns at random too, or distinct openings would fix the deal.
+        turns = rng.permutation(self._openings.max() + 1)[self._openings]
+        order = np.lexsort((rng.permutation(len(turns)), turns))
         folds = np.empty(len(order), np.int8)
         for fold in range(FOLDS):
             folds[order[fold::FOLDS]] = fold
