@@ -38,5 +38,11 @@ def test_a_cost_that_is_maximised_gets_a_note(plant, tmp_path, caplog):
     assert "add --minimize" in caplog.text
 
 
+@pytest.mark.parametrize("command", [["solve"], ["tune"], ["bounds", "--features", "one-hot"]])
+def test_a_cost_that_is_minimised_gets_no_note(plant, command, caplog):
+    assert run(*command, plant, *COSTS, "--minimize").exit_code == 0
+    assert "add --minimize" not in caplog.text
+
+
 def test_an_environments_id_is_told_its_prefix():
     assert "gym:CartPole-v1" in run("evaluate", "CartPole-v1", "--policy", "policy.json").stderr

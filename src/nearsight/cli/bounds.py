@@ -69,7 +69,8 @@ def bounds(
         from nearsight.core.seeds import root_seed
 
         with output.working() as progress:
-            problem = settings.opened_problem(open_problem(name, problem_flags), minimize)
+            problem = open_problem(name, problem_flags, minimize=minimize)
+            problem = settings.opened_problem(problem, minimize)
             solver = settings.checked_solver(problem, choose_solver(problem, solver_flags))
             job = findings.Job(
                 lookahead_weight=settings.checked_lookahead_weight(problem, lookahead_weight),

@@ -37,7 +37,7 @@ def solve(
     from nearsight.cli.solvers import choose_solver
 
     with output.working() as progress:
-        problem = open_problem(name, problem_flags)
+        problem = open_problem(name, problem_flags, minimize=planning.minimize)
         solver = choose_solver(problem, solver_flags)
         if run.out:
             from nearsight.cli import saving

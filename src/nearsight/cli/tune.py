@@ -53,7 +53,7 @@ def tune(
     from nearsight.cli.solvers import choose_solver
 
     with output.working() as progress:
-        problem = open_problem(name, problem_flags)
+        problem = open_problem(name, problem_flags, minimize=planning.minimize)
         solver = choose_solver(problem, solver_flags)
         if run.out:
             saving.prepare_folder(run.out, problem, solver)
