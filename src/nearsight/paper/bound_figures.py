@@ -30,7 +30,7 @@ def figure_2() -> Drawing:
     figure, axes = new_figure(
         xlabel="planning discount β",
         ylabel="bound on the loss",
-        title="Figure 2. The global bound is least below the true discount",
+        title="Figure 2. The global bound has its minimum below the true discount",
     )
     axes.plot(grid, bounds, label="global bound")
     axes.plot(best, bound(best), "o", color=ORANGE, label=f"{bound(best):.2f} at β = {best:.3f}")
