@@ -11,6 +11,7 @@ from made_up_results import tuning_of
 from nearsight.core.results import Score
 from nearsight.core.statistics import exact_score, sample_score
 from nearsight.report.sentences import (
+    format_bound,
     format_discount,
     format_number,
     format_score,
@@ -111,3 +112,8 @@ def test_an_unclear_verdict_that_stays_credits_the_gain_to_the_rival():
 def test_words_and_a_solution_cell_need_no_plotting_library():
     code = "import sys, nearsight.report.notebook; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@given(st.floats(0, 1e30, allow_subnormal=False))
+def test_a_bound_holds_as_printed(bound):
+    assert bound * (1 - 1e-12) <= float(format_bound(bound).replace(",", "")) <= bound * 1.0011

@@ -16,7 +16,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.solver import Problem, Solver
 from nearsight.report import bound_tables
-from nearsight.report.sentences import format_number
+from nearsight.report.sentences import format_bound
 from nearsight.report.tables import Table
 from nearsight.theory.assumptions import check_reward_span
 
@@ -140,7 +140,7 @@ def of_model(
         "note": note,
     }
     tables = [bound_tables.loss_table(rows), *([] if note else [bound_tables.bound_table(rows)])]
-    least = format_number(bound and bound_tables.round_up(bound))
+    least = format_bound(bound)
     sentence = note or f"The least bound is {least}, at planning discount {best:g}."
 
     def figures() -> dict[str, Figure]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from decimal import ROUND_CEILING, Context, Decimal
 from typing import TYPE_CHECKING
 
-from nearsight.report.sentences import MISSING, format_discount, format_number
+from nearsight.report.sentences import MISSING, format_discount, format_number, round_up
 from nearsight.report.tables import STATUS_WORDS, Column, Table
 
 if TYPE_CHECKING:
@@ -121,11 +120,6 @@ def bound_column(heading: str, bounds: Iterable[float | None], noise: float = 0.
         return _rounded(None if bound is None else round_up(bound))
 
     return Column(heading, [cell(bound) for bound in bounds], numeric=True)
-
-
-def round_up(bound: float, digits: int = 4) -> float:
-    """Round up to `digits`, but not on account of the last bits of a sum such as 0.1 + 0.2."""
-    return float(Context(prec=digits, rounding=ROUND_CEILING).plus(Decimal(f"{bound:.13g}")))
 
 
 def _noise(rows: Sequence[BoundRow]) -> float:

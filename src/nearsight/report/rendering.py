@@ -13,6 +13,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters.update(
     number=sentences.format_number,
+    bound=sentences.format_bound,
     discount=sentences.format_discount,
     doubt=sentences.format_doubt,
     settings=sentences.format_settings,

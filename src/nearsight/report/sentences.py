@@ -1,6 +1,7 @@
 """Results in plain words, for the terminal, the report and the notebook alike."""
 
 import math
+from decimal import ROUND_CEILING, Context, Decimal
 
 from nearsight.core.results import Score
 from nearsight.core.search_results import Settings, Tuning
@@ -26,6 +27,16 @@ def format_number(value: float | None, stderr: float | None = None) -> str:
         places = min(1 - _exponent(stderr), 8 - _exponent(value))
         return f"{value:z,.{max(0, places)}f}"
     return f"{value:,.6g}" if abs(value) < 1e5 else f"{value:,.0f}"
+
+
+def round_up(bound: float) -> float:
+    """Round up to four digits, but not on account of the last bits of a sum such as 0.1 + 0.2."""
+    return float(Context(prec=4, rounding=ROUND_CEILING).plus(Decimal(f"{bound:.13g}")))
+
+
+def format_bound(bound: float | None) -> str:
+    """Write an upper bound so that it holds as printed."""
+    return format_number(bound and round_up(bound))
 
 
 def format_discount(discount: float) -> str:

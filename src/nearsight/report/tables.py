@@ -12,6 +12,7 @@ from nearsight.report.candidates import is_baseline, most_telling, same_choice, 
 from nearsight.report.sentences import (
     INTERVAL,
     baseline_fate,
+    format_bound,
     format_choice,
     format_discount,
     format_interval,
@@ -82,7 +83,7 @@ def trial_table(tuning: Tuning) -> Table:
 def loss_bound_table(tuning: Tuning) -> Table:
     """List the proven loss bounds by planning discount."""
     discounts = sorted(tuning.loss_bounds)
-    bounds = [format_number(tuning.loss_bounds[discount]) for discount in discounts]
+    bounds = [format_bound(tuning.loss_bounds[discount]) for discount in discounts]
     return Table(
         [
             Column("Planning discount", [format_discount(discount) for discount in discounts]),
@@ -154,7 +155,7 @@ def tuning_facts(tuning: Tuning) -> dict[str, str]:
     if tuning.predicted_discount is not None:
         facts["The paper's prediction"] = f"{tuning.predicted_discount:.3g}"
     if tuning.planning_discount in tuning.loss_bounds:
-        facts["Loss bound"] = format_number(tuning.loss_bounds[tuning.planning_discount])
+        facts["Loss bound"] = format_bound(tuning.loss_bounds[tuning.planning_discount])
     effort = {"Trials": f"{len(tuning.trials):,} in {tuning.seconds:,.1f} s"}
     return facts | coverage_facts(tuning.coverage) | effort
 
@@ -170,7 +171,7 @@ def solution_facts(solution: Solution) -> dict[str, str]:
     if solution.lookahead_weight != solution.planning_discount:
         facts["Lookahead weight"] = format_number(solution.lookahead_weight)
     if solution.loss_bound is not None:
-        facts["Loss bound"] = format_number(solution.loss_bound)
+        facts["Loss bound"] = format_bound(solution.loss_bound)
     return facts | coverage_facts(solution.coverage)
 
 
