@@ -206,6 +206,17 @@ def test_a_board_outside_the_limits_is_refused(setting):
         ns.domains.tetris(**setting)
 
 
+def test_the_game_passes_the_simulator_checker():
+    assert ns.check_simulator(ns.domains.tetris(height=5), steps=24) is None
+
+
+def test_the_kernel_learns_and_scores_without_a_step_of_the_slow_rules(monkeypatch):
+    monkeypatch.setattr(rules, "play_move", None)
+    solver = ns.FittedValueIteration(iterations=3, steps=2000, exploration=0)
+    found = ns.solve(ns.domains.tetris(height=6), solver=solver, eval_steps=500, rng=0)
+    assert found.score.steps > 0
+
+
 def test_the_gymnasium_environment_passes_its_checker():
     import gymnasium
     from gymnasium.utils.env_checker import check_env
