@@ -42,6 +42,7 @@ def test_a_diverged_fit_has_no_bounds_and_leaves_a_gap_in_the_plot():
     solver = FittedValueIteration(np.array([[1.0], [2.0]]))
     rows = bound_profile(stream([1, 2], back_to=1), solver, [0.5, 0.9], discount=0.9)
     assert (rows[1].status, rows[1].loss, rows[1].bounds) == ("diverged", None, None)
-    lines = bounds_figure(rows).axes[0].lines
+    *lines, mark = bounds_figure(rows).axes[0].lines
+    assert (mark.get_label(), list(mark.get_xdata())) == ("diverged", [0.9])
     assert len(lines) == 3 + len(rows[0].bounds)
     assert all(np.isnan(line.get_ydata()).tolist() == [False, True] for line in lines)
