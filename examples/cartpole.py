@@ -1,6 +1,6 @@
 """Find the planning discount at which LSPI balances Gymnasium's CartPole longest.
 
-Run `python examples/cartpole.py`, which takes about a minute. The command
+Run `python examples/cartpole.py`, which takes a few minutes. The command
 `nearsight tune gym:CartPole-v1 --discount 1 --eval-steps 5000` does the same.
 """
 
