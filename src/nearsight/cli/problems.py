@@ -10,7 +10,7 @@ from nearsight.core.errors import InputError, note
 from nearsight.core.solver import Problem
 
 
-def open_problem(name: str, flags: ProblemFlags, *, minimize: bool = False) -> Problem:
+def open_problem(name: str, flags: ProblemFlags, *, minimize: bool) -> Problem:
     """Read a file, run a user's code, or make a Gymnasium or built-in problem.
 
     `minimize` is the command's flag, without which a column of costs gets a note.
