@@ -12,12 +12,12 @@ from functools import partial
 import numpy as np
 
 from nearsight import theory
-from nearsight.approximate.driver import trained
-from nearsight.approximate.features import Bins
-from nearsight.approximate.fitted_values import FittedValueIteration
 from nearsight.core.solver import Run
 from nearsight.domains.garnet import garnet
 from nearsight.exact.exact_solver import ExactSolver
+from nearsight.learners.driver import trained
+from nearsight.learners.features import Bins
+from nearsight.learners.fitted_values import FittedValueIteration
 from nearsight.theory.profile import bound_profile
 
 MODELS, DISCOUNT, PAYING_SHARE = 100, 0.95, 0.05

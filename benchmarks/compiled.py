@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nearsight.approximate.simulator_features import bind_features, count_features
 from nearsight.core.streams import Budget, GreedyPlay
 from nearsight.domains import inventory
 from nearsight.io.python_files import load_problem
+from nearsight.learners.simulator_features import bind_features, count_features
 from nearsight.simulation.rollouts import play
 from nearsight.simulation.stream_openers import greedy_streams
 

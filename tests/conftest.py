@@ -23,3 +23,15 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data files are not here")
     return folder
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Save text or bytes exactly as given, and return the path."""
+
+    def save(content, name="table.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save

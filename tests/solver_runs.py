@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from nearsight.approximate.driver import trained
 from nearsight.core.solver import Run
+from nearsight.learners.driver import trained
 from nearsight.tasks.registry import task_class
 
 

@@ -5,7 +5,7 @@ import gymnasium
 import pytest
 
 import nearsight as ns
-from nearsight.io.gym_simulators import gym_simulator
+from nearsight.environments.gym_simulators import gym_simulator
 from nearsight.tasks.fingerprints import fingerprint
 
 

@@ -7,13 +7,13 @@ from small_models import dense_optimal_values, dense_policy_values, model_of
 from solver_runs import fit_by, run_at
 
 from nearsight import solve, tune
-from nearsight.approximate.fitted_q import FittedQIteration
-from nearsight.approximate.lspi import LSPI
 from nearsight.core.errors import InputError
 from nearsight.core.policy import rows_of_policy
 from nearsight.domains.chain_walk import chain_walk
 from nearsight.domains.garnet import garnet
 from nearsight.exact.exact_solver import ExactSolver
+from nearsight.learners.fitted_q import FittedQIteration
+from nearsight.learners.lspi import LSPI
 from nearsight.logs.counts import Tally
 
 every_solver = pytest.mark.parametrize("solver", [None, LSPI(), FittedQIteration()])

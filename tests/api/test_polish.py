@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import nearsight as ns
-from nearsight.approximate.action_policies import LinearActionPolicy
-from nearsight.approximate.features import FeatureFunction
-from nearsight.approximate.search_directions import MOST_DIRECTIONS, search_directions
+from nearsight.learners.action_policies import LinearActionPolicy
+from nearsight.learners.features import FeatureFunction
+from nearsight.learners.search_directions import MOST_DIRECTIONS, search_directions
 from nearsight.tasks import polishing
 
 WAIT, INVEST = 0, 1

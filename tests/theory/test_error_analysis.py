@@ -7,12 +7,12 @@ from solver_runs import run_at
 from theory_cases import stream
 
 from nearsight import theory
-from nearsight.approximate.features import OneHot
-from nearsight.approximate.fitted_values import FittedValueIteration, LambdaPolicyIteration
 from nearsight.core.errors import InputError
 from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.streams import GOING_ON, Stretch
 from nearsight.exact.exact_solver import ExactSolver
+from nearsight.learners.features import OneHot
+from nearsight.learners.fitted_values import FittedValueIteration, LambdaPolicyIteration
 from nearsight.report.bound_plots import error_figures
 from nearsight.theory.error_analysis import fit_growth
 from nearsight.theory.prediction import predict_discount

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from theory_cases import ROUNDING, random_case, reference_model, seeds, shares, stream
 
-from nearsight.approximate.fitted_values import FittedValueIteration
 from nearsight.exact.exact_solver import ExactSolver
+from nearsight.learners.fitted_values import FittedValueIteration
 from nearsight.report.bound_plots import bounds_figure
 from nearsight.theory.profile import bound_profile
 

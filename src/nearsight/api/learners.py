@@ -9,9 +9,9 @@ from nearsight.core.aliases import Progress, Rng
 from nearsight.core.errors import InputError
 from nearsight.core.search_results import Settings, Tuning
 from nearsight.core.solver import no_progress
-from nearsight.tuning.journal import FilePath, open_journal
-from nearsight.tuning.search import Outcome, Terms, search
-from nearsight.tuning.space import Space
+from nearsight.search.journal import FilePath, open_journal
+from nearsight.search.search import Outcome, Terms, search
+from nearsight.search.space import Space
 
 
 def search_discount(

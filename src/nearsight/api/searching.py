@@ -1,6 +1,5 @@
 """Finding the planning discount."""
 
-import math
 import os
 import time
 from collections.abc import Sequence
@@ -12,15 +11,14 @@ from nearsight.api import finishing, settings
 from nearsight.api.given_policies import given_current
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.notes import collected_notes
-from nearsight.core.practices import Practice
 from nearsight.core.problems import Problem
 from nearsight.core.search_results import Tuning
 from nearsight.core.solver import Solver
+from nearsight.search.journal import open_journal
+from nearsight.search.search import Terms
+from nearsight.search.space import Space
 from nearsight.tasks.fingerprints import job_record
 from nearsight.tasks.pipeline import tuned
-from nearsight.tuning.journal import open_journal
-from nearsight.tuning.search import Terms
-from nearsight.tuning.space import Space
 
 
 def tune(
@@ -91,14 +89,13 @@ def tune(
             minimize=minimize,
         )
         task = settings.opened_task(problem, objective, eval_episodes, eval_steps)
-        task = replace(task, practices=book.practices)
         run = replace(
             settings.new_run(task, book.seed(rng), jobs, progress),
             settings=settings.fixed_settings(
                 task, {"min_count": min_count, "count_penalty": count_penalty}
             ),
             current=given_current(current, task.problem),
-            deadline=deadline if Practice.POLICY_FIRST in book.practices else math.inf,
+            deadline=deadline,
         )
         job = settings.new_job(
             task, settings.checked_solver(task, solver, tolerance), run, lookahead_weight

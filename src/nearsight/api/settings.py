@@ -14,13 +14,12 @@ from nearsight.core.checks import check_count, check_fraction, check_positive
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
 from nearsight.core.objectives import Average, Horizon, Objective
-from nearsight.core.practices import CURRENT, Practice
 from nearsight.core.schedule import MAX_STEPS
 from nearsight.core.solver import Run, Solver, no_progress
 from nearsight.core.streams import Budget
+from nearsight.environments.reading import checked_problem
 from nearsight.exact.exact_solver import ExactSolver
 from nearsight.exact.optimum import METHODS
-from nearsight.io.environments import checked_problem
 from nearsight.tasks.job import Job
 from nearsight.tasks.registry import SOLVERS, new_solver, task_class
 from nearsight.tasks.task import Task
@@ -120,14 +119,10 @@ def fixed_settings(task: Task, given: Mapping[str, float | None]) -> dict[str, f
     return {name: task.settings[name](name, value) for name, value in fixed.items()}
 
 
-def named_solver(
-    problem: Any, name: str, *, has_features: bool = False, practices: frozenset[Practice] = CURRENT
-) -> Solver:
+def named_solver(problem: Any, name: str, *, has_features: bool = False) -> Solver:
     """Return the solver that `--method` calls `name`, with its default settings."""
     if (method := name.lower()) == "auto":
-        task: Task = task_class(problem)(
-            problem=problem, objective=Objective(discount=1), practices=practices
-        )
+        task: Task = task_class(problem)(problem=problem, objective=Objective(discount=1))
         return task.default_solver(has_features=has_features)
     if method in METHODS:
         return ExactSolver(method=method)
@@ -141,9 +136,7 @@ def checked_solver(
 ) -> Solver:
     """Accept a solver, or the name of a method."""
     if solver is None or isinstance(solver, str):
-        solver = named_solver(
-            task.problem, "auto" if solver is None else solver, practices=task.practices
-        )
+        solver = named_solver(task.problem, "auto" if solver is None else solver)
     if not isinstance(solver, Solver):
         raise InputError(
             "solver must be one such as FittedValueIteration(Polynomial(2)), or the name of a "

@@ -51,7 +51,7 @@ def _named_problem(name: str, flags: ProblemFlags, minimize: bool) -> Problem:
         flag = given[0].replace("_", "-")
         raise InputError(f"the {flag} flag is for table files, and {name} is not one")
     if name.startswith("gym:"):
-        from nearsight.io.environments import make_env, read_environment
+        from nearsight.environments.reading import make_env, read_environment
 
         return read_environment(make_env(name.removeprefix("gym:"), parameters), kind=kind)
     from nearsight.io.python_files import load_problem, made_with

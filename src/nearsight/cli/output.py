@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Progress
-from nearsight.core.building.search_progress import showing_searches
 from nearsight.core.files import written_atomically
+from nearsight.models.search_progress import showing_searches
 from nearsight.report.tables import Table
 
 # Where there is no bar, a line comes after this many seconds, and then ever less often.

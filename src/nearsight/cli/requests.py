@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from nearsight.cli import output
@@ -40,18 +39,16 @@ class Request:
     run: RunFlags
 
     @contextmanager
-    def working(self, journal: Path | None = None) -> Iterator[Opened]:
+    def working(self) -> Iterator[Opened]:
         """Open the problem, and show progress until the block ends."""
         with output.working() as progress, collected_notes() as notes:
-            yield Opened(*self.opened(progress, journal), notes)
+            yield Opened(*self.opened(progress), notes)
 
-    def opened(
-        self, progress: Progress, journal: Path | None = None
-    ) -> tuple[Problem, dict[str, Any]]:
+    def opened(self, progress: Progress) -> tuple[Problem, dict[str, Any]]:
         problem = open_problem(self.name, self.problem_flags, minimize=self.objective.minimize)
         arguments = asdict(self.planning) | self.objective.arguments()
         return problem, arguments | {
-            "solver": choose_solver(problem, self.solver_flags, journal),
+            "solver": choose_solver(problem, self.solver_flags),
             "current": open_policy(self.planning.current, problem, self.problem_flags),
             "rng": self.run.seed,
             "jobs": self.run.jobs,

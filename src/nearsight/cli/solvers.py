@@ -10,30 +10,15 @@ from nearsight.core.errors import InputError
 from nearsight.core.problems import Problem
 from nearsight.core.solver import Solver
 from nearsight.exact.exact_solver import ExactSolver
-from nearsight.tuning.journal import open_journal
 
 
-def choose_solver(
-    problem: Problem, flags: SolverFlags, journal: Path | None = None
-) -> Solver | str:
-    """Return an approximate solver, or the name of an exact method.
-
-    The default is that of the release which began the `journal`.
-    """
-    with open_journal(journal if journal and journal.is_file() else None) as book:
-        practices = book.practices
+def choose_solver(problem: Problem, flags: SolverFlags) -> Solver | str:
+    """Return an approximate solver, or the name of an exact method."""
     given = {name: value for name, value in asdict(flags).items() if value is not None}
     method = given.pop("method")
     if method.lower() == "auto" and "trace_decay" in given:
         method = "lambda-policy-iteration"
-    solver: Any = named_solver(
-        problem, method, has_features="features" in given, practices=practices
-    )
-    if method.lower() == "auto" and not given.keys() <= {field.name for field in fields(solver)}:
-        # A setting that only version 1.0's default has still selects it.
-        solver = named_solver(
-            problem, method, has_features="features" in given, practices=frozenset()
-        )
+    solver: Any = named_solver(problem, method, has_features="features" in given)
     known_settings = {field.name for field in fields(solver)}
     for name in sorted(given.keys() - known_settings):
         raise InputError(

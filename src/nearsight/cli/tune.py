@@ -53,7 +53,7 @@ def tune(
 
     journal = run.out and run.out / saving.JOURNAL
     request = Request(name, objective, planning, solver_flags, problem_flags, run)
-    with request.working(journal) as opened:
+    with request.working() as opened:
         if run.out:
             saving.prepare_folder(run.out, opened.problem, opened.arguments["solver"])
         with cluster(scheduler) as executor:
@@ -79,7 +79,7 @@ def tune(
 
 def cluster(scheduler: str | None) -> AbstractContextManager[Any]:
     """Give the executor of a Dask cluster, or None."""
-    from nearsight.tuning.cluster import dask_executor
+    from nearsight.search.cluster import dask_executor
 
     return nullcontext() if scheduler is None else dask_executor(scheduler)
 

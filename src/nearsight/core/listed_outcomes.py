@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Label, State
-from nearsight.core.refusals import refuse
+from nearsight.jit.refusals import refuse
 
 TOLERANCE = 1e-6
 

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from scipy.sparse import csr_array
 
-    from nearsight.core.building.assembly import Pairs
     from nearsight.core.outcomes import Outcomes
     from nearsight.core.simulator import Simulator
+    from nearsight.models.assembly import Pairs
 
 MAX_STATES = 2_000_000
 
@@ -122,7 +122,7 @@ class Model:
             A state's label, a mapping from labels to probabilities, or an array of shape (S,).
             By default, uniform over all states.
         """
-        from nearsight.core.building.arrays import pairs_from_arrays
+        from nearsight.models.arrays import pairs_from_arrays
 
         indices = (state_indices, action_indices)
         pairs = pairs_from_arrays(transitions, rewards, action_axis, indices, states, actions)
@@ -165,8 +165,8 @@ class Model:
         progress
             ``progress(stage, share)`` is told the share of the states found that were visited.
         """
-        from nearsight.core.building.definition import Definition, starts_of
-        from nearsight.core.building.state_search import searched_fields
+        from nearsight.models.definition import Definition, starts_of
+        from nearsight.models.state_search import searched_fields
 
         definition = Definition(
             outcomes=outcomes,
@@ -190,13 +190,13 @@ class Model:
         that is used in the place of `step`. States that are arrays are labelled by tuples.
         `max_states` and `progress` are as for `from_function`.
         """
-        from nearsight.core.building.replays import simulated_fields
+        from nearsight.models.replays import simulated_fields
 
         return Model(**simulated_fields(simulator, max_states=max_states, progress=progress))
 
     @staticmethod
     def _from_pairs(pairs: Pairs, *, terminal: Any = None, start: Any = None) -> Model:
-        from nearsight.core.building.assembly import model_fields
+        from nearsight.models.assembly import model_fields
 
         return Model(**model_fields(pairs, terminal=terminal, start=start))
 

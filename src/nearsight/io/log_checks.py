@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from nearsight.core.aliases import Bools, Floats, Ints
-from nearsight.core.building.distinct_rows import first_rows
 from nearsight.core.log import Log
 from nearsight.core.matching import spelling_hint
 from nearsight.core.notes import note
@@ -12,6 +11,7 @@ from nearsight.io.tables.accounts import ask_about
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import plain_name
 from nearsight.io.tables.numbers import any_number
+from nearsight.models.distinct_rows import first_rows
 
 _SAMPLE_ROWS = 100_000
 # In fewer rows, states may well all differ.

@@ -7,7 +7,6 @@ import numpy as np
 
 from nearsight.core.accounting import keeps_notes
 from nearsight.core.aliases import Bools, Ints, Labels
-from nearsight.core.building.distinct_rows import first_rows
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.notes import note
@@ -34,6 +33,7 @@ from nearsight.io.tables.state_columns import (
     with_vector_cells,
 )
 from nearsight.io.tables.user_order import log_order
+from nearsight.models.distinct_rows import first_rows
 
 # Each counted transition becomes a row.
 MAX_COUNTED = 10_000_000

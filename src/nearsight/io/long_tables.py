@@ -6,9 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Labels
-from nearsight.core.building.distinct_rows import number_rows
-from nearsight.core.building.listed_moves import Moves
-from nearsight.core.building.wrong_sums import SUM_TOLERANCE
 from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, LabelIndex, show
 from nearsight.core.matching import two_readings
@@ -20,6 +17,9 @@ from nearsight.io.tables.label_columns import read_labels
 from nearsight.io.tables.state_columns import note_unused_pairs, read_states, state_columns
 from nearsight.io.tables.table import Table
 from nearsight.io.tables.user_order import user_order
+from nearsight.models.distinct_rows import number_rows
+from nearsight.models.listed_moves import Moves
+from nearsight.models.wrong_sums import SUM_TOLERANCE
 
 _WILDCARD = re.compile(r"\*|[(<\[]?(any|all|every|each)([ _](state|action|other)s?)?[)>\]]?", re.I)
 _STAYING = re.compile(r"\*|[(<\[]?(same|self|unchanged)([ _]state)?[)>\]]?", re.I)

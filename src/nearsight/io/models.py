@@ -7,11 +7,10 @@ import polars as pl
 
 from nearsight.core.accounting import keeps_notes
 from nearsight.core.aliases import Labels
-from nearsight.core.building.listed_moves import Moves
 from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, LabelIndex
 from nearsight.core.model import Model
-from nearsight.io.gym_models import is_gym_table, table_moves
+from nearsight.environments.gym_models import is_gym_table, table_moves
 from nearsight.io.long_tables import check_no_shorthand, read_long_table
 from nearsight.io.npz import is_npz, read_npz
 from nearsight.io.rewards import with_rewards
@@ -29,6 +28,7 @@ from nearsight.io.workbooks import (
     reward_sheet,
     with_reward_sheet,
 )
+from nearsight.models.listed_moves import Moves
 
 
 @keeps_notes

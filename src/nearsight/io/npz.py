@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from nearsight.core.building.arrays import pairs_from_arrays
-from nearsight.core.building.assembly import Pairs
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.io.tables.columns import count_known
 from nearsight.io.tables.table import existing_file, reading
+from nearsight.models.arrays import pairs_from_arrays
+from nearsight.models.assembly import Pairs
 
 MAX_ARRAY_BYTES = 8 * 10**9
 

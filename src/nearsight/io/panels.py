@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Bools, Floats, Ints
-from nearsight.core.building.distinct_rows import number_rows
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.matching import two_readings
@@ -15,6 +14,7 @@ from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import how_to_name
 from nearsight.io.tables.period_columns import check_one_year, period_codes
 from nearsight.io.tables.periods import Scale, evened
+from nearsight.models.distinct_rows import number_rows
 
 EARLY_EXITS = ("terminated", "truncated")
 # Rows further apart than this many of the shortest step have a gap between them.

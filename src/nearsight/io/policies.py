@@ -8,11 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.approximate.action_policies import LinearActionPolicy
-from nearsight.approximate.counted_model import ObservedPolicy
-from nearsight.approximate.features import FeatureFunction, Features, OneHot, as_features
-from nearsight.approximate.features.lookup import lookup_key
-from nearsight.approximate.simulator_features import chosen_features
 from nearsight.core.aliases import Label
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
@@ -22,7 +17,7 @@ from nearsight.core.problems import NO_PROBLEM, Problem, outline
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.simulator import action_labels
 from nearsight.core.solver import Solver
-from nearsight.io.environments import checked_problem
+from nearsight.environments.reading import checked_problem
 from nearsight.io.policy_records import Binder, Record, read_record
 from nearsight.io.saved_features import (
     features_to_json,
@@ -30,6 +25,11 @@ from nearsight.io.saved_features import (
     labels_to_json,
 )
 from nearsight.io.saved_networks import network_to_json
+from nearsight.learners.action_policies import LinearActionPolicy
+from nearsight.learners.counted_model import ObservedPolicy
+from nearsight.learners.features import FeatureFunction, Features, OneHot, as_features
+from nearsight.learners.features.lookup import lookup_key
+from nearsight.learners.simulator_features import chosen_features
 from nearsight.simulation.greedy import GreedyPolicy
 from nearsight.simulation.network_policy import NetworkPolicy
 

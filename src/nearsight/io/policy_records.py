@@ -10,12 +10,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nearsight.approximate.action_policies import LinearActionPolicy, sees_vectors
-from nearsight.approximate.counted_model import ObservedPolicy
-from nearsight.approximate.features import FeatureFunction, Features
-from nearsight.approximate.features.ranged import RangedFeatures
-from nearsight.approximate.simulator_features import bind_features, count_features
-from nearsight.approximate.state_values import check_lookahead
 from nearsight.core.aliases import Floats, Ints, Label, Labels, State
 from nearsight.core.checks import check_positive
 from nearsight.core.errors import InputError
@@ -31,6 +25,12 @@ from nearsight.io.saved_features import (
     weights_from_json,
 )
 from nearsight.io.saved_networks import network_from_json
+from nearsight.learners.action_policies import LinearActionPolicy, sees_vectors
+from nearsight.learners.counted_model import ObservedPolicy
+from nearsight.learners.features import FeatureFunction, Features
+from nearsight.learners.features.ranged import RangedFeatures
+from nearsight.learners.simulator_features import bind_features, count_features
+from nearsight.learners.state_values import check_lookahead
 from nearsight.simulation.greedy import GreedyPolicy
 
 Record: TypeAlias = Mapping[str, Any]

@@ -6,7 +6,6 @@ from typing import Any
 import polars as pl
 
 from nearsight.core.accounting import keeps_notes
-from nearsight.core.building.wrong_sums import ROUGH_TOLERANCE, WrongSumError
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.model import Model
@@ -19,6 +18,7 @@ from nearsight.io.tables.numbers import any_number
 from nearsight.io.tables.state_columns import state_columns
 from nearsight.io.tables.table import Table
 from nearsight.io.wide_tables import is_wide
+from nearsight.models.wrong_sums import ROUGH_TOLERANCE, WrongSumError
 
 _SAMPLE_ROWS = 1000
 _LOG_SETTINGS = ("early_exit", "state_kind")

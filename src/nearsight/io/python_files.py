@@ -13,7 +13,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.model import MAX_STATES, Model
 from nearsight.core.problems import Problem
 from nearsight.core.simulator import Simulator
-from nearsight.io.environments import is_gym_env, read_environment
+from nearsight.environments.reading import is_gym_env, read_environment
 
 _MODULE = "nearsight_user_file"
 # The simulator of each model that `--exact` has listed, which a learned policy needs.

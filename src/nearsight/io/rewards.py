@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from nearsight.core.aliases import Bools, Floats, Ints, Labels
-from nearsight.core.building.listed_moves import Moves
 from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, LabelIndex, show
 from nearsight.core.matching import match_labels, spelling_hint, two_readings
@@ -19,6 +18,7 @@ from nearsight.io.tables.keyed import key_columns, locate
 from nearsight.io.tables.numbers import plain_number
 from nearsight.io.tables.table import Table
 from nearsight.io.tables.user_order import order_met
+from nearsight.models.listed_moves import Moves
 
 _MOST_SHOWN = 4
 

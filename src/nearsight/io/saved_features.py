@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.approximate.features import (
+from nearsight.core.aliases import Floats, Label
+from nearsight.core.errors import InputError
+from nearsight.learners.features import (
     Bins,
     Features,
     FeatureTable,
@@ -16,10 +18,8 @@ from nearsight.approximate.features import (
     RadialBasis,
     TileCoding,
 )
-from nearsight.approximate.features.base import check_size
-from nearsight.approximate.features.ranged import RangedFeatures
-from nearsight.core.aliases import Floats, Label
-from nearsight.core.errors import InputError
+from nearsight.learners.features.base import check_size
+from nearsight.learners.features.ranged import RangedFeatures
 
 _RANGED: dict[str, Any] = {
     "polynomial": Polynomial,

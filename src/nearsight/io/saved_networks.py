@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.approximate.neural import MOST_SCENARIOS, MOST_UNITS
 from nearsight.core.checks import check_count, check_positive
 from nearsight.core.errors import InputError
 from nearsight.core.simulator import Simulator, action_labels, state_vector
 from nearsight.io.saved_features import labels_to_json, weights_from_json
 from nearsight.jit.generators import new_generator
+from nearsight.learners.neural import MOST_SCENARIOS, MOST_UNITS
 from nearsight.simulation.hinges import Hinges
 from nearsight.simulation.network_policy import NetworkPolicy
 from nearsight.simulation.outcome_rows import Scenarios

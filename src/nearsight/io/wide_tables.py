@@ -9,9 +9,6 @@ import numpy as np
 import polars as pl
 
 from nearsight.core.aliases import Floats, Ints
-from nearsight.core.building.distinct_rows import number_rows
-from nearsight.core.building.listed_moves import Moves
-from nearsight.core.building.wrong_sums import SUM_TOLERANCE
 from nearsight.core.errors import InputError
 from nearsight.core.matching import folded
 from nearsight.core.notes import note
@@ -22,6 +19,9 @@ from nearsight.io.tables.label_columns import read_labels, unify_labels
 from nearsight.io.tables.numbers import any_number
 from nearsight.io.tables.table import Table
 from nearsight.io.tables.user_order import order_met, user_order
+from nearsight.models.distinct_rows import number_rows
+from nearsight.models.listed_moves import Moves
+from nearsight.models.wrong_sums import SUM_TOLERANCE
 
 _PREFIX = re.compile(r"^(?:(?:to|next|state|prob|pr|p)[ _.:]*|->\s*|→\s*)+[(\[]?(.+?)[)\]]?$", re.I)
 

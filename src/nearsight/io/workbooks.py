@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearsight.core.building.listed_moves import Moves
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array, show
 from nearsight.core.matching import spelling_hint, two_readings
@@ -24,6 +23,7 @@ from nearsight.io.tables.sheets import (
 )
 from nearsight.io.tables.table import Table
 from nearsight.io.wide_tables import Block, block_moves, read_block
+from nearsight.models.listed_moves import Moves
 
 _REWARD_SHEET = re.compile(r"(reward|cost)s?(matrix|table)?")
 _TURNED_CORNER = re.compile(r"(to|next)\b.*\b(from|current)\b", re.I)

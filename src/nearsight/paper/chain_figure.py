@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from nearsight.approximate.driver import trained
-from nearsight.approximate.features import Polynomial
-from nearsight.approximate.fitted_values import FittedValueIteration
 from nearsight.core.aliases import Floats
 from nearsight.core.model import Model
 from nearsight.core.solver import Run
+from nearsight.learners.driver import trained
+from nearsight.learners.features import Polynomial
+from nearsight.learners.fitted_values import FittedValueIteration
 from nearsight.paper.bound_figures import even_grid
 from nearsight.paper.drawing import Drawing
 from nearsight.report.style import BLUE, GREY, ORANGE, add_legend, new_figure

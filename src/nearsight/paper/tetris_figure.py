@@ -9,21 +9,21 @@ from pathlib import Path
 import numpy as np
 
 from nearsight.api.settings import checked_jobs, serial_algebra
-from nearsight.approximate.driver import trained
-from nearsight.approximate.fitted_values import FittedValueIteration
 from nearsight.core.aliases import Floats, Progress
 from nearsight.core.search_results import Settings, Trial
 from nearsight.core.seeds import child_seed, root_seed
 from nearsight.core.solver import Run
 from nearsight.domains import tetris
+from nearsight.learners.driver import trained
+from nearsight.learners.fitted_values import FittedValueIteration
 from nearsight.paper.drawing import Drawing
 from nearsight.report.sentences import format_number
 from nearsight.report.style import COLORS, add_legend, new_figure
 from nearsight.report.tables import Column, Table
-from nearsight.tuning.journal import open_journal
-from nearsight.tuning.space import Point
-from nearsight.tuning.threads import Cancellation, trial_executor
-from nearsight.tuning.trials import Allowance, Outcome, Request, TrialRunner
+from nearsight.search.journal import open_journal
+from nearsight.search.space import Point
+from nearsight.search.threads import Cancellation, trial_executor
+from nearsight.search.trials import Allowance, Outcome, Request, TrialRunner
 
 PLANNING_DISCOUNTS = (0.8, 0.84, 0.88, 0.92, 0.96, 1.0)
 # A run's score is the mean of its last iterations, since the earlier ones overshoot.

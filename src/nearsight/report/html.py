@@ -12,7 +12,7 @@ from nearsight.core.files import written_atomically
 from nearsight.core.labels import label_array
 from nearsight.core.results import Solution
 from nearsight.core.search_results import Tuning
-from nearsight.io.environments import checked_problem
+from nearsight.environments.reading import checked_problem
 from nearsight.report import decisions, facts, sections, sentences, tables, variant_tables
 from nearsight.report.candidates import stays_at_baseline, varied_settings
 from nearsight.report.evidence import Evidence, gather, of_explanation

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Ints, Label, State
-from nearsight.core.refusals import refuse
 from nearsight.core.simulator import Simulator, action_labels
+from nearsight.jit.refusals import refuse
 from nearsight.jit.vectors import item_at
 from nearsight.simulation.primitives import true_positions
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from nearsight.core.aliases import Floats, Ints, State
 from nearsight.core.errors import InputError
-from nearsight.core.refusals import refuse
 from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.jit.generators import draws_made, rewind
+from nearsight.jit.refusals import refuse
 from nearsight.simulation.dynamics import labeller, mover
 from nearsight.simulation.fixed_scenarios import fixed_scenarios
 from nearsight.simulation.primitives import dot

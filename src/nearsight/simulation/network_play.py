@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, State
-from nearsight.core.refusals import refuse
 from nearsight.core.simulator import Simulator, action_labels
 from nearsight.jit.generators import ScenarioGenerator
+from nearsight.jit.refusals import refuse
 from nearsight.jit.vectors import write_numbers
 from nearsight.simulation.checker import check_play
 from nearsight.simulation.dynamics import option_lister

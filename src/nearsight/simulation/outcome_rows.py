@@ -10,8 +10,8 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, State
 from nearsight.core.listed_outcomes import check_total, checked_outcome
-from nearsight.core.refusals import refuse
 from nearsight.core.simulator import Simulator
+from nearsight.jit.refusals import refuse
 from nearsight.jit.vectors import write_numbers
 from nearsight.simulation.dynamics import checked_step, labeller
 from nearsight.simulation.network_kernels import HEAD

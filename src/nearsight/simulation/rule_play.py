@@ -5,8 +5,8 @@ from functools import cache, partial
 from typing import Any
 
 from nearsight.core.aliases import Label, State
-from nearsight.core.refusals import refuse
 from nearsight.core.simulator import Simulator
+from nearsight.jit.refusals import refuse
 from nearsight.simulation.dynamics import labeller, option_lister
 from nearsight.simulation.episodes import obeying
 from nearsight.simulation.play_loop import Loop, LoopStream, Player, play_loop, replayed

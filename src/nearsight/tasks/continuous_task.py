@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
-from nearsight.approximate.driver import Training
 from nearsight.core.aliases import Floats
 from nearsight.core.continuous_time import step_discount
 from nearsight.core.errors import InputError
@@ -14,6 +13,7 @@ from nearsight.core.policy import Policy
 from nearsight.core.results import Score, Solution
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.exact.exact_solver import ExactSolver
+from nearsight.learners.driver import Training
 from nearsight.tasks.model_task import ModelTask
 
 

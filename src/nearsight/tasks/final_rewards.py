@@ -58,7 +58,7 @@ def bound_to_function(objective: Objective) -> Objective:
 
 
 def _listed(given: Any, problem: Any, terminal: Bools) -> Floats:
-    from nearsight.core.building.assembly import as_floats
+    from nearsight.models.assembly import as_floats
 
     states: Labels = problem.states
     if isinstance(given, str | os.PathLike):

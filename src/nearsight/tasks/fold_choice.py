@@ -15,10 +15,10 @@ from nearsight.core.policy import Policy
 from nearsight.core.solver import Run, Solver, no_progress
 from nearsight.logs.cross_validation import CrossValidation, fold_stderr
 from nearsight.logs.folds import FOLDS
+from nearsight.search.space import Point, Space
+from nearsight.search.verdict import tied
 from nearsight.tasks.job import Job
 from nearsight.tasks.log_learning import fit_on_folds
-from nearsight.tuning.space import Point, Space
-from nearsight.tuning.verdict import tied
 
 # A candidate is charged this many standard errors of its lead over the cautious one.
 STANDARD_ERRORS = 2.0

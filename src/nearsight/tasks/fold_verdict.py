@@ -16,10 +16,10 @@ from nearsight.core.search_results import Candidate, Tuning, Verdict
 from nearsight.core.statistics import TIE
 from nearsight.logs.cross_validation import fold_score, fold_stderr
 from nearsight.logs.folds import FOLDS
+from nearsight.search.space import Point
+from nearsight.search.trials import point_of
+from nearsight.search.verdict import MARGIN, all_failed
 from nearsight.tasks.fold_choice import FoldScores, Preference
-from nearsight.tuning.space import Point
-from nearsight.tuning.trials import point_of
-from nearsight.tuning.verdict import MARGIN, all_failed
 
 # Gives each fold's score of choosing among some candidates.
 Choosing: TypeAlias = Callable[[FoldScores], Floats]

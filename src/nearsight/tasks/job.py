@@ -6,10 +6,10 @@ from typing import Self
 
 from nearsight.core.search_results import Settings
 from nearsight.core.solver import Run, Solver
+from nearsight.search.axis import Axis
+from nearsight.search.trials import Outcome
 from nearsight.tasks.registry import AXES, loaded
 from nearsight.tasks.task import Task
-from nearsight.tuning.axis import Axis
-from nearsight.tuning.trials import Outcome
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

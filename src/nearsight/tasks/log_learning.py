@@ -3,15 +3,15 @@
 from dataclasses import replace
 from functools import partial
 
-from nearsight.approximate.action_solver import ActionValueSolver
-from nearsight.approximate.driver import trained
-from nearsight.approximate.state_values import ACTION_VALUE_SOLVERS
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Course
 from nearsight.core.objectives import Average, Horizon
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.exact.exact_solver import ExactSolver
 from nearsight.exact.launch import SMALL_STATES
+from nearsight.learners.action_solver import ActionValueSolver
+from nearsight.learners.driver import trained
+from nearsight.learners.state_values import ACTION_VALUE_SOLVERS
 from nearsight.logs.caution import penalised
 from nearsight.logs.counts import Counts
 from nearsight.logs.folds import FOLDS

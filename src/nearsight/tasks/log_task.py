@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from nearsight.approximate.driver import trained
 from nearsight.core.aliases import Bools
 from nearsight.core.checks import check_count, check_positive
 from nearsight.core.errors import InputError
@@ -16,17 +15,19 @@ from nearsight.core.log import Log
 from nearsight.core.notes import note
 from nearsight.core.objectives import Average, Horizon
 from nearsight.core.policy import Policy
-from nearsight.core.practices import Practice
 from nearsight.core.results import Comparison, Score
 from nearsight.core.search_results import Settings, Tuning
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.core.statistics import compared
 from nearsight.exact.exact_solver import ExactSolver
+from nearsight.learners.driver import trained
 from nearsight.logs.caution import noise_of
 from nearsight.logs.counts import Counts, Tally
 from nearsight.logs.cross_validation import CrossValidation
 from nearsight.logs.estimates import cross_fitted, unrecorded_states, whole_log_scores
 from nearsight.logs.held_out import FEWEST_ROWS, Evidence
+from nearsight.search.space import Point, Space
+from nearsight.search.trials import Outcome
 from nearsight.tasks import fold_verdict
 from nearsight.tasks.axes.count_penalty import USUAL_PENALTY, CountPenalty
 from nearsight.tasks.final_rewards import bound_to_function, bound_to_states
@@ -35,8 +36,6 @@ from nearsight.tasks.job import Job
 from nearsight.tasks.log_learning import course_on, fit_on_folds, min_count, needs_an_ending
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Task
-from nearsight.tuning.space import Point, Space
-from nearsight.tuning.trials import Outcome
 
 # Finer steps than these allow would only chase the noise in the held-out scores.
 TRIALS, TRIALS_PER_SETTING = 18, 12
@@ -139,25 +138,23 @@ class LogTask(Task):
         return Outcome(status, float(np.mean(scores)), fold_scores=scores)
 
     def decide(self, searched: Tuning, job: Job, space: Space) -> Tuning:
-        is_cautious = Practice.CAUTIOUS_LOGS in self.practices
-        preference = Preference(space, self._cautious_candidate(space) if is_cautious else None)
+        preference = Preference(space, self._cautious_candidate(space))
         validation = self._validation(job.solver, job.run)
         scores = fold_verdict.fold_scores(searched)
         nested = NestedChoice(job=job, validation=validation, preference=preference, scores=scores)
-        choosing = nested.earned if is_cautious else fold_verdict.by_other_folds_scores
-        found = fold_verdict.judged_on_folds(searched, preference, choosing)
+        found = fold_verdict.judged_on_folds(searched, preference, nested.earned)
         if found.verdict == "keep":
             scores = fold_verdict.at_discount(scores, found.discount)
         winner = None
         if self.problem.states is not None:
             winner = self._whole_log_policy(job, found.planning_discount, found.settings)
-            is_doubtful = is_cautious and found.gain is not None and found.gain.interval[0] <= 0
+            is_doubtful = found.gain is not None and found.gain.interval[0] <= 0
             # Schedules compare equal if their first steps do.
             is_doubtful &= not isinstance(self.objective, Horizon)
             if is_doubtful and winner == self._whole_log_policy(job, found.discount, {}):
                 found = fold_verdict.as_baseline(found)
         fair = _fields(cross_fitted(validation, nested.policies(scores), winner, job.run))
-        score = fair.pop("score") if is_cautious else found.score
+        score = fair.pop("score")
         return fold_verdict.with_score(replace(found, **fair), score)
 
     def without(self, searched: Tuning, winner: Tuning) -> Tuning:
@@ -165,8 +162,7 @@ class LogTask(Task):
 
     @cached_property
     def _evidence(self) -> Evidence:
-        is_cautious = Practice.CAUTIOUS_LOGS in self.practices
-        return Evidence(self.counts, self.objective, borrows=is_cautious)
+        return Evidence(self.counts, self.objective, borrows=True)
 
     def _validation(self, solver: Solver, run: Run) -> CrossValidation:
         repeats = EXACT_REPEATS if isinstance(solver, ExactSolver) else APPROXIMATE_REPEATS

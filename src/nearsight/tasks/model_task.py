@@ -9,7 +9,6 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from nearsight.approximate.driver import Training
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Chooser, Course, ModelSolver
@@ -24,6 +23,7 @@ from nearsight.exact.backups import greedy
 from nearsight.exact.earnings import earnings, score_of_values
 from nearsight.exact.exact_solver import ExactSolver
 from nearsight.exact.horizon import solve_horizon
+from nearsight.learners.driver import Training
 from nearsight.tasks.final_rewards import bound_to_states
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Task, check_weights, note_unplayed
@@ -88,7 +88,7 @@ class ModelTask(Task):
         return partial(self._best_fit, training.run)
 
     def greedy_policy(self, features: Any, weights: Floats, lookahead_weight: float) -> Policy:
-        from nearsight.approximate.state_values import greedy_rows, model_matrix
+        from nearsight.learners.state_values import greedy_rows, model_matrix
 
         model, matrix = self.problem, model_matrix(self.problem, features)
         check_weights(weights, matrix.shape[1])

@@ -4,19 +4,18 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
-from nearsight.approximate.driver import Training
 from nearsight.core.errors import InputError, SolverError
 from nearsight.core.notes import note
-from nearsight.core.practices import Practice
 from nearsight.core.results import Solution
 from nearsight.core.search_results import Trial, Tuning
 from nearsight.core.statistics import exact_score, unbounded
+from nearsight.learners.driver import Training
+from nearsight.search.search import Terms, search
+from nearsight.search.space import Space
+from nearsight.search.threads import Cancellation, trial_executor
+from nearsight.search.trials import NoTimeError, point_of
+from nearsight.search.verdict import Decision
 from nearsight.tasks.job import Job
-from nearsight.tuning.search import Terms, search
-from nearsight.tuning.space import Space
-from nearsight.tuning.threads import Cancellation, trial_executor
-from nearsight.tuning.trials import NoTimeError, point_of
-from nearsight.tuning.verdict import Decision
 
 # Of a time budget: for the baseline's policy before the search, and for the winner's after it.
 FIRST_SHARE, LAST_SHARE = 0.3, 0.45
@@ -42,7 +41,7 @@ def tuned(job: Job, space: Space, terms: Terms) -> Tuning:
         found = task.decide(searched, job, space)
         found, final = _with_winner(job, found, first)
         if final.policy is not None:
-            if _is_baseline(found) and Practice.BEST_ITERATE in task.practices:
+            if _is_baseline(found):
                 found = replace(
                     found, baseline=final.score or found.score
                 )  # one setting, one score

@@ -7,7 +7,6 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TypeVar
 
-from nearsight.approximate.search_directions import WeightedPolicy, search_directions
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
 from nearsight.core.polish_results import Polishing
@@ -16,15 +15,16 @@ from nearsight.core.search_results import Tuning
 from nearsight.core.seeds import child_seed
 from nearsight.core.solver import Run
 from nearsight.core.statistics import compared, exact_score
+from nearsight.learners.search_directions import WeightedPolicy, search_directions
+from nearsight.search.evolution import search_weights
+from nearsight.search.generations import GenerationRunner, Resources
+from nearsight.search.journal import Journal
+from nearsight.search.threads import Cancellation, trial_executor
 from nearsight.simulation.selection import steps_per_second
 from nearsight.tasks.job import Job
 from nearsight.tasks.simulator_task import SimulatorTask
 from nearsight.tasks.task import Task
 from nearsight.tasks.weight_scores import WeightScores
-from nearsight.tuning.evolution import search_weights
-from nearsight.tuning.generations import GenerationRunner, Resources
-from nearsight.tuning.journal import Journal
-from nearsight.tuning.threads import Cancellation, trial_executor
 
 Found = TypeVar("Found", Solution, Tuning)
 

@@ -17,13 +17,13 @@ TASKS: tuple[tuple[Callable[[Any], object], str], ...] = (
 )
 # The approximate ones, by their names in --method.
 SOLVERS = {
-    "neural-policy-iteration": "approximate.neural:NeuralPolicyIteration",
-    "fitted-value-iteration": "approximate.fitted_values:FittedValueIteration",
-    "lambda-policy-iteration": "approximate.fitted_values:LambdaPolicyIteration",
-    "lspi": "approximate.lspi:LSPI",
-    "fitted-q-iteration": "approximate.fitted_q:FittedQIteration",
-    "counted-model": "approximate.counted_model:CountedModel",
-    "approximate-lp": "approximate.linear_program:ApproximateLP",
+    "neural-policy-iteration": "learners.neural:NeuralPolicyIteration",
+    "fitted-value-iteration": "learners.fitted_values:FittedValueIteration",
+    "lambda-policy-iteration": "learners.fitted_values:LambdaPolicyIteration",
+    "lspi": "learners.lspi:LSPI",
+    "fitted-q-iteration": "learners.fitted_q:FittedQIteration",
+    "counted-model": "learners.counted_model:CountedModel",
+    "approximate-lp": "learners.linear_program:ApproximateLP",
 }
 # By their names in a candidate's settings.
 AXES = {

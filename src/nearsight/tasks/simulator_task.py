@@ -6,22 +6,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from nearsight.approximate.driver import Training
-from nearsight.approximate.simulator_features import bind_features, count_features
-from nearsight.approximate.state_values import check_lookahead
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Chooser, Course, SimulatorSolver
 from nearsight.core.notes import note
 from nearsight.core.objectives import Average, Horizon
 from nearsight.core.policy import Policy
-from nearsight.core.practices import Practice
 from nearsight.core.results import Comparison, Score
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator, feature_sets
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.core.statistics import compared
 from nearsight.core.streams import Budget
+from nearsight.learners.driver import Training
+from nearsight.learners.simulator_features import bind_features, count_features
+from nearsight.learners.state_values import check_lookahead
 from nearsight.simulation.checker import check_briefly
 from nearsight.simulation.greedy import GreedyPolicy
 from nearsight.simulation.pairing import paired_scores
@@ -59,9 +58,9 @@ class SimulatorTask(Task):
             return simulator.solver
         if has_features or feature_sets(simulator):
             return new_solver("fitted-value-iteration" if simulator.explicit_states else "lspi")
-        if simulator.discrete_states and Practice.COUNTED_MODELS in self.practices:
+        if simulator.discrete_states:
             return new_solver("counted-model")
-        if simulator.explicit_states and Practice.NEURAL_DEFAULT in self.practices:
+        if simulator.explicit_states:
             return new_solver("neural-policy-iteration")
         return new_solver("lspi")
 

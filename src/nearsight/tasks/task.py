@@ -7,20 +7,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from nearsight.approximate.driver import Training
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError, SolverError, UndefinedReturnError
 from nearsight.core.iterates import Chooser, Course
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
-from nearsight.core.practices import CURRENT, Practice
 from nearsight.core.results import Comparison, Score, Solution
 from nearsight.core.search_results import Tuning
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.core.streams import Budget
-from nearsight.tuning.space import Space
-from nearsight.tuning.trials import Outcome
+from nearsight.learners.driver import Training
+from nearsight.search.space import Space
+from nearsight.search.trials import Outcome
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,7 +39,6 @@ class Task(ABC):
     problem: Any
     objective: Objective
     budget: Budget | None = None
-    practices: frozenset[Practice] = CURRENT
 
     is_noisy: ClassVar[bool] = False
     settings: ClassVar[Mapping[str, Callable[[str, Any], float]]] = {}
@@ -84,8 +82,7 @@ class Task(ABC):
         return None
 
     def training(self, solver: Solver, run: Run) -> Training:
-        keeps_many = Practice.BEST_ITERATE in self.practices
-        return Training(partial(self.course, solver), run, keeps_many=keeps_many)
+        return Training(partial(self.course, solver), run, keeps_many=True)
 
     def solve(self, solver: Solver, run: Run) -> Solution:
         """Fit a policy, and score it by the objective."""
@@ -95,7 +92,7 @@ class Task(ABC):
         """Train in the time that is left, and score the best iterate, or a rival that beats it."""
         started, run = time.perf_counter(), training.run
         training.advance(self.training_share * run.seconds_left)
-        choose = self.chooser(training) if Practice.BEST_ITERATE in self.practices else None
+        choose = self.chooser(training)
         fit = training.fit(choose and (lambda fits: choose([*rivals, *fits])))
         assessed: dict[str, Any] = {"score": None}
         if fit.policy is not None:

@@ -6,7 +6,6 @@ from typing import cast
 
 import numpy as np
 
-from nearsight.approximate.search_directions import WeightedPolicy
 from nearsight.core.aliases import Floats, Progress
 from nearsight.core.objectives import Average, Objective
 from nearsight.core.results import Score
@@ -14,6 +13,7 @@ from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run, no_progress, part_of
 from nearsight.core.streams import Budget
+from nearsight.learners.search_directions import WeightedPolicy
 from nearsight.simulation.pairing import paired_scores, unpaired_difference
 from nearsight.simulation.returns import episode_limit, separate_episodes
 from nearsight.simulation.rollouts import in_order, play

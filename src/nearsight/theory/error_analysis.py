@@ -7,8 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from nearsight.approximate.divergence import GrowthWatch, horizon
-from nearsight.approximate.fitted_values import FittedValueIteration, ValueFitting
 from nearsight.core.aliases import Floats, Progress, Rng
 from nearsight.core.checks import check_count, check_fraction, check_positive
 from nearsight.core.errors import InputError
@@ -18,6 +16,8 @@ from nearsight.core.seeds import root_seed
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run, Solver, no_progress, part_of
 from nearsight.core.statistics import CONFIDENCE
+from nearsight.learners.divergence import GrowthWatch, horizon
+from nearsight.learners.fitted_values import FittedValueIteration, ValueFitting
 from nearsight.theory.spans import check_model
 from nearsight.theory.step_errors import (
     Sighting,

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from nearsight.approximate.fitted_values import ValueFitting
 from nearsight.core.model import Model
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run, Solver, part_of
 from nearsight.core.streams import Budget
+from nearsight.learners.fitted_values import ValueFitting
 from nearsight.theory.bounds import global_bound_discount
 from nearsight.theory.step_errors import feature_set_and_plan, model_sightings, simulator_sightings
 

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from nearsight.approximate.driver import trained
 from nearsight.core.aliases import Floats, Ints, Progress, Status
 from nearsight.core.checks import check_planning_discount
 from nearsight.core.errors import InputError, UndefinedReturnError
@@ -15,6 +14,7 @@ from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, rows_of_policy
 from nearsight.core.solver import Fit, Run, Solver, no_progress, part_of
 from nearsight.exact.policy_values import policy_values
+from nearsight.learners.driver import trained
 from nearsight.theory.bounds import discount_error_bound, horizon_gap
 from nearsight.theory.certificates import BACKUPS, bellman_error, certificates_of
 from nearsight.theory.losses import discounts_share, largest_loss, optimal_values

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearsight.approximate.fitted_values import ValueFitting
-from nearsight.approximate.model_iteration import model_steps
-from nearsight.approximate.projection import projection_onto
-from nearsight.approximate.simulator_features import bind_features
-from nearsight.approximate.simulator_iteration import Plan, SimulatorStep, simulator_steps
-from nearsight.approximate.state_values import check_lookahead, model_matrix
 from nearsight.core.aliases import Floats
 from nearsight.core.model import Model
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.solver import Run
 from nearsight.core.streams import TERMINATED, GreedyPlay
+from nearsight.learners.fitted_values import ValueFitting
+from nearsight.learners.model_iteration import model_steps
+from nearsight.learners.projection import projection_onto
+from nearsight.learners.simulator_features import bind_features
+from nearsight.learners.simulator_iteration import Plan, SimulatorStep, simulator_steps
+from nearsight.learners.state_values import check_lookahead, model_matrix
 from nearsight.simulation.batch import summed_forward
 from nearsight.simulation.stream_openers import greedy_streams
 from nearsight.theory.spans import Range, can_end, range_over

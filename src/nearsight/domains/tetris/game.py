@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.approximate.fitted_values import FittedValueIteration
 from nearsight.core.aliases import Bools, Floats
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
@@ -17,6 +16,7 @@ from nearsight.domains.tetris import rules
 from nearsight.domains.tetris.features import FEATURE_SETS, position_features, start_weights
 from nearsight.domains.tetris.rules import Move, Position
 from nearsight.domains.tetris.stream import TetrisStream
+from nearsight.learners.fitted_values import FittedValueIteration
 
 N_ACTIONS = rules.MOST_ROTATIONS * rules.WIDTH
 # Above 24 a column, with the piece on top of it, no longer fits the kernel's arithmetic.

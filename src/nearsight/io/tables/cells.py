@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from nearsight.core.aliases import Bools, Floats, Ints
-from nearsight.core.building.distinct_rows import first_rows, number_rows
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.notes import note
@@ -24,6 +23,7 @@ from nearsight.io.tables.numbers import (
     plain_number,
 )
 from nearsight.io.tables.table import Table
+from nearsight.models.distinct_rows import first_rows, number_rows
 
 _SAMPLE_ROWS = 10_000
 _NUMBER, _UNIT = r"[-+−]?\d[\d.,'\s]*", r"[^-+−\d.,'\s%()]+"

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from nearsight.core.aliases import Ints
-from nearsight.core.building.distinct_rows import first_rows, number_hashes
+from nearsight.models.distinct_rows import first_rows, number_hashes
 
 
 def rank_names(names: pl.Series, *, trimmed: bool) -> Ints:

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from nearsight.core.aliases import Bools, Ints, Labels
-from nearsight.core.building.distinct_rows import number_rows
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array, show
 from nearsight.core.notes import note
@@ -16,6 +15,7 @@ from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import Header
 from nearsight.io.tables.label_columns import read_label_pair, read_labels
 from nearsight.io.tables.table import MAX_COLUMNS, Table
+from nearsight.models.distinct_rows import number_rows
 
 # What Python, NumPy and PyTorch print around the numbers of a vector.
 _WRAPPING = r"(np\.\w+|array|tensor)\(|,\s*dtype=[\w.]+|[\[\]()]"

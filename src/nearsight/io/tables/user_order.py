@@ -3,9 +3,9 @@
 import numpy as np
 
 from nearsight.core.aliases import Ints, Labels
-from nearsight.core.building.distinct_rows import first_rows
 from nearsight.core.labels import NOT_FOUND, LabelIndex
 from nearsight.io.tables.table import Table
+from nearsight.models.distinct_rows import first_rows
 
 
 def order_met(count: int, *columns: Ints) -> Ints | None:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from nearsight.core.practices import Practice
 from nearsight.logs.caution import noise_of
+from nearsight.search.axis import Choices
 from nearsight.tasks.job import Job
-from nearsight.tuning.axis import Choices
 
 PENALTIES = (0.0, 0.5, 1.0, 1.75, 3.0)
 # What is played unless the folds show that another does better.
@@ -20,7 +19,7 @@ class CountPenalty(Choices):
     def offered(cls, job: Job) -> Self | None:
         """Offer it where outcomes vary, and some pairs were seen more often than others."""
         task: Any = job.task
-        if not job.leaves_open(cls.name) or Practice.CAUTIOUS_LOGS not in task.practices:
+        if not job.leaves_open(cls.name):
             return None
         if task.problem.states is None or task.counts.visits.min() == task.counts.visits.max():
             return None

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nearsight.core.solver import Run, Solver
+from nearsight.search.axis import Axis
 from nearsight.tasks.job import Job
-from nearsight.tuning.axis import Axis
 
 # Multiples of the ridge's weight: close together near it, where returns are steep.
 RIDGE_MULTIPLES = (0.35, 0.55, 0.7, 0.8, 0.87, 0.93, 1.0, 1.08, 1.18, 1.35, 1.65)

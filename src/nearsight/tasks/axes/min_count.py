@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from nearsight.core.practices import Practice
+from nearsight.search.axis import Choices
 from nearsight.tasks.job import Job
-from nearsight.tuning.axis import Choices
 
 MIN_COUNTS = (2, 5, 10, 20, 50)
 
@@ -31,8 +30,7 @@ class MinCount(Choices):
                 allowed = playable
         # The count penalty does much the same, and more gently.
         first = [telling[len(telling) // 2]] if telling else []
-        tried = first if Practice.CAUTIOUS_LOGS in task.practices else telling
-        return cls((1, *telling), tuple(tried)) if telling else None
+        return cls((1, *telling), tuple(first)) if telling else None
 
     def departures(self, planning_discount: float) -> Sequence[float]:
         return self.first_tried

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from nearsight.core.errors import InputError
 from nearsight.core.solver import Run, Solver
+from nearsight.search.axis import Axis
 from nearsight.tasks.job import Job
 from nearsight.tasks.registry import new_solver
-from nearsight.tuning.axis import Axis
 
 TRACE_DECAYS = (0.0, 0.2, 0.4, 0.6, 0.8, 0.9, 1.0)
 

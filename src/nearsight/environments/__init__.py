@@ -1,0 +1,1 @@
+"""Gymnasium, and other objects that keep their own state."""

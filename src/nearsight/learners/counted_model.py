@@ -1,0 +1,156 @@
+"""Playing a problem of few states, counting what happens, and solving the model of the counts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count, islice
+from typing import Any, ClassVar, cast
+
+import numpy as np
+
+from nearsight.core.aliases import Bools, Label, State
+from nearsight.core.checks import check_count
+from nearsight.core.iterates import Course, Iterate, SimulatorSolver
+from nearsight.core.labels import label_array
+from nearsight.core.masked_states import MaskReader, has_mask, observed
+from nearsight.core.model import Model
+from nearsight.core.policy import Policy, TabularPolicy
+from nearsight.core.simulator import Simulator, action_labels
+from nearsight.core.solver import Fit, Run
+from nearsight.core.streams import TERMINATED
+from nearsight.exact.exact_solver import ExactSolver
+from nearsight.learners.driver import trained
+from nearsight.learners.novelty import NoveltySeeker
+from nearsight.models.listed_moves import Moves
+from nearsight.simulation.episodes import Transition, transitions
+
+ROUNDS, STEPS_PER_ROUND = 10, 10_000
+# The share of a round's steps that seek novelty, when it otherwise follows the latest policy.
+_STRAYING = 0.1
+# Counts can show a loop that never ends, or pays for ever, where there is none.
+_HIGHEST_DISCOUNT = 1 - 1e-5
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountedModel(SimulatorSolver):
+    """Solve the model of the frequencies and mean rewards seen in play.
+
+    Parameters
+    ----------
+    iterations, steps
+        The rounds of play, and the steps in each. Rounds take turns to seek out what has been
+        tried least, and to follow the best policy so far.
+    """
+
+    iterations: int | None = None
+    steps: int | None = None
+
+    _name: ClassVar[str] = "counted-model"
+
+    def __post_init__(self) -> None:
+        for name in ("iterations", "steps"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+
+    def _on_simulator(self, simulator: Simulator, run: Run) -> Course:
+        return Course(
+            iterates=self._rounds(simulator, run),
+            cap=self.iterations or ROUNDS,
+            stage="counting",
+            is_open_ended=self.iterations is None,
+        )
+
+    def _rounds(self, simulator: Simulator, run: Run) -> Iterator[Iterate]:
+        counter, steps = _Counter(simulator, run.seed), self.steps or STEPS_PER_ROUND
+        play = transitions(simulator, counter, seed=run.seed, max_steps=simulator.max_steps)
+        for round_ in count():
+            for step, transition in enumerate(islice(play, steps)):
+                counter.record(transition)
+                if step % 256 == 0:
+                    run.progress("playing", step / steps)
+            policy = ObservedPolicy.of(_optimal(counter.model(), run), simulator)
+            counter.followed = None if round_ % 2 else policy
+            yield Iterate(partial(Fit, policy=policy), steps=steps)
+
+
+class ObservedPolicy(TabularPolicy):
+    """A table by observation. Where it has no legal action, it takes the first that is legal."""
+
+    offered: Sequence[Label]
+    legal: Callable[[State], Bools] | None
+
+    @classmethod
+    def of(cls, table: TabularPolicy, simulator: Simulator) -> "ObservedPolicy":
+        policy = cls(table.states, table.action_labels, table.choices, table.layout)
+        policy.offered, policy.legal = action_labels(simulator), simulator.legal
+        return policy
+
+    def get(self, state: Label, default: Any = None) -> Any:
+        """Have an action for any state, as scoring on a model asks."""
+        return self._table.get(state, self.offered[0] if default is None else default)
+
+    def action(self, state: State) -> Label:
+        action = self._table.get(observed(state))
+        # A bare observation, without the mask that its environment adds, is only looked up.
+        if self.legal is None or (isinstance(self.legal, MaskReader) and not has_mask(state)):
+            return self.offered[0] if action is None else action
+        legal = state[1] if has_mask(state) else np.asarray(self.legal(state))
+        is_legal = action is not None and legal[self.offered.index(action)]
+        return action if is_legal else self.offered[int(legal.argmax())]
+
+
+class _Counter(Policy):
+    """Chooses the actions of play, and counts their outcomes."""
+
+    def __init__(self, simulator: Simulator, seed: int) -> None:
+        self.followed: Policy | None = None
+        self._simulator, self._actions = simulator, action_labels(simulator)
+        self._seeker, self._rng = NoveltySeeker(), np.random.default_rng(seed)
+        # By state, choice, next state and whether it ended: how often, and the total reward.
+        self._outcomes: dict[tuple[Label, int, Label, bool], list[float]] = {}
+
+    def action(self, state: State) -> Label:
+        legal = self._simulator.legal
+        options = (
+            range(len(self._actions)) if legal is None else np.flatnonzero(legal(state)).tolist()
+        )
+        choice = self._seeker.choose(observed(state), options)
+        if self.followed is None or self._rng.random() < _STRAYING:
+            return self._actions[choice]
+        return self.followed.action(state)
+
+    def record(self, step: Transition) -> None:
+        state, reached = observed(step.origin), observed(step.destination)
+        ended = step.ending == TERMINATED
+        self._seeker.learn(state, step.choice, reached, ended=ended)
+        totals = self._outcomes.setdefault((state, step.choice, reached, ended), [0, 0.0])
+        totals[0] += 1
+        totals[1] += step.reward
+
+    def model(self) -> Model:
+        """Return the model of the counts, in which a state that was never left stays put."""
+        left, choices, reached, ends = zip(*self._outcomes, strict=True)
+        states = sorted(dict.fromkeys(left), key=lambda label: (type(label).__name__, label))
+        positions = {state: position for position, state in enumerate(states)}
+        visits, rewards = np.array(list(self._outcomes.values())).T
+        moves = Moves(
+            states=label_array(states),
+            actions=label_array(list(self._actions)),
+            origins=np.array([positions[state] for state in left]),
+            choices=np.array(choices),
+            destinations=np.array(
+                [positions.get(to, positions[own]) for own, to in zip(left, reached, strict=True)]
+            ),
+            chances=visits,
+            ends=np.array(ends),
+            rewards=rewards / visits,
+        )
+        return replace(moves, chances=moves.shares()).model()
+
+
+def _optimal(model: Model, run: Run) -> TabularPolicy:
+    discount = min(run.planning_discount, _HIGHEST_DISCOUNT)
+    weight = min(run.lookahead_weight, _HIGHEST_DISCOUNT)
+    plan = Run.planned(discount=discount, planning_discount=discount, lookahead_weight=weight)
+    policy = trained(partial(ExactSolver()._on_model, model), plan).policy
+    return cast(TabularPolicy, policy)

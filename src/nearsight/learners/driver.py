@@ -1,0 +1,136 @@
+"""The one loop over a solver's iterates: it keeps the cap and the time, and watches the values."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import Self
+
+from nearsight.core.aliases import Status
+from nearsight.core.iterates import Chooser, Course, Iterate
+from nearsight.core.solver import Fit, Run
+from nearsight.learners.divergence import GrowthWatch
+
+FEWEST_KEPT, MOST_KEPT = 3, 48
+# An iteration that is under way may overrun the time by this share of it, and is then dropped.
+GRACE = 0.1
+_SECONDS_BETWEEN_REPORTS = 0.05
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+class Training:
+    """One run of a solver, which can be taken further until it is over.
+
+    Attributes
+    ----------
+    status
+        None until the solver has settled, run away or reached its cap.
+    """
+
+    def __init__(
+        self, open_course: Callable[[Run], Course], run: Run, *, keeps_many: bool = False
+    ) -> None:
+        self.run, self._keeps_many = run, keeps_many
+        self.status: Status | None = None
+        self.iterations = self.steps = 0
+        self._kept: list[tuple[int, Iterate]] = []
+        self._curve: list[float] = []
+        self._began = self._report_at = 0.0
+        self._seconds = self._cap = math.inf
+        self._course = open_course(replace(run, progress=self._within_iteration))
+        self._watch = GrowthWatch(run.planning_discount, self._course.trace_decay)
+
+    @property
+    def is_open_ended(self) -> bool:
+        return self._course.is_open_ended
+
+    def advance(self, seconds: float = math.inf) -> Self:
+        """Iterate for about so long, and in any case until there is one iterate."""
+        course = self._course
+        self._began, self._seconds = time.monotonic(), seconds
+        self._cap = math.inf if course.is_open_ended and seconds < math.inf else course.cap
+        while self.status is None and not self._is_past(1.0):
+            try:
+                self._within_iteration(course.stage, 0.0)
+                self._record(next(course.iterates))
+            except StopIteration:
+                self.status = course.status
+            except _OutOfTimeError:
+                self.status = "budget"
+        return self
+
+    def fits(self) -> list[Fit]:
+        """Return the kept iterates, oldest first."""
+        return [iterate.fit() for _, iterate in self._kept]
+
+    def fit(self, choose: Chooser | None = None) -> Fit:
+        """Return the fixed point if there is one, or else the iterate that `choose` picks."""
+        status, checked, best, fit = self.status or "budget", 0, None, Fit(policy=None)
+        if status == "converged" or not self._watch.diverged():
+            fit = self._kept[-1][1].fit()
+        if fit.policy is None:
+            status = "diverged"
+        if status != "converged" and (choose := choose or self._course.choose):
+            earlier = {number: one.fit() for number, one in self._kept[:-1]}
+            fit, checked = choose([*earlier.values(), fit])
+            best = next((number for number, one in earlier.items() if one is fit), None)
+        return replace(
+            fit,
+            status=status,
+            iterations=fit.iterations if self._course.is_direct else self.iterations,
+            earlier_iterate=best,
+            steps=self.steps + checked,
+            learning_curve=tuple(self._curve),
+        )
+
+    def _record(self, iterate: Iterate) -> None:
+        self.iterations += 1
+        self.steps += iterate.steps
+        if iterate.mean_return is not None:
+            self._curve.append(iterate.mean_return)
+        if iterate.growth is not None:
+            self._watch.record(*iterate.growth)
+        if self._watch.hopeless():
+            iterate = iterate._replace(status="diverged")
+        self._keep(iterate)
+        self.status = iterate.status or (
+            self._course.status if self.iterations >= self._cap else None
+        )
+
+    def _keep(self, iterate: Iterate) -> None:
+        """Keep the latest, and a spread of others that is densest early, where they differ most."""
+        kept = self._kept
+        if not self._keeps_many:
+            del kept[: 1 - FEWEST_KEPT]
+        if len(kept) >= MOST_KEPT and self.iterations - kept[-2][0] < self.iterations / MOST_KEPT:
+            kept.pop()
+        kept.append((self.iterations, iterate))
+        if len(kept) > MOST_KEPT:
+            gaps = [
+                math.sqrt(later) - math.sqrt(sooner) for (sooner, _), (later, _) in pairwise(kept)
+            ]
+            del kept[min(range(1, len(gaps)), key=lambda at: gaps[at - 1] + gaps[at])]
+
+    def _within_iteration(self, stage: str, share: float) -> None:
+        if self._is_past(1 + GRACE):
+            raise _OutOfTimeError
+        if (now := time.monotonic()) >= self._report_at:
+            self._report_at = now + _SECONDS_BETWEEN_REPORTS
+            done = max(
+                (self.iterations + share) / self._cap, (now - self._began) / (self._seconds or 1)
+            )
+            self.run.progress(
+                stage if self._course.is_direct else self._course.stage, min(done, 1.0)
+            )
+
+    def _is_past(self, share: float) -> bool:
+        return self.iterations > 0 and time.monotonic() - self._began >= share * self._seconds
+
+
+def trained(open_course: Callable[[Run], Course], run: Run) -> Fit:
+    """Run a solver to its end, and return the result that its own method defines."""
+    return Training(open_course, run).advance().fit()

@@ -1,0 +1,24 @@
+"""Features: the vectors of numbers by which approximate solvers see states."""
+
+from nearsight.learners.features.base import Features, Matrix
+from nearsight.learners.features.labelled import labelled_matrix
+from nearsight.learners.features.lookup import FeatureFunction, FeatureTable, OneHot
+from nearsight.learners.features.smooth import Polynomial, RadialBasis
+from nearsight.learners.features.specs import FeaturesLike, as_features, parse_features
+from nearsight.learners.features.tiles import Bins, TileCoding
+
+__all__ = [
+    "Bins",
+    "FeatureFunction",
+    "FeatureTable",
+    "Features",
+    "FeaturesLike",
+    "Matrix",
+    "OneHot",
+    "Polynomial",
+    "RadialBasis",
+    "TileCoding",
+    "as_features",
+    "labelled_matrix",
+    "parse_features",
+]

@@ -1,0 +1,158 @@
+"""λ-policy iteration on a simulator, by regression on the states that greedy play meets."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from nearsight.core.aliases import Floats
+from nearsight.core.iterates import Growth, Iterate
+from nearsight.core.objectives import Average
+from nearsight.core.policy import Policy
+from nearsight.core.seeds import child_seed
+from nearsight.core.simulator import FeatureSet, Simulator
+from nearsight.core.solver import Fit, Run
+from nearsight.core.streams import TERMINATED, Budget, GreedyPlay
+from nearsight.learners.features import FeaturesLike
+from nearsight.learners.projection import check_coupled, least_norm_solution
+from nearsight.learners.relative import STEP_SHARE
+from nearsight.learners.simulator_features import bind_features, count_features
+from nearsight.simulation.batch import Batch, summed_forward
+from nearsight.simulation.episodes import Transition, transitions
+from nearsight.simulation.greedy import GreedyPolicy
+from nearsight.simulation.rollouts import play
+from nearsight.simulation.stream_openers import greedy_streams
+
+_RULE_STEPS, _RULE_DISCOUNT, _STRAYING = 4000, 0.95, 0.05
+_RULE_TIME = 0.1  # of a time budget
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A solver's settings, with nothing left open."""
+
+    iterations: int
+    budget: Budget
+    exploration: float
+    trace_decay: float = 0.0
+
+
+class SimulatorStep(NamedTuple):
+    """One iteration: `batch` was played with the weights `before`, and `after` is the fit to it."""
+
+    before: Floats
+    batch: Batch
+    after: Floats
+
+
+def simulator_steps(
+    simulator: Simulator, feature_set: FeatureSet, plan: Plan, run: Run
+) -> Iterator[SimulatorStep]:
+    """Iterate without end, from the values of the user's rule or else the feature set's own."""
+    weights = feature_set.start_weights
+    if weights is None:
+        weights = np.zeros(count_features(simulator, feature_set))
+    check_coupled(len(weights))
+    if isinstance(run.current, GreedyPolicy) and run.current.feature_set is feature_set:
+        weights = run.current.weights
+    elif run.current is not None:
+        weights = _values_of_rule(simulator, feature_set, run.current, run)
+    for iteration in count():
+        batch = _play_batch(simulator, feature_set, weights, plan, run, iteration)
+        moments = batch.moments
+        if run.is_relative and not batch.terminated:
+            moments = STEP_SHARE * batch.centred_moments
+        # Solving for the change keeps what earlier batches taught about states that this one
+        # missed, and spares the regression the rounding of large values.
+        fitted = weights + least_norm_solution(batch.gram, moments)
+        yield SimulatorStep(weights, batch, fitted)
+        weights = fitted
+
+
+def simulator_iterates(
+    simulator: Simulator,
+    features: FeaturesLike | None,
+    plan: Callable[[FeatureSet], Plan],
+    run: Run,
+) -> Iterator[Iterate]:
+    """Offer the greedy policy of each fit."""
+    chosen, feature_set = bind_features(simulator, features)
+
+    def fit(weights: Floats) -> Fit:
+        policy = GreedyPolicy(
+            simulator=simulator,
+            feature_set=feature_set,
+            features=chosen,
+            weights=weights,
+            lookahead_weight=run.lookahead_weight,
+        )
+        return Fit(policy=policy, weights=weights)
+
+    for before, batch, after in simulator_steps(simulator, feature_set, plan(feature_set), run):
+        growth = Growth(_size(batch, after), _size(batch, after - before), batch.largest_reward)
+        earned = (
+            batch.earned / batch.steps if isinstance(run.objective, Average) else batch.mean_return
+        )
+        yield Iterate(partial(fit, after), None, growth, batch.steps, earned)
+
+
+def _values_of_rule(
+    simulator: Simulator, feature_set: FeatureSet, rule: Policy, run: Run
+) -> Floats:
+    """Regress on the returns of a little play, with some moves at random to see beside it."""
+    played = transitions(
+        simulator, rule, seed=run.seed, max_steps=simulator.max_steps, exploration=_STRAYING
+    )
+    steps: list[Transition] = []
+    ends = time.monotonic() + _RULE_TIME * run.seconds_left
+    while len(steps) < _RULE_STEPS and (not steps or time.monotonic() < ends):
+        run.progress("playing the current rule", len(steps) / _RULE_STEPS)
+        steps += islice(played, 10)
+    features = np.array([feature_set.function(step.origin) for step in steps], float)
+    rewards = np.array([step.reward for step in steps], float)
+    endings = np.array([step.ending for step in steps], np.int8)
+    # Later rewards would add more noise than news. What is cut off is taken to be typical.
+    decay = min(run.planning_discount, _RULE_DISCOUNT)
+    typical = 0.0 if (endings == TERMINATED).any() else rewards.mean()
+    returns = summed_forward(rewards - typical, endings, decay)
+    if run.planning_discount < 1:
+        returns += typical / (1 - run.planning_discount)
+    return least_norm_solution(features.T @ features, returns @ features)
+
+
+def _play_batch(
+    simulator: Simulator,
+    feature_set: FeatureSet,
+    weights: Floats,
+    plan: Plan,
+    run: Run,
+    iteration: int,
+) -> Batch:
+    how = GreedyPlay(
+        weights=weights,
+        lookahead_weight=run.lookahead_weight,
+        max_steps=simulator.max_steps,
+        planning_discount=run.planning_discount,
+        exploration=plan.exploration,
+    )
+    decay = run.planning_discount * plan.trace_decay
+    return play(
+        greedy_streams(simulator, feature_set, how),
+        plan.budget,
+        seed=child_seed(run.seed, iteration),
+        jobs=run.jobs,
+        progress=run.progress,
+        discount=run.discount,
+        error_decay=decay,
+        centres=run.is_relative,
+    )
+
+
+def _size(batch: Batch, weights: Floats) -> float:
+    """Return the root mean square of the values of the batch's states."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return float(np.sqrt(abs(weights @ batch.gram @ weights) / batch.steps))

@@ -1,0 +1,181 @@
+"""The model of a simulator, found by running its functions for each way their draws can fall."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nearsight.core.aliases import Floats, Label, Progress, State
+from nearsight.core.errors import InputError
+from nearsight.core.labels import show
+from nearsight.core.notes import note
+from nearsight.core.state_labels import state_label
+from nearsight.jit.rewriting import interpreted
+from nearsight.models.definition import Definition
+from nearsight.models.listed_draws import LinedTape, ListedDraws, UnlistedDrawError
+from nearsight.models.state_search import searched_fields
+from nearsight.models.tape import (
+    CHANCE,
+    CUT,
+    LARGEST_CUT,
+    TAPE_LENGTH,
+    TRUNCATED,
+    NegligibleRunError,
+    TooManyDrawsError,
+    begin,
+    turn,
+)
+
+if TYPE_CHECKING:
+    from nearsight.core.simulator import Simulator
+
+_EFFORT_OF_A_RUN = 10
+_OWN_FOLDER = str(Path(__file__).parent)
+_OR_LEARN = "; or give the simulator to solve or tune as it is, to learn a policy"
+
+
+class _Replays:
+    """Runs a simulator's functions in Python, and puts their refusals into words."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._reset, self._step = interpreted(simulator.reset), interpreted(simulator.step)
+        self.tape = LinedTape()
+        self.gave_up_loops = False
+
+    def starts(self) -> list[tuple[State, float]]:
+        return self._listed(lambda rng: self._settled(self._reset(rng)))
+
+    def outcomes(self, state: State, action: Any) -> list[tuple[Any, ...]]:
+        runs = self._listed(lambda rng: self._checked(self._step(state, action, rng)))
+        return [(chance, *result) for result, chance in runs]
+
+    def _listed(self, run: Callable[[ListedDraws], Any]) -> list[tuple[Any, float]]:
+        tape, runs = self.tape, []
+        rng = ListedDraws(tape)
+        begin(tape)
+        while True:
+            try:
+                runs.append((run(rng), tape[CHANCE]))
+            except NegligibleRunError:
+                tape[CUT] += tape[CHANCE]
+                self.gave_up_loops = True
+            except UnlistedDrawError as error:
+                raise InputError(self._unlisted(error) + _OR_LEARN) from None
+            except TooManyDrawsError as error:
+                raise InputError(
+                    f"the draws can fall in too many ways to list ({_line_of(error)}); draw a "
+                    f"total in place of its parts, as with binomial{_OR_LEARN}"
+                ) from None
+            if not turn(tape):
+                return runs
+
+    def _checked(self, result: Any) -> tuple[Any, float, bool]:
+        if not isinstance(result, tuple | list) or not 3 <= len(result) <= 4:
+            raise InputError(
+                f"step must return (next_state, reward, terminated), got {result!r:.80}"
+            )
+        if len(result) == 4 and result[3]:
+            self.tape[TRUNCATED] = True
+        try:
+            reward = float(result[1])
+        except (TypeError, ValueError):
+            raise InputError(
+                f"step must give a number as the reward, got {result[1]!r:.80}"
+            ) from None
+        ended = bool(result[2])
+        return None if ended else self._settled(result[0]), reward, ended
+
+    @staticmethod
+    def _settled(state: State) -> State:
+        """Hash a state, which a uniform draw that is left in it refuses."""
+        is_numeric_array = isinstance(state, np.ndarray) and not state.dtype.hasobject
+        if not is_numeric_array and isinstance(label := state_label(state), Label):
+            hash(label)
+        return state
+
+    def _unlisted(self, error: UnlistedDrawError) -> str:
+        name, entry = error.args
+        if entry is None:
+            return (
+                f"the values of rng.{name} cannot be listed ({_line_of(error)}); draw with "
+                "integers, choice, poisson, binomial or geometric, or compare random() with numbers"
+            )
+        return (
+            f"the values of {_described(self.tape.callers[entry])} cannot be listed, because it is "
+            "used for more than comparing with numbers; draw with integers or choice instead"
+        )
+
+
+def _line_of(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = [each for each in frames if not each.filename.startswith(_OWN_FOLDER)][-1]
+    return f"{Path(frame.filename).name}, line {frame.lineno}"
+
+
+def _described(caller: tuple[str, Any, int]) -> str:
+    name, code, line = caller
+    return f"rng.{name} ({Path(code.co_filename).name}, line {line})"
+
+
+def _compilable(step: Callable[..., Any]) -> Callable[..., Iterator[tuple[Any, ...]]]:
+    def outcomes(state: State, action: Any, tape: Floats) -> Iterator[tuple[Any, ...]]:
+        begin(tape)
+        more = True
+        while more:
+            result = step(state, action, ListedDraws(tape))
+            if len(result) == 4 and result[-1]:
+                tape[TRUNCATED] = True
+            chance, more = tape[CHANCE], turn(tape)
+            yield chance, result[0], result[1], bool(result[2])
+
+    return outcomes
+
+
+def simulated_fields(
+    simulator: Simulator, *, max_states: int, progress: Progress | None
+) -> dict[str, Any]:
+    """Return the fields of the model that a simulator plays."""
+    if not hasattr(simulator, "explicit_states"):
+        raise InputError(f"from_simulator takes a Simulator, got a {type(simulator).__name__}")
+    if not simulator.explicit_states:
+        raise InputError(
+            "this simulator can only go on from its last state, as a Gymnasium environment does, "
+            "so its states cannot be listed; give it to solve or tune as it is, to learn a policy"
+        )
+    for remark in simulator.notes:
+        note(remark)
+    replays, tape = _Replays(simulator), np.zeros(TAPE_LENGTH)
+    source: dict[str, Any] = {"outcomes": simulator.outcomes}
+    if source["outcomes"] is None:
+        source = {
+            "outcomes": replays.outcomes,
+            "compilable": _compilable(simulator.step),
+            "workspace": (tape,),
+            "effort": _EFFORT_OF_A_RUN,
+        }
+    definition = Definition(
+        starts=replays.starts(), actions=simulator.actions, legal=simulator.legal, **source
+    )
+    fields = searched_fields(definition, max_states=max_states, progress=progress)
+    if len(stuck := fields["states"][np.diff(fields["first_row"]) == 0]):
+        raise InputError(
+            f"no action is legal in state {show(stuck[:1])}; allow one, or have step return "
+            "terminated=True on reaching it"
+        )
+    _note_omissions(replays, np.maximum(tape, replays.tape))
+    return fields | {"discount": simulator.discount}
+
+
+def _note_omissions(replays: _Replays, tape: Floats) -> None:
+    if tape[LARGEST_CUT]:
+        cut = [*map(_described, replays.tape.cut), *["a loop of draws"] * replays.gave_up_loops]
+        note(
+            f"the far tail was cut from {', '.join(cut) or 'a draw'}; that moves at most "
+            f"{tape[LARGEST_CUT]:.1e} of the probability of any step"
+        )
+    if tape[TRUNCATED]:
+        note("step truncates some episodes; in the model they go on")
