@@ -125,13 +125,12 @@ class Result:
 
 def objective_fields(objective: Objective, problem: Any) -> dict[str, Any]:
     """Return the fields of `Result` that name an objective."""
-    horizon = objective if isinstance(objective, Horizon) else None
     start = getattr(problem, "start", None)
     return {
         "discount": objective.discount,
-        "average": isinstance(objective, Average),
-        "horizon": horizon and horizon.steps,
-        "final_rewards": horizon and horizon.final_rewards,
+        "average": objective.is_average,
+        "horizon": objective.steps,
+        "final_rewards": objective.final_rewards,
         "per_time": getattr(problem, "event_rate", None) is not None,
         "uniform_start": start is not None and len(start) > 1 and bool((start == start[0]).all()),
         "minimize": objective.minimize,
