@@ -1,6 +1,6 @@
-"""Released names can be added to, but never taken back.
+"""Every name, flag and JSON key that a released manual shows keeps working.
 
-After adding one, record it with `python tests/test_public_surface.py`.
+The record lists them. Add a line to it when a release documents something new.
 """
 
 import inspect
@@ -32,11 +32,9 @@ JSON_COMMANDS = {
     ],
     "evaluate": [
         "evaluate",
-        "tetris",
-        "--policy",
-        str(EXAMPLES / "tetris_policy.json"),
-        "--steps",
-        "99",
+        str(EXAMPLES / "maintenance.xlsx"),
+        *("--average", "--minimize"),
+        *("--policy", str(EXAMPLES / "maintenance_today.csv")),
     ],
     "bounds": ["bounds", "--discount", "0.9", "--epsilon", "0.01", "--max-reward", "10"],
     "bounds model": ["bounds", "chain-walk", "--features", "poly:1", "--planning-discount", "0.5"],
@@ -69,7 +67,8 @@ def python_surface():
     for method in (*makers, ns.Policy.action, ns.Policy.actions, ns.Explanation.to_frame):
         yield from parameters(f"nearsight.{method.__qualname__}", method)
     for kind in RETURNED[2:]:
-        yield from (f"{kind.__name__}.{field.name}" for field in fields(kind))
+        names = [*(field.name for field in fields(kind)), *dir(kind)]
+        yield from (f"{kind.__name__}.{name}" for name in names)
 
 
 def keys(path, value):
@@ -91,17 +90,8 @@ def command_surface():
         yield from keys(f"JSON of {name}", json.loads(printed))
 
 
-def surface():
-    return {*python_surface(), *command_surface()}
-
-
-def test_the_public_surface_is_the_recorded_one():
-    recorded, found = set(RECORD.read_text().splitlines()), surface()
-    relaxed = {line.replace(", optional", ", required") for line in found}
-    assert recorded - found - relaxed == set(), "these were released, and must keep working"
-    assert found - recorded == set(), "these are new; record them if they are meant to be public"
-
-
-if __name__ == "__main__":
-    kept = RECORD.read_text().splitlines() if RECORD.exists() else []
-    RECORD.write_text("".join(f"{line}\n" for line in sorted({*kept, *surface()})))
+def test_what_was_released_is_still_there():
+    found = {*python_surface(), *command_surface()}
+    # An argument that was required may become optional.
+    found |= {line.replace(", optional", ", required") for line in found}
+    assert set(RECORD.read_text().splitlines()) - found == set()
