@@ -10,7 +10,7 @@ import pytest
 from solver_runs import run_at
 
 import nearsight as ns
-from nearsight.core.iterates import Course, Growth, Iterate, SimulatorSolver
+from nearsight.core.iterates import Growth, Iterate, Iterations, SimulatorSolver
 from nearsight.core.solver import Fit
 from nearsight.learners.driver import MOST_KEPT, Training
 
@@ -54,7 +54,7 @@ class Scripted(SimulatorSolver):
                 )
                 yield Iterate(fit, growth=Growth(self.growth**done, 0.0, 1.0))
 
-        return Course(iterates=iterates(), cap=self.cap, is_open_ended=self.is_open_ended)
+        return Iterations(iterates=iterates(), cap=self.cap, is_open_ended=self.is_open_ended)
 
 
 @pytest.mark.parametrize("objective", [{"discount": 0.9}, {"horizon": 2}])

@@ -48,7 +48,7 @@ class Iterate(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Course:
+class Iterations:
     """A solver's iterates on one problem, none of them computed yet.
 
     Within an iteration, `run.progress` is told the share of that iteration which is done.
@@ -77,7 +77,7 @@ class Course:
     choose: Chooser | None = None
 
     @classmethod
-    def direct(cls, solve: Callable[[], Fit]) -> "Course":
+    def direct(cls, solve: Callable[[], Fit]) -> "Iterations":
         """Wrap a method that has nothing to show until it is done."""
 
         def iterates(solve: Callable[[], Fit]) -> Iterator[Iterate]:
@@ -88,13 +88,16 @@ class Course:
         return cls(iterates=iterates(solve), cap=1, stage="solving", is_direct=True)
 
 
+Course = Iterations
+
+
 class ModelSolver(Solver, ABC):
     @abstractmethod
-    def _on_model(self, model: Model, run: Run) -> Course:
+    def _on_model(self, model: Model, run: Run) -> Iterations:
         """Refuse at once what cannot be solved, and leave all the work to the iterates."""
 
 
 class SimulatorSolver(Solver, ABC):
     @abstractmethod
-    def _on_simulator(self, simulator: Simulator, run: Run) -> Course:
+    def _on_simulator(self, simulator: Simulator, run: Run) -> Iterations:
         """Refuse at once what cannot be solved, and leave all the work to the iterates."""

@@ -13,8 +13,8 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
-from nearsight.core.interrupts import interrupts_held
 from nearsight.core.model import Model
+from nearsight.core.pool import interrupts_held
 from nearsight.exact.work import ROW
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Self
 
 from nearsight.core.aliases import Status
-from nearsight.core.iterates import Chooser, Course, Iterate
+from nearsight.core.iterates import Chooser, Iterate, Iterations
 from nearsight.core.solver import Fit, Run
 from nearsight.learners.divergence import GrowthWatch
 
@@ -32,7 +32,7 @@ class Training:
     """
 
     def __init__(
-        self, open_course: Callable[[Run], Course], run: Run, *, keeps_many: bool = False
+        self, open_course: Callable[[Run], Iterations], run: Run, *, keeps_many: bool = False
     ) -> None:
         self.run, self._keeps_many = run, keeps_many
         self.status: Status | None = None
@@ -131,6 +131,6 @@ class Training:
         return self.iterations > 0 and time.monotonic() - self._began >= share * self._seconds
 
 
-def trained(open_course: Callable[[Run], Course], run: Run) -> Fit:
+def trained(open_course: Callable[[Run], Iterations], run: Run) -> Fit:
     """Run a solver to its end, and return the result that its own method defines."""
     return Training(open_course, run).advance().fit()

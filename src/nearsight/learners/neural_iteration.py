@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Floats, Progress, State
-from nearsight.core.interrupts import interrupts_held
 from nearsight.core.objectives import Average
+from nearsight.core.pool import interrupts_held
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator, action_labels, state_vector
 from nearsight.core.solver import Run

@@ -13,7 +13,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Progress
 from nearsight.core.errors import SolverError
-from nearsight.core.interrupts import interrupts_held
+from nearsight.core.pool import interrupts_held
 from nearsight.core.solver import no_progress
 from nearsight.search.journal import Journal
 from nearsight.search.portable import Portable

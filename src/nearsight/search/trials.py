@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from nearsight.core.aliases import Progress, Status
 from nearsight.core.errors import SolverError
-from nearsight.core.interrupts import interrupts_held
+from nearsight.core.pool import interrupts_held
 from nearsight.core.search_results import Settings, Trial
 from nearsight.core.solver import no_progress
 from nearsight.search.journal import Entry, Journal

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import TypeVar
 
 from nearsight.core.aliases import Progress
-from nearsight.core.interrupts import interrupts_held
+from nearsight.core.pool import interrupts_held
 from nearsight.core.seeds import child_seed
 from nearsight.core.solver import no_progress
 from nearsight.core.streams import Budget, Stream

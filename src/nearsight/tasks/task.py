@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError, SolverError, UndefinedReturnError
-from nearsight.core.iterates import Chooser, Course
+from nearsight.core.iterates import Chooser, Iterations
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
@@ -54,7 +54,7 @@ class Task(ABC):
         """Return the most exact kind of solver that the problem allows."""
 
     @abstractmethod
-    def course(self, solver: Solver, run: Run) -> Course:
+    def course(self, solver: Solver, run: Run) -> Iterations:
         """Set a solver to work on the problem, or refuse it and name one that can."""
 
     @abstractmethod

@@ -16,9 +16,9 @@ import polars as pl
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
-from nearsight.core.interrupts import interrupts_held
 from nearsight.core.labels import show
 from nearsight.core.notes import note
+from nearsight.core.pool import interrupts_held
 from nearsight.io.tables.columns import HEAD_LINES, Columns, FlagAdviceError, Header, count_known
 from nearsight.io.tables.table import MAX_COLUMNS, Table, check_limit, existing_file, reading
 from nearsight.io.tables.workbook_parts import (
