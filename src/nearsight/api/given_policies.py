@@ -11,7 +11,7 @@ from nearsight.core.problems import Problem, outline
 from nearsight.core.results import Solution
 from nearsight.core.search_results import Tuning
 from nearsight.core.simulator import Simulator
-from nearsight.core.state_labels import state_like
+from nearsight.core.states import state_like
 
 
 def given_policy(given: Any, problem: Problem, name: str = "policy") -> Policy:

@@ -4,7 +4,7 @@ import numpy as np
 
 from nearsight.core.aliases import Bools, Label, State
 from nearsight.core.simulator import state_vector
-from nearsight.core.state_labels import state_label
+from nearsight.core.states import state_label
 
 
 def observed(state: State) -> Label:

@@ -16,7 +16,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.notes import note
 from nearsight.core.signatures import accepts_state, call_text, check_takes_state, takes_step
-from nearsight.core.state_labels import state_label
+from nearsight.core.states import state_label
 
 NO_ACTION = -1
 

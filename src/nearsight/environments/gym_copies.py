@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.errors import InputError
-from nearsight.core.state_labels import state_label
+from nearsight.core.states import state_label
 from nearsight.environments.gym_interface import layers, some_action
 
 _CHECKED_STEPS = 300

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from nearsight.core import states
 from nearsight.jit import generators, vectors
 from nearsight.jit.digest import digest, is_users
 from nearsight.jit.plain_syntax import plainer
@@ -30,7 +31,7 @@ _THIS_PROCESS = uuid.uuid4().hex
 # What to compile in the place of a function. None leaves it to an overload, or to its own kernel.
 COMPILED_FORMS: dict[Callable[..., Any], Callable[..., Any] | None] = dict.fromkeys(
     (
-        *(vectors.indexable, vectors.item_at, vectors.write_numbers),
+        *(vectors.indexable, vectors.item_at, vectors.write_numbers, states.write_numbers),
         *(generators.rewind, generators.reseed, generators.draws_made),
     )
 )
@@ -74,6 +75,8 @@ def code_key(value: Any) -> str:
 
 
 def _frozen_parts(value: Any) -> list[Any] | None:
+    if getattr(value, "__func__", None) is states.StateCodec.write_numbers:
+        return [states.write_numbers]
     if function := _source(value):
         names, owner = list(used_globals(function)), getattr(function, "bound_to", None)
         return [function.__code__, names, referenced_values(function), owner]
@@ -188,6 +191,8 @@ def _all_positional(function: FunctionType) -> tuple[CodeType, tuple[Any, ...]]:
 
 def converted(value: Any) -> Any:
     """Turn a global into the nearest thing that Numba can freeze."""
+    if getattr(value, "__func__", None) is states.StateCodec.write_numbers:
+        return states.write_numbers  # Compiled states have one type, so there is nothing to check.
     if function := _source(value):
         return twin(function)
     if isinstance(value, partial) and (plain := _without_partial(value)):

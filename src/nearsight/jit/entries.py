@@ -25,7 +25,7 @@ from nearsight.jit.generator_types import Lent
 MOST_FILES = 300
 _CHECKSUM_BYTES = 32
 # The modules whose overloads and kernels end up in machine code, unseen by `code_key`.
-_BUILT_IN = ("jit/*.py", "core/building/*.py", "simulation/*kernels.py")
+_BUILT_IN = ("jit/*.py", "models/*.py", "simulation/*kernels.py")
 
 
 class Entry:

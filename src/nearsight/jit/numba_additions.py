@@ -16,6 +16,7 @@ from numba.core.ir_utils import build_definitions
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import lower_builtin, overload, register_jitable, type_callable
 
+from nearsight.core import states
 from nearsight.jit.listing_idioms import add_listing_idioms
 from nearsight.jit.sequences import matrix_product
 from nearsight.jit.settings_objects import ReadSettings, constant_of
@@ -56,9 +57,10 @@ def _emit_write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Emit the stores in place. This is the innermost loop, and a call would count references."""
     kinds, rows = signature.args, context.make_array(signature.args[0])(context, builder, values[0])
     row, first = (context.cast(builder, values[at], kinds[at], types.intp) for at in (1, 2))
-    width, cursor = builder.extract_value(rows.shape, 1), cgutils.alloca_once(builder, first.type)
+    height, width = [first.type(1), *cgutils.unpack_tuple(builder, rows.shape)][-2:]
+    cursor = cgutils.alloca_once(builder, first.type)
     start = builder.gep(rows.data, [builder.mul(row, width)])
-    is_inside = builder.icmp_unsigned("<", row, builder.extract_value(rows.shape, 0))
+    is_inside = builder.icmp_unsigned("<", row, height)
     room = builder.select(is_inside, width, width.type(0))
 
     def write(kind: Any, value: Any) -> None:
@@ -81,6 +83,11 @@ def _emit_write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     builder.store(first, cursor)
     write(kinds[3], values[3])
     return builder.load(cursor)
+
+
+@overload(states.write_numbers, strict=False, jit_options={"forceinline": True})
+def _write_numbers(state: Any, out: Any, row: Any = 0, column: Any = 0) -> Any:
+    return lambda state, out, row=0, column=0: write_numbers(out, row, column, state)
 
 
 def _float(number: Any) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
-from nearsight.core.state_labels import state_label
+from nearsight.core.states import state_label
 from nearsight.models.assembly import SUM_TOLERANCE
 from nearsight.models.blocks import Block, Search
 from nearsight.models.definition import Definition

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nearsight.core.aliases import Ints, Label, Labels, State
-from nearsight.core.state_labels import component_names, state_label
+from nearsight.core.states import component_names, state_label
 from nearsight.jit.compiler import compiled_once, obstacle
 from nearsight.jit.value_classes import pass_by_value
 from nearsight.models import visit_kernels as kernels

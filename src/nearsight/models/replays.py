@@ -13,7 +13,7 @@ from nearsight.core.aliases import Floats, Label, Progress, State
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.notes import note
-from nearsight.core.state_labels import state_label
+from nearsight.core.states import state_label
 from nearsight.jit.rewriting import interpreted
 from nearsight.models.definition import Definition
 from nearsight.models.listed_draws import LinedTape, ListedDraws, UnlistedDrawError

@@ -11,7 +11,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array, show
 from nearsight.core.notes import note
 from nearsight.core.outcomes import ENDED, Outcomes
-from nearsight.core.state_labels import label_order
+from nearsight.core.states import label_order
 from nearsight.models.arrangement import arranged, ranks
 from nearsight.models.assembly import start_distribution
 from nearsight.models.block_checks import RowChecks, unrepeatable_state

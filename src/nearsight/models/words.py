@@ -11,7 +11,7 @@ import numpy as np
 
 from nearsight.core.aliases import Ints, Label, Labels
 from nearsight.core.labels import label_array
-from nearsight.core.state_labels import label_order
+from nearsight.core.states import label_order
 
 _MOST_WORDS, _MOST_NAMES = 100, 100
 

@@ -23,7 +23,7 @@ from nearsight.core.results import Solution
 from nearsight.core.search_results import Tuning
 from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import Run
-from nearsight.core.state_labels import component_names, state_label
+from nearsight.core.states import component_names, state_label
 from nearsight.report.explanation_tables import explained_grid
 from nearsight.report.state_grids import Component, StateGrid, components_of
 

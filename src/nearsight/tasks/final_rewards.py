@@ -16,7 +16,7 @@ from nearsight.core.model import Model
 from nearsight.core.notes import note
 from nearsight.core.objectives import Horizon, Objective
 from nearsight.core.signatures import check_takes_state
-from nearsight.core.state_labels import state_label
+from nearsight.core.states import state_label
 
 _REMEDY = "to pay on ending, add the amount to the reward of the last transition"
 
