@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearsight.core.log import Log
-from nearsight.io.logs import read_log
+from nearsight.io.logs.reading import read_log
 
 
 def log_of(rows, *more_columns):

@@ -12,8 +12,8 @@ from nearsight.core.policy import rows_of_policy
 from nearsight.domains.chain_walk import chain_walk
 from nearsight.domains.garnet import garnet
 from nearsight.exact.exact_solver import ExactSolver
-from nearsight.learners.fitted_q import FittedQIteration
-from nearsight.learners.lspi import LSPI
+from nearsight.learners.action_values.fitted_q import FittedQIteration
+from nearsight.learners.action_values.lspi import LSPI
 from nearsight.logs.counts import Tally
 
 every_solver = pytest.mark.parametrize("solver", [None, LSPI(), FittedQIteration()])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nearsight as ns
-from nearsight.learners.action_policies import LinearActionPolicy
+from nearsight.learners.action_values.policies import LinearActionPolicy
 from nearsight.learners.features import FeatureFunction
 from nearsight.learners.search_directions import MOST_DIRECTIONS, search_directions
 from nearsight.tasks import polishing

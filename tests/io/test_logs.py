@@ -6,7 +6,7 @@ import pytest
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.model import Model
-from nearsight.io.logs import read_log
+from nearsight.io.logs.reading import read_log
 from nearsight.io.problem_files import read_problem
 
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearsight.core.errors import InputError
-from nearsight.io.logs import read_log
+from nearsight.io.logs.reading import read_log
 from nearsight.io.models import read_model
 from nearsight.io.tables import sources
 

@@ -12,16 +12,14 @@ from small_models import dense_optimal_values, dense_policy_values, model_of, ra
 from solver_runs import check, fit_by, run_at
 
 from nearsight.core.errors import InputError
-from nearsight.core.policy import TabularPolicy, rows_of_policy
+from nearsight.core.policy import rows_of_policy
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Fit
 from nearsight.domains.chain_walk import chain_walk
 from nearsight.environments.gym_simulators import gym_simulator
 from nearsight.environments.reading import make_env
-from nearsight.learners.exploration import play_off
+from nearsight.learners.action_values.fitted_q import FittedQIteration
+from nearsight.learners.action_values.lspi import LSPI
 from nearsight.learners.features import OneHot, Polynomial
-from nearsight.learners.fitted_q import FittedQIteration
-from nearsight.learners.lspi import LSPI
 from nearsight.logs.counts import Tally
 
 both = pytest.mark.parametrize("solver", [LSPI, FittedQIteration])
@@ -164,15 +162,8 @@ def corridor(**options):
 def test_on_a_simulator_only_legal_actions_are_played_or_counted_on(solver, options):
     fit = cloudpickle.loads(cloudpickle.dumps(fit_by(solver, corridor(**options), run_at(1.0))))
     assert [fit.policy.action({"cell": cell}) for cell in range(3)] == ["on", "on", "fly"]
-    assert (fit.status, fit.steps) == ("budget", 2 * 200 + 2 * 101)
+    assert (fit.status, fit.steps) == ("budget", 2 * 200)
     assert fit.learning_curve[0] < fit.learning_curve[1] <= -2
-
-
-def test_a_last_round_that_made_the_policy_worse_is_undone():
-    bandit = Simulator(reset=lambda rng: 0, step=lambda _, arm, rng: (0, arm, True), actions=2)
-    policies = (TabularPolicy(np.arange(1), np.arange(2), np.array([arm])) for arm in (1, 1, 0))
-    fits = [Fit(policy=policy, status="budget", iterations=1) for policy in policies]
-    assert play_off(bandit, fits, steps=5, run=run_at(1.0)) == (fits[1], 15)
 
 
 def test_an_illegal_action_adds_nothing_to_a_value():

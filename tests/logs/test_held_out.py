@@ -138,7 +138,7 @@ def test_likeness_is_the_weight_of_the_prior_that_drew_the_pairs(weight):
         for pair, chances in enumerate(rng.dirichlet([weight / 5] * 5, 4000))
         for reached in rng.choice(5, 6, p=chances).tolist()
     ]
-    found = Regularities.of(Tally(log_of(rows)).count(), borrows=True)
+    found = Regularities.of(Tally(log_of(rows)).count())
     overlap = (1 / 5) / ((1 + weight / 5) / (1 + weight))
     assert found.likeness == pytest.approx(weight * overlap, rel=0.15)
 

@@ -8,8 +8,8 @@ from user_learners import as_trial, peak
 from nearsight.core.errors import InputError, SolverError
 from nearsight.search.search import Outcome, Terms, search
 from nearsight.search.space import Space
+from nearsight.tasks.axes.log_guards import MinCount
 from nearsight.tasks.axes.lookahead_weight import LookaheadWeight
-from nearsight.tasks.axes.min_count import MinCount
 from nearsight.tasks.axes.trace_decay import TraceDecay
 
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from nearsight.core.errors import InputError
 from nearsight.search.space import Lattice, Point, Space
+from nearsight.tasks.axes.log_guards import MinCount
 from nearsight.tasks.axes.lookahead_weight import LookaheadWeight
-from nearsight.tasks.axes.min_count import MinCount
 
 
 @given(st.floats(0, 1), st.integers(2, 140))

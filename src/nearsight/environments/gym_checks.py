@@ -12,7 +12,7 @@ from nearsight.core.aliases import Floats
 from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.environments.gym_interface import action_mask
-from nearsight.learners.novelty import NoveltySeeker
+from nearsight.learners.counted_model import NoveltySeeker
 from nearsight.models.listed_moves import Moves
 
 _STEPS_A_PAIR, _FEWEST_STEPS, _MOST_STEPS = 8, 5000, 50_000

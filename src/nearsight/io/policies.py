@@ -25,7 +25,7 @@ from nearsight.io.saved_features import (
     labels_to_json,
 )
 from nearsight.io.saved_networks import network_to_json
-from nearsight.learners.action_policies import LinearActionPolicy
+from nearsight.learners.action_values.policies import LinearActionPolicy
 from nearsight.learners.counted_model import ObservedPolicy
 from nearsight.learners.features import FeatureFunction, Features, OneHot, as_features
 from nearsight.learners.features.lookup import lookup_key

@@ -25,7 +25,7 @@ from nearsight.io.saved_features import (
     weights_from_json,
 )
 from nearsight.io.saved_networks import network_from_json
-from nearsight.learners.action_policies import LinearActionPolicy, sees_vectors
+from nearsight.learners.action_values.policies import LinearActionPolicy, sees_vectors
 from nearsight.learners.counted_model import ObservedPolicy
 from nearsight.learners.features import FeatureFunction, Features
 from nearsight.learners.features.ranged import RangedFeatures

@@ -10,7 +10,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.notes import note
-from nearsight.io.logs import CountsError, read_log
+from nearsight.io.logs.reading import CountsError, read_log
 from nearsight.io.models import opened, read_model
 from nearsight.io.npz import holds_log, is_npz
 from nearsight.io.tables.columns import Columns, how_to_name

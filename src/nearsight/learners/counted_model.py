@@ -10,7 +10,7 @@ import numpy as np
 
 from nearsight.core.aliases import Bools, Label, State
 from nearsight.core.checks import check_count
-from nearsight.core.iterates import Course, Iterate, SimulatorSolver
+from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
 from nearsight.core.labels import label_array
 from nearsight.core.masked_states import MaskReader, has_mask, observed
 from nearsight.core.model import Model
@@ -20,7 +20,6 @@ from nearsight.core.solver import Fit, Run
 from nearsight.core.streams import TERMINATED
 from nearsight.exact.exact_solver import ExactSolver
 from nearsight.learners.driver import trained
-from nearsight.learners.novelty import NoveltySeeker
 from nearsight.models.listed_moves import Moves
 from nearsight.simulation.episodes import Transition, transitions
 
@@ -29,6 +28,8 @@ ROUNDS, STEPS_PER_ROUND = 10, 10_000
 _STRAYING = 0.1
 # Counts can show a loop that never ends, or pays for ever, where there is none.
 _HIGHEST_DISCOUNT = 1 - 1e-5
+# The share of a state's novelty that is seen from one step before it.
+_REACH = 0.95
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +53,8 @@ class CountedModel(SimulatorSolver):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
 
-    def _on_simulator(self, simulator: Simulator, run: Run) -> Course:
-        return Course(
+    def _on_simulator(self, simulator: Simulator, run: Run) -> Iterations:
+        return Iterations(
             iterates=self._rounds(simulator, run),
             cap=self.iterations or ROUNDS,
             stage="counting",
@@ -154,3 +155,23 @@ def _optimal(model: Model, run: Run) -> TabularPolicy:
     plan = Run.planned(discount=discount, planning_discount=discount, lookahead_weight=weight)
     policy = trained(partial(ExactSolver()._on_model, model), plan).policy
     return cast(TabularPolicy, policy)
+
+
+class NoveltySeeker:
+    """Q-learning that seeks the most novel pair within reach. One never tried has novelty 1."""
+
+    def __init__(self) -> None:
+        self._novelty: dict[Label, dict[int, float]] = {}
+        self._tries: dict[tuple[Label, int], int] = {}
+
+    def choose(self, state: Label, options: Sequence[int]) -> int:
+        own = self._novelty.setdefault(state, {})
+        return max(options, key=lambda option: own.setdefault(option, 1.0))
+
+    def learn(self, state: Label, choice: int, next_state: Label, *, ended: bool) -> None:
+        """Take in the outcome of a step from a state that `choose` was asked about."""
+        tries = self._tries[state, choice] = self._tries.get((state, choice), 0) + 1
+        own, ahead = self._novelty[state], self._novelty.get(next_state)
+        onward = max(ahead.values()) if ahead else 1.0
+        seen = max(0.25 / tries, 0.0 if ended or next_state == state else _REACH * onward)
+        own[choice] += (seen - own[choice]) * (1.0 if tries == 1 else 0.5)

@@ -13,7 +13,7 @@ import numpy as np
 from nearsight.core.aliases import Floats
 from nearsight.core.simulator import Simulator
 from nearsight.core.streams import GreedyPlay
-from nearsight.learners.action_policies import LinearActionPolicy
+from nearsight.learners.action_values.policies import LinearActionPolicy
 from nearsight.simulation.episodes import transitions
 from nearsight.simulation.greedy import GreedyPolicy
 from nearsight.simulation.stream_openers import policy_streams

@@ -8,14 +8,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nearsight.core.aliases import Floats
-from nearsight.core.objectives import Horizon, Objective
+from nearsight.core.objectives import Objective
 from nearsight.core.policy import NO_ACTION
 from nearsight.core.statistics import TIE
 from nearsight.exact.policy_values import policy_values
 from nearsight.logs.counts import Counts
 from nearsight.logs.held_out_models import LabelledModel, Regularities
 
-# Noise is measured on the recorded behaviour's values, which at discount 1 need not settle.
+# LogNoise is measured on the recorded behaviour's values, which at discount 1 need not settle.
 HIGHEST_DISCOUNT = 0.999
 # Of the penalty that all of a state's actions share, this much is charged.
 STATE_SHARE = 0.5
@@ -25,7 +25,7 @@ COUNT_POWER = 0.75
 STEADYING_VISITS = 5
 
 
-class Noise(NamedTuple):
+class LogNoise(NamedTuple):
     """What the repeats of each pair say of a log's luck.
 
     Attributes
@@ -45,10 +45,10 @@ class Noise(NamedTuple):
 
 
 # Every trial of a search asks about the same few parts of a log.
-_measured: WeakKeyDictionary[Counts, dict[float, Noise]] = WeakKeyDictionary()
+_measured: WeakKeyDictionary[Counts, dict[float, LogNoise]] = WeakKeyDictionary()
 
 
-def noise_of(counts: Counts, objective: Objective) -> Noise:
+def noise_of(counts: Counts, objective: Objective) -> LogNoise:
     known, discount = _measured.setdefault(counts, {}), typical_discount(objective)
     if discount not in known:
         known[discount] = _measure(counts, _behaviour_values(counts, objective, discount))
@@ -57,7 +57,7 @@ def noise_of(counts: Counts, objective: Objective) -> Noise:
 
 def typical_discount(objective: Objective) -> float:
     """Return a discount that looks about as far ahead as an average step of the objective."""
-    highest = 1 - 2 / (objective.steps + 1) if isinstance(objective, Horizon) else 1.0
+    highest = 1 - 2 / (objective.steps + 1) if objective.steps is not None else 1.0
     return min(objective.discount, highest, HIGHEST_DISCOUNT)
 
 
@@ -86,12 +86,12 @@ def _behaviour_values(counts: Counts, objective: Objective, discount: float) -> 
     return np.where(model.missing, values[-1], values[:-1])
 
 
-def _measure(counts: Counts, values: Floats) -> Noise:
+def _measure(counts: Counts, values: Floats) -> LogNoise:
     log, rows = counts.tally.log, counts.rows
     pairs, visits = counts.tally.row_pairs[rows], np.maximum(counts.visits, 1)
     size, seen = len(pairs), np.count_nonzero(counts.visits)
     if size == seen:
-        return Noise(0.0, 1.0, np.zeros(len(values)))
+        return LogNoise(0.0, 1.0, np.zeros(len(values)))
 
     def squares_within_pairs(amounts: Floats) -> Floats:
         errors = amounts - (np.bincount(pairs, amounts, len(visits)) / visits)[pairs]
@@ -99,8 +99,8 @@ def _measure(counts: Counts, values: Floats) -> Noise:
         return np.bincount(pairs, errors**2, len(visits)).astype(float)
 
     def reliability(within: float, total: float) -> float:
-        luck = within * seen / (size - seen)
-        return float(1 - luck / max(total - within, luck)) if luck > 0 else 1.0
+        noise = within * seen / (size - seen)
+        return float(1 - noise / max(total - within, noise)) if noise > 0 else 1.0
 
     ahead = np.where(log.terminated[rows], 0.0, values[log.destinations[rows]])
     # The same for an indicator of each destination is steadier, but blind to their likeness.
@@ -108,7 +108,7 @@ def _measure(counts: Counts, values: Floats) -> Noise:
     matches = float(outcomes.power(2).sum(axis=1) @ (1 / visits)) / size
     chance_matches = float((outcomes.sum(axis=0) ** 2).sum()) / size**2
     squares = squares_within_pairs(log.rewards[rows] + ahead)
-    return Noise(
+    return LogNoise(
         math.sqrt(squares.sum() / (size - seen)),
         max(
             reliability(squares_within_pairs(ahead).sum() / size, float(ahead.var())),

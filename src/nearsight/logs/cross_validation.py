@@ -1,25 +1,34 @@
-"""Learning from part of a log, and scoring on the rest."""
+"""Learning from part of a log and scoring on the rest, with intervals for those scores."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nearsight.core.aliases import SEVERITY, Floats, Status
+from nearsight.core.aliases import SEVERITY, Floats, Label, Status
+from nearsight.core.errors import InputError
+from nearsight.core.labels import show
+from nearsight.core.notes import note
 from nearsight.core.policy import Policy
-from nearsight.core.results import Score
+from nearsight.core.results import Comparison, Score
 from nearsight.core.solver import Fit, Run, part_of
-from nearsight.core.statistics import estimated_score
+from nearsight.core.statistics import compared, estimated_score
 from nearsight.logs.counts import Counts
 from nearsight.logs.folds import FOLDS
-from nearsight.logs.held_out import Evidence, HeldOut
+from nearsight.logs.held_out import Evaluator, HeldOut, decision_rules
 
 # A log is split again only while all the repeats hold no more rows than this.
 ROWS_FOR_REPEATS = 500_000
 
 Learner: TypeAlias = Callable[[Counts, Run], Fit]
+# The jackknife's groups, over all the folds of a repeat. Each costs a pass over its fold.
+FEWEST_GROUPS, MOST_GROUPS, ROWS_FOR_GROUPS = 9, 24, 10_000_000
+# Each step that cannot be judged may be off by this many standard deviations of the rewards.
+UNJUDGED_DEVIATIONS = 2.0
+# Past this share of a policy's time, the rows set no limit on its score.
+MOST_UNJUDGED = 0.25
 
 
 class Fold(NamedTuple):
@@ -29,7 +38,7 @@ class Fold(NamedTuple):
     training: Counts
 
     def score(self, policy: Policy | None) -> float:
-        return self.held_out.value(self.held_out.stretches(policy))
+        return self.held_out.value(self.held_out.rules(policy))
 
 
 class CrossValidation:
@@ -41,12 +50,12 @@ class CrossValidation:
         Those of each repeat in turn.
     """
 
-    def __init__(self, evidence: Evidence, *, seed: int, most_repeats: int) -> None:
-        self.evidence, tally, rng = evidence, evidence.tally, np.random.default_rng(seed)
+    def __init__(self, evaluator: Evaluator, *, seed: int, most_repeats: int) -> None:
+        self.evaluator, tally, rng = evaluator, evaluator.tally, np.random.default_rng(seed)
         repeats = min(max(ROWS_FOR_REPEATS // len(tally.log), 1), most_repeats)
-        splits = (evidence.blocks.split(rng) for _ in range(repeats))
+        splits = (evaluator.blocks.split(rng) for _ in range(repeats))
         self.folds = [
-            Fold(evidence.held_out(split == fold), tally.count(split != fold))
+            Fold(evaluator.held_out(split == fold), tally.count(split != fold))
             for split in splits
             for fold in range(FOLDS)
         ]
@@ -83,3 +92,144 @@ def fold_score(scores: Floats) -> Score:
 
 def fold_stderr(scores: Floats) -> float:
     return math.sqrt(scores.var(axis=1, ddof=1).mean() / scores.shape[1])
+
+
+class Assessment(NamedTuple):
+    """Rows, and one or two policies for them to judge. None is the recorded behaviour."""
+
+    held_out: HeldOut
+    policies: Sequence[Policy | None]
+
+
+def whole_log_scores(
+    evaluator: Evaluator, policies: Sequence[Policy | None], run: Run
+) -> list[Score]:
+    """Score policies from elsewhere by every row, as `estimated` does."""
+    unseen = [unrecorded_states(evaluator, policy) for policy in policies]
+    whole = evaluator.held_out(np.ones(len(evaluator.tally.log), bool))
+    scores = estimated([Assessment(whole, policies)], run)
+    for index, states in enumerate(unseen):
+        scores[index] = replace(scores[index], unjudged_states=states)
+    return scores
+
+
+def cross_fitted(
+    validation: CrossValidation, policies: Sequence[Policy | None], final: Policy | None, run: Run
+) -> Comparison:
+    """Compare each fold's policy with current practice, on the rows that it never saw.
+
+    The unjudged states are those where some fold must lack the `final` policy's action.
+    """
+    evaluator = validation.evaluator
+    unseen = unrecorded_states(evaluator, run.current)
+    assessments = [
+        Assessment(fold.held_out, (policy, run.current))
+        for fold, policy in zip(validation.folds, policies, strict=True)
+    ]
+    new, current, improvement = estimated(assessments, run)
+    new = replace(new, unjudged_states=_seldom_recorded(evaluator, final, FOLDS))
+    return compared(new, replace(current, unjudged_states=unseen), improvement, run.discount)
+
+
+def estimated(assessments: Sequence[Assessment], run: Run) -> list[Score]:
+    """Average each policy's value over one assessment, or over the folds of some repeats.
+
+    If there are two policies, the first's lead over the second follows their scores.
+    """
+    evaluator, first_repeat = assessments[0].held_out.evaluator, assessments[:FOLDS]
+    groups = min(max(ROWS_FOR_GROUPS // len(evaluator.tally.log), FEWEST_GROUPS), MOST_GROUPS)
+    rng, values, gaps, resampled, errors = np.random.default_rng(run.seed), [], [], [], []
+    for index, (held_out, policies) in enumerate(assessments):
+        run.progress("estimating", min(index / len(first_repeat), 1.0))
+        played = [held_out.rules(policy) for policy in policies]
+        values.append([held_out.value(rules) for rules in played])
+        if index < len(first_repeat):
+            resampled.append(held_out.jackknife(played, groups // len(first_repeat), rng))
+            errors.append(np.transpose([held_out.pooled_errors(one) for one in played]))
+            gaps.append([held_out.unjudged_time(rules) for rules in played])
+    steps, shares = np.mean(gaps, axis=0).T
+    margins = UNJUDGED_DEVIATIONS * evaluator.tally.log.rewards.std() * steps
+    in_sample = np.array(
+        [_was_learned_from(evaluator, policy) for policy in assessments[0].policies]
+    )
+    scores = []
+    for signs in np.array([[1]] if len(in_sample) == 1 else [[1, 0], [0, 1], [1, -1]]):
+        least = float(np.sum((np.array(errors) @ signs) ** 2)) / len(errors) ** 2
+        score = _sampled(np.array(values) @ signs, [part @ signs for part in resampled], least)
+        score = _widened(score, float(margins @ abs(signs)), float(max(shares * abs(signs))))
+        scores.append(_in_sample(score, signs[in_sample]))
+    return scores
+
+
+def _seldom_recorded(evaluator: Evaluator, policy: Policy | None, least: int) -> tuple[Label, ...]:
+    """Return the labelled states in which a policy's action has under `least` records."""
+    tally, whole = evaluator.tally, evaluator.whole
+    if policy is None or tally.points is not None:
+        return ()
+    lacking = np.zeros(len(tally.states), bool)
+    for choices, _ in decision_rules(
+        policy, tally, np.flatnonzero(tally.left), evaluator.objective
+    ):
+        played = choices[tally.pair_states] == tally.pair_actions
+        lacking |= whole.by_state(whole.visits * played) < least
+    return tuple(tally.states[lacking & tally.left].tolist())
+
+
+def unrecorded_states(evaluator: Evaluator, policy: Policy | None) -> tuple[Label, ...]:
+    """Note the states in which a policy's action was never recorded, or refuse it if all are."""
+    unseen, states = _seldom_recorded(evaluator, policy, 1), np.count_nonzero(evaluator.tally.left)
+    if len(unseen) == states:
+        raise InputError(
+            "the policy plays a recorded action in none of the log's states, so the log says "
+            "nothing about it; check that both use the same labels"
+        )
+    if unseen:
+        note(
+            f"in {len(unseen):,} of the log's {states:,} states the policy's action was never "
+            f"recorded, so the estimate follows the actions that were: {show(list(unseen))}"
+        )
+    return unseen
+
+
+def _was_learned_from(evaluator: Evaluator, policy: Policy | None) -> bool:
+    source = None if policy is None else policy._learned_from
+    if learned := source is not None and source == evaluator.whole.checksum:
+        note(
+            "the policy was learned from this log, so nothing was held out and its score flatters "
+            "it; use the score that solve or tune gave it, or another log"
+        )
+    return learned
+
+
+def _sampled(values: Floats, resampled: Sequence[Floats], least_variance: float) -> Score:
+    """Take the largest of the jackknife's variance, that between folds, and `least_variance`.
+
+    A value is convex in the chance of staying in a good state, so that few samples of it run high.
+    The interval reaches further on one side, by the jackknife's estimate of such bias.
+    """
+    folds = len(resampled)
+    shifts = [part - values[index] for index, part in enumerate(resampled) if len(part)]
+    variance = max(sum((len(one) - 1) * one.var() for one in shifts) / folds**2, least_variance)
+    bias = float(sum((len(part) - 1) * part.mean() for part in shifts)) / folds
+    if folds > 1:
+        variance = max(variance, fold_stderr(values.reshape(-1, folds)) ** 2)
+    samples = max(1 + sum(len(part) - 1 for part in shifts), folds)
+    score = estimated_score(
+        float(values.mean()), math.sqrt(variance * samples), samples, "held_out"
+    )
+    low, high = score.interval
+    return replace(score, interval=(low - max(bias, 0), high - min(bias, 0)))
+
+
+def _widened(score: Score, margin: float, share: float) -> Score:
+    (low, high), margin = score.interval, math.inf if share > MOST_UNJUDGED else margin
+    return replace(score, interval=(low - margin, high + margin), unjudged_share=share)
+
+
+def _in_sample(score: Score, signs: Floats) -> Score:
+    """Withdraw the end of the interval on the side where the truth may be any distance away."""
+    if not signs.any():
+        return score
+    low = -math.inf if (signs > 0).any() else score.interval[0]
+    high = math.inf if (signs < 0).any() else score.interval[1]
+    return replace(score, kind="in_sample", interval=(low, high))

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from hashlib import sha256
+from typing import NamedTuple
 
 import numpy as np
 
-from nearsight.core.aliases import Bools, Floats, Ints
+from nearsight.core.aliases import Bools, Floats, Ints, Label
 from nearsight.core.errors import InputError
-from nearsight.core.objectives import Average, Horizon, Objective
-from nearsight.core.policy import NO_ACTION, Policy
+from nearsight.core.objectives import Objective
+from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy
+from nearsight.core.schedule import ScheduledPolicy
 from nearsight.logs.caution import noise_of, typical_discount
-from nearsight.logs.choices import Stretch, stretches_of
-from nearsight.logs.counts import EVERY_ROW, Counts
+from nearsight.logs.counts import EVERY_ROW, Counts, Tally
 from nearsight.logs.folds import FOLDS, Blocks, start_distribution, starting_rows
 from nearsight.logs.held_out_models import HeldOutModel, LabelledModel, NeighbourModel, Regularities
 from nearsight.logs.reward_process import RewardProcess, values_over_steps
@@ -22,14 +23,17 @@ FEWEST_ROWS = 2 * FOLDS
 LEAST_CUTOFF = 1000
 
 
-class Evidence:
-    """A whole log and an objective: what every estimate from a part of it shares.
+class DecisionRule(NamedTuple):
+    """Choices, and for how many steps of a horizon they hold. `NO_ACTION` marks no choice."""
 
-    Version 1.0's searches are finished without `borrows`, which lets like actions share evidence.
-    """
+    choices: Ints
+    steps: int
 
-    def __init__(self, whole: Counts, objective: Objective, *, borrows: bool = True) -> None:
-        self._borrows = borrows
+
+class Evaluator:
+    """A whole log and an objective, from which judges of policies are made out of any rows."""
+
+    def __init__(self, whole: Counts, objective: Objective) -> None:
         self.whole, self.tally, self.objective = whole, whole.tally, objective
         if (size := len(self.tally.log)) < FEWEST_ROWS:
             raise InputError(
@@ -53,7 +57,7 @@ class Evidence:
     @cached_property
     def final_rewards(self) -> Floats:
         """What each of the log's states pays at the end of a horizon."""
-        given = self.objective.final_rewards if isinstance(self.objective, Horizon) else None
+        given = self.objective.final_rewards
         if not callable(given):
             return np.zeros(len(self.tally.states)) if given is None else given
         rewards = np.array([given(point) for point in np.asarray(self.tally.points)], float)
@@ -63,91 +67,152 @@ class Evidence:
 
     @cached_property
     def _regularities(self) -> Regularities:
-        return Regularities.of(self.whole, borrows=self._borrows)
+        return Regularities.of(self.whole)
 
 
 class HeldOut:
     """Some rows of a log, as the judge of policies that did not learn from them."""
 
-    def __init__(self, evidence: Evidence, rows: Bools, start: Floats) -> None:
-        self.evidence, self.rows, self._start = evidence, rows, start
-        self.counts = evidence.whole if rows.all() else evidence.tally.count(rows)
-        self.model = evidence.model(self.counts, start)
+    def __init__(self, evaluator: Evaluator, rows: Bools, start: Floats) -> None:
+        self.evaluator, self.rows, self._start = evaluator, rows, start
+        self.counts = evaluator.whole if rows.all() else evaluator.tally.count(rows)
+        self.model = evaluator.model(self.counts, start)
         # Near planning discounts often give the same policy.
         self._known: dict[bytes, float] = {}
 
-    def stretches(self, policy: Policy | None) -> list[Stretch]:
+    def rules(self, policy: Policy | None) -> list[DecisionRule]:
         """Return a policy in the form that is judged. None is the recorded behaviour."""
-        return stretches_of(policy, self.evidence.tally, self.model.needed, self.evidence.objective)
+        return decision_rules(
+            policy, self.evaluator.tally, self.model.needed, self.evaluator.objective
+        )
 
-    def value(self, stretches: Sequence[Stretch]) -> float:
+    def value(self, rules: Sequence[DecisionRule]) -> float:
         digest = sha256()
-        for choices, steps in stretches:
+        for choices, steps in rules:
             digest.update(choices.tobytes() + steps.to_bytes(8))
         if (key := digest.digest()) not in self._known:
-            self._known[key] = self._total(stretches, self.model.chain, self.evidence.final_rewards)
+            self._known[key] = self._total(rules, self.model.chain, self.evaluator.final_rewards)
         return self._known[key]
 
-    def unjudged_time(self, stretches: Sequence[Stretch]) -> tuple[float, float]:
+    def unjudged_time(self, rules: Sequence[DecisionRule]) -> tuple[float, float]:
         """Return the steps in which these rows cannot judge a policy, and their share of all.
 
         Steps are weighed as the objective weighs rewards.
         """
-        is_recorded_behaviour = all((choices == NO_ACTION).all() for choices, _ in stretches)
-        if (
-            is_recorded_behaviour
-            or (unjudged := self._time_in(stretches, self.model.unjudged)) <= 0
-        ):
+        is_recorded_behaviour = all((choices == NO_ACTION).all() for choices, _ in rules)
+        if is_recorded_behaviour or (unjudged := self._time_in(rules, self.model.unjudged)) <= 0:
             return 0.0, 0.0
-        return unjudged, min(unjudged / self._time_in(stretches), 1.0)
+        return unjudged, min(unjudged / self._time_in(rules), 1.0)
 
-    def pooled_errors(self, stretches: Sequence[Stretch]) -> Floats:
+    def pooled_errors(self, rules: Sequence[DecisionRule]) -> Floats:
         """Return each pair's part in a value's standard error, if it is as noisy as its state.
 
         The jackknife finds no doubt in a rare pair that happened to miss a rare event.
         """
-        model, evidence = self.model, self.evidence
+        model, evaluator = self.model, self.evaluator
         if not isinstance(model, LabelledModel):
             return np.zeros(1)
-        choices, objective = stretches[-1].choices, evidence.objective
+        choices, objective = rules[-1].choices, evaluator.objective
         time = model.chain(choices).visits(model.start, typical_discount(objective))
-        time *= self._time_in(stretches) / time.sum()
-        reach = time[:-1] * noise_of(evidence.whole, objective).by_state
+        time *= self._time_in(rules) / time.sum()
+        reach = time[:-1] * noise_of(evaluator.whole, objective).by_state
         weights = model.row_weights(choices) * np.sqrt(self.counts.visits)
-        return reach[evidence.tally.pair_states] * weights
+        return reach[evaluator.tally.pair_states] * weights
 
     def jackknife(
-        self, policies: Sequence[Sequence[Stretch]], groups: int, rng: np.random.Generator
+        self, policies: Sequence[Sequence[DecisionRule]], groups: int, rng: np.random.Generator
     ) -> Floats:
         """Return values of shape (groups, policies), each without one group of the rows."""
-        evidence, blocks = self.evidence, Blocks.of(self.evidence.tally, self.rows, groups)
+        evaluator, blocks = self.evaluator, Blocks.of(self.evaluator.tally, self.rows, groups)
         groups, values = min(groups, len(blocks.lengths)), []
         membership = blocks.split(rng, groups)
         for group in range(groups if groups > 1 else 0):
             kept = self.rows.copy()
             kept[self.rows] = membership != group
-            rest = evidence.held_out(kept, None if (kept & evidence.starts).any() else self._start)
-            values.append([rest.value(stretches) for stretches in policies])
+            rest = evaluator.held_out(
+                kept, None if (kept & evaluator.starts).any() else self._start
+            )
+            values.append([rest.value(rules) for rules in policies])
         return np.reshape(values, (len(values), len(policies)))
 
     def _time_in(
-        self, stretches: Sequence[Stretch], marked: Callable[[Ints], Bools] | None = None
+        self, rules: Sequence[DecisionRule], marked: Callable[[Ints], Bools] | None = None
     ) -> float:
         def timing(choices: Ints) -> RewardProcess:
             counted = marked(choices) if marked else np.ones(len(self.model.start), bool)
             return self.model.chain(choices).timing(counted)
 
-        return self._total(stretches, timing, np.zeros(len(self._start)))
+        return self._total(rules, timing, np.zeros(len(self._start)))
 
     def _total(
-        self, stretches: Sequence[Stretch], chain: Callable[[Ints], RewardProcess], final: Floats
+        self, rules: Sequence[DecisionRule], chain: Callable[[Ints], RewardProcess], final: Floats
     ) -> float:
-        objective, start = self.evidence.objective, self.model.start
-        if isinstance(objective, Horizon):
-            chains = ((chain(choices), steps) for choices, steps in stretches)
+        objective, start = self.evaluator.objective, self.model.start
+        if objective.steps is not None:
+            chains = ((chain(choices), steps) for choices, steps in rules)
             paid = self.model.over_chain(final)
             return float(start @ values_over_steps(chains, objective.discount, paid))
-        process = chain(stretches[0].choices)
-        if isinstance(objective, Average):
+        process = chain(rules[0].choices)
+        if objective.is_average:
             return process.gain(start)
-        return process.value(start, objective.discount, self.evidence.cutoff)
+        return process.value(start, objective.discount, self.evaluator.cutoff)
+
+
+def decision_rules(
+    policy: Policy | None, tally: Tally, needed: Ints, objective: Objective
+) -> list[DecisionRule]:
+    """Ask a policy about the `needed` states, and return its rules from the last to the first.
+
+    None is the recorded behaviour. Only a schedule, on a horizon, has more than one rule.
+    """
+    steps = objective.steps or 0
+    if policy is None:
+        return [DecisionRule(np.full(len(tally.states), NO_ACTION), steps)]
+    if tally.points is not None:
+        return [DecisionRule(_at_vectors(policy, tally, needed), steps)]
+    if not (steps and isinstance(policy, ScheduledPolicy)):
+        return [DecisionRule(_at_labels(policy, tally, needed), steps)]
+    compact = np.min_scalar_type(-len(tally.actions))
+    tables = (
+        (TabularPolicy(policy.states, policy.action_labels, choices), length)
+        for choices, length in policy.schedule.stretches_backwards(steps)
+    )
+    return [
+        DecisionRule(_at_labels(table, tally, needed).astype(compact), length)
+        for table, length in tables
+    ]
+
+
+def _at_labels(policy: Policy, tally: Tally, needed: Ints) -> Ints:
+    states = tally.states
+    if not isinstance(policy, TabularPolicy):
+        actions = policy.actions(states[needed].tolist())
+    elif policy.states is states and policy.action_labels is tally.actions:
+        return policy.choices
+    else:
+        actions = list(map(policy.get, states[needed].tolist()))
+    choices = np.full(len(states), NO_ACTION)
+    choices[needed] = _positions(tally, actions)
+    return choices
+
+
+def _at_vectors(policy: Policy, tally: Tally, needed: Ints) -> Ints:
+    if isinstance(policy, TabularPolicy):
+        raise InputError(
+            "the log's states are vectors, and this policy is a table of labelled states; "
+            "use a policy from LSPI or FittedQIteration"
+        )
+    best, actions = policy._choices_at(np.asarray(tally.points)[needed], tally.log.components)
+    choices = np.full(len(tally.states), NO_ACTION)
+    choices[needed] = played = _positions(tally, actions)[best]
+    if (played == NO_ACTION).any():
+        raise InputError(
+            f"the policy plays {actions[best[played.argmin()]]!r}, and the log only has the "
+            f"actions {tally.actions.tolist()}"
+        )
+    return choices
+
+
+def _positions(tally: Tally, actions: list[Label]) -> Ints:
+    known = {action: position for position, action in enumerate(tally.actions.tolist())}
+    return np.array([known.get(action, NO_ACTION) for action in actions], int)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
 
 from nearsight.core.aliases import Bools, Floats, Ints
-from nearsight.core.objectives import Average, Horizon, Objective
+from nearsight.core.objectives import Objective
 from nearsight.core.policy import NO_ACTION
 from nearsight.logs.counts import Counts, scaled_rows
 from nearsight.logs.reward_process import RewardProcess
@@ -73,11 +73,11 @@ class Regularities(NamedTuple):
     likeness: float = 0.0
 
     @classmethod
-    def of(cls, whole: Counts, *, borrows: bool) -> "Regularities":
+    def of(cls, whole: Counts) -> "Regularities":
         moves, log = whole.moves.data, whole.tally.log
         novelty = np.count_nonzero(moves == 1) / max(moves.sum(), 1)
         rewards, endings = (_fixed_by_pair(whole, one) for one in (log.rewards, log.terminated))
-        return cls(rewards, endings, novelty, _likeness(whole) if borrows else 0.0)
+        return cls(rewards, endings, novelty, _likeness(whole))
 
 
 class LabelledModel(HeldOutModel):
@@ -90,7 +90,7 @@ class LabelledModel(HeldOutModel):
     def __init__(
         self, counts: Counts, start: Floats, regularities: Regularities, objective: Objective
     ) -> None:
-        tally, goes_on = counts.tally, isinstance(objective, Average)
+        tally, goes_on = counts.tally, objective.is_average
         n_pairs, n_states = counts.moves.shape
         self.needed = np.flatnonzero(tally.left)
         self._pair_states = tally.pair_states
@@ -103,7 +103,7 @@ class LabelledModel(HeldOutModel):
         self.start = np.r_[np.where(missing, 0, start), start[missing].sum()]
         self._moves = _pooled_moves(counts, missing)
         self._never_left = np.r_[~tally.left, False]
-        self._waits = isinstance(objective, Horizon) and objective.final_rewards is not None
+        self._waits = objective.final_rewards is not None
 
         stand_ins = np.r_[n_pairs + tally.pair_states, self._pooled_rows]
         sources = np.where(visits > 0, np.arange(len(visits)), stand_ins)

@@ -70,24 +70,24 @@ class RewardProcess(NamedTuple):
     def _by_steps(
         self, start: Floats, discount: float, cutoff: float, steps: int
     ) -> tuple[float, bool]:
-        """Add up rewards until the chances only shrink in step, which makes the rest geometric."""
-        total, chances, forward = 0.0, start, (discount * self.moves).T.tocsr()
+        """Add up rewards until the distribution keeps its shape; the rest is a geometric series."""
+        total, distribution, forward = 0.0, start, (discount * self.moves).T.tocsr()
         for step in range(steps):
-            reward, later = float(chances @ self.rewards), forward @ chances
+            reward, later = float(distribution @ self.rewards), forward @ distribution
             if step % _STEPS_PER_LOOK == 0:
-                ratio = min(later.sum() / (chances.sum() or 1), discount)
-                if np.abs(later - ratio * chances).sum() <= _NEGLIGIBLE:
+                ratio = min(later.sum() / (distribution.sum() or 1), discount)
+                if np.abs(later - ratio * distribution).sum() <= _NEGLIGIBLE:
                     return total + reward * _sum_of_powers(ratio, cutoff - step), True
-            total, chances = total + reward, later
+            total, distribution = total + reward, later
         return total, False
 
 
 def values_over_steps(
-    stretches: Iterable[tuple[RewardProcess, int]], discount: float, final_rewards: Floats
+    rules: Iterable[tuple[RewardProcess, int]], discount: float, final_rewards: Floats
 ) -> Floats:
     """Return the values at step 0, given each chain and its number of steps, the last first."""
     values, rows = final_rewards, np.arange(len(final_rewards))
-    for process, steps in stretches:
+    for process, steps in rules:
         values = horizon_values(
             process.model(), repeat(rows, steps), discount, final_rewards=values
         )

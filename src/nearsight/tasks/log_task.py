@@ -1,5 +1,6 @@
 """A log, on which a policy is scored by rows that it did not learn from."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
@@ -9,31 +10,37 @@ import numpy as np
 from nearsight.core.aliases import Bools
 from nearsight.core.checks import check_count, check_positive
 from nearsight.core.errors import InputError
-from nearsight.core.iterates import Course
+from nearsight.core.iterates import Iterations
 from nearsight.core.labels import show
 from nearsight.core.log import Log
 from nearsight.core.notes import note
-from nearsight.core.objectives import Average, Horizon
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Score
 from nearsight.core.search_results import Settings, Tuning
-from nearsight.core.solver import Fit, Run, Solver
+from nearsight.core.solver import Fit, Run, Solver, no_progress
 from nearsight.core.statistics import compared
 from nearsight.exact.exact_solver import ExactSolver
+from nearsight.exact.launch import SMALL_STATES
+from nearsight.learners.action_values.solver import ActionValueSolver
 from nearsight.learners.driver import trained
-from nearsight.logs.caution import noise_of
-from nearsight.logs.counts import Counts, Tally
-from nearsight.logs.cross_validation import CrossValidation
-from nearsight.logs.estimates import cross_fitted, unrecorded_states, whole_log_scores
-from nearsight.logs.held_out import FEWEST_ROWS, Evidence
+from nearsight.learners.state_values import ACTION_VALUE_SOLVERS
+from nearsight.logs.caution import noise_of, penalised
+from nearsight.logs.counts import Counts, Tally, continued, waiting
+from nearsight.logs.cross_validation import (
+    CrossValidation,
+    cross_fitted,
+    unrecorded_states,
+    whole_log_scores,
+)
+from nearsight.logs.folds import FOLDS
+from nearsight.logs.held_out import FEWEST_ROWS, Evaluator
+from nearsight.search import cross_validated
+from nearsight.search.cross_validated import NestedChoice, Preference
 from nearsight.search.space import Point, Space
 from nearsight.search.trials import Outcome
-from nearsight.tasks import fold_verdict
-from nearsight.tasks.axes.count_penalty import USUAL_PENALTY, CountPenalty
+from nearsight.tasks.axes.log_guards import USUAL_PENALTY, CountPenalty
 from nearsight.tasks.final_rewards import bound_to_function, bound_to_states
-from nearsight.tasks.fold_choice import NestedChoice, Preference
 from nearsight.tasks.job import Job
-from nearsight.tasks.log_learning import course_on, fit_on_folds, min_count, needs_an_ending
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Task
 
@@ -43,6 +50,8 @@ TRIALS, TRIALS_PER_SETTING = 18, 12
 MOVES_IN_ALL_TRIALS = 100_000_000
 # A small log is split several times, which steadies the scores; less often for slower solvers.
 EXACT_REPEATS, APPROXIMATE_REPEATS = 8, 2
+NEARLY_ONE = 1 - 1e-5
+SWEPT_STATES = 200
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,7 +65,7 @@ class LogTask(Task):
 
     def opened(self) -> Self:
         log = self.problem
-        if isinstance(self.objective, Average) and log.terminated.any():
+        if self.objective.is_average and log.terminated.any():
             note(
                 "the log has endings, and by the average reward every step after one earns 0; "
                 "to value whole episodes, give a discount instead"
@@ -73,9 +82,9 @@ class LogTask(Task):
         log, tally = self.problem, Tally(self.problem)
         if log.states is not None and (unknown := log.states[_reached(log) & ~tally.left]).size:
             fate = "count as terminal"
-            if isinstance(self.objective, Average):
+            if self.objective.is_average:
                 fate = "are taken to go on as its other states do"
-            elif isinstance(self.objective, Horizon) and self.objective.final_rewards is not None:
+            elif self.objective.final_rewards is not None:
                 fate = "earn nothing more but their final rewards"
             note(
                 f"{unknown.size:,} of the log's states are reached but never left, and {fate}: "
@@ -86,14 +95,14 @@ class LogTask(Task):
     def default_solver(self, *, has_features: bool = False) -> Solver:
         return new_solver("lspi") if has_features or self.problem.states is None else ExactSolver()
 
-    def course(self, solver: Solver, run: Run) -> Course:
+    def course(self, solver: Solver, run: Run) -> Iterations:
         return course_on(self.counts, solver, run)
 
     def score(self, policy: Policy, run: Run) -> Score:
-        return whole_log_scores(self._evidence, [policy], run)[0]
+        return whole_log_scores(self._evaluator, [policy], run)[0]
 
     def compare(self, new: Policy, current: Policy | None, run: Run) -> Comparison:
-        ours, theirs, improvement = whole_log_scores(self._evidence, [new, current], run)
+        ours, theirs, improvement = whole_log_scores(self._evaluator, [new, current], run)
         return compared(ours, theirs, improvement, run.discount)
 
     def assess(self, solver: Solver, fit: Fit, policy: Policy, run: Run) -> dict[str, Any]:
@@ -115,7 +124,7 @@ class LogTask(Task):
 
     def before_search(self, solver: Solver, run: Run) -> Run:
         self._validation(solver, run)
-        unrecorded_states(self._evidence, run.current)
+        unrecorded_states(self._evaluator, run.current)
         return run
 
     def predicted_discount(self, solver: Solver, run: Run, weight: float | None) -> None:
@@ -140,35 +149,41 @@ class LogTask(Task):
     def decide(self, searched: Tuning, job: Job, space: Space) -> Tuning:
         preference = Preference(space, self._cautious_candidate(space))
         validation = self._validation(job.solver, job.run)
-        scores = fold_verdict.fold_scores(searched)
-        nested = NestedChoice(job=job, validation=validation, preference=preference, scores=scores)
-        found = fold_verdict.judged_on_folds(searched, preference, nested.earned)
+        scores = cross_validated.fold_scores(searched)
+        nested = NestedChoice(
+            learn=partial(_candidate_policy, job),
+            run=job.run,
+            validation=validation,
+            preference=preference,
+            scores=scores,
+        )
+        found = cross_validated.judged_on_folds(searched, nested)
         if found.verdict == "keep":
-            scores = fold_verdict.at_discount(scores, found.discount)
+            scores = cross_validated.at_discount(scores, found.discount)
         winner = None
         if self.problem.states is not None:
             winner = self._whole_log_policy(job, found.planning_discount, found.settings)
             is_doubtful = found.gain is not None and found.gain.interval[0] <= 0
             # Schedules compare equal if their first steps do.
-            is_doubtful &= not isinstance(self.objective, Horizon)
+            is_doubtful &= self.objective.steps is None
             if is_doubtful and winner == self._whole_log_policy(job, found.discount, {}):
-                found = fold_verdict.as_baseline(found)
+                found = cross_validated.as_baseline(found)
         fair = _fields(cross_fitted(validation, nested.policies(scores), winner, job.run))
         score = fair.pop("score")
-        return fold_verdict.with_score(replace(found, **fair), score)
+        return cross_validated.with_score(replace(found, **fair), score)
 
     def without(self, searched: Tuning, winner: Tuning) -> Tuning:
-        return fold_verdict.struck_out(searched, winner)
+        return cross_validated.struck_out(searched, winner)
 
     @cached_property
-    def _evidence(self) -> Evidence:
-        return Evidence(self.counts, self.objective, borrows=True)
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.counts, self.objective)
 
     def _validation(self, solver: Solver, run: Run) -> CrossValidation:
         repeats = EXACT_REPEATS if isinstance(solver, ExactSolver) else APPROXIMATE_REPEATS
         if (key := (repeats, run.seed)) not in self._validations:
             self._validations[key] = CrossValidation(
-                self._evidence, seed=run.seed, most_repeats=repeats
+                self._evaluator, seed=run.seed, most_repeats=repeats
             )
         return self._validations[key]
 
@@ -194,3 +209,68 @@ def _fields(found: Comparison) -> dict[str, Any]:
 def _reached(log: Log) -> Bools:
     """Mark the labelled states from which some episode could have gone on."""
     return np.bincount(log.destinations[~log.terminated], minlength=len(np.asarray(log.states))) > 0
+
+
+def min_count(run: Run) -> int:
+    return int(run.settings.get("min_count", 1))
+
+
+def course_on(counts: Counts, solver: Solver, run: Run) -> Iterations:
+    """A solver of models gets the model of the counts."""
+    is_labelled, is_exact = counts.tally.points is None, isinstance(solver, ExactSolver)
+    able = (ActionValueSolver, ExactSolver) if is_labelled else ActionValueSolver
+    if not isinstance(solver, able):
+        raise InputError(
+            f"the {solver._name} solver cannot look ahead in this log; {ACTION_VALUE_SOLVERS}"
+        )
+    least, penalty, objective = min_count(run), run.settings.get("count_penalty"), run.objective
+    if isinstance(solver, ActionValueSolver) and not is_labelled:
+        if least > 1 or penalty:
+            name = "count_penalty" if penalty else "min_count"
+            raise InputError(
+                f"{name} counts labelled states, and the log's are vectors; leave it out"
+            )
+        return solver._on_vectors(counts, run)
+    if penalty:
+        counts = penalised(counts, objective, penalty)
+    if objective.is_average or (run.is_relative and not is_exact):
+        counts = continued(counts)
+    if isinstance(solver, ActionValueSolver):
+        return solver._on_counts(counts, least, run)
+    model = counts.model(least)
+    if objective.final_rewards is not None:
+        model = waiting(model)
+    return solver._on_model(model, run)
+
+
+def fit_on_folds(solver: Solver, counts: Counts, run: Run, folds: int = FOLDS - 1) -> Fit:
+    """Learn from so many folds, leaving out about the pairs that the whole log would."""
+    least = -(-min_count(run) * folds // FOLDS)
+    run = replace(run, settings={**run.settings, "min_count": least})
+    # At these sizes auto saves loading kernels by dense solves, which does not pay over many.
+    middling = SWEPT_STATES < len(counts.tally.states) <= SMALL_STATES
+    first, is_swept = solver, middling and not run.is_relative
+    if is_swept and isinstance(solver, ExactSolver) and solver.method == "auto":
+        first = replace(solver, method="modified-policy-iteration")
+    try:
+        return trained(partial(course_on, counts, first), run)
+    except InputError:
+        if not needs_an_ending(solver, run):
+            raise
+    # Holding rows out has closed a loop, which has no total at discount 1, and is slow to sweep.
+    weight = NEARLY_ONE if run.lookahead_weight == 1 else run.lookahead_weight
+    nearly = replace(run, planning_discount=NEARLY_ONE, lookahead_weight=weight)
+    return trained(partial(course_on, counts, solver), nearly)
+
+
+def needs_an_ending(solver: Solver, run: Run) -> bool:
+    """Whether a loop that pays would leave the solver with no optimum to find."""
+    return run.planning_discount == 1 and isinstance(solver, ExactSolver) and not run.is_relative
+
+
+def _candidate_policy(job: Job, point: Point, counts: Counts, folds: int) -> Policy | None:
+    trial = replace(job.run, progress=no_progress, deadline=math.inf, role="trial")
+    solver, run = replace(job, run=trial).planned(
+        point.planning_discount, dict(point.settings), trial.seed
+    )
+    return fit_on_folds(solver, counts, run, folds).policy

@@ -20,15 +20,15 @@ SOLVERS = {
     "neural-policy-iteration": "learners.neural:NeuralPolicyIteration",
     "fitted-value-iteration": "learners.fitted_values:FittedValueIteration",
     "lambda-policy-iteration": "learners.fitted_values:LambdaPolicyIteration",
-    "lspi": "learners.lspi:LSPI",
-    "fitted-q-iteration": "learners.fitted_q:FittedQIteration",
+    "lspi": "learners.action_values.lspi:LSPI",
+    "fitted-q-iteration": "learners.action_values.fitted_q:FittedQIteration",
     "counted-model": "learners.counted_model:CountedModel",
     "approximate-lp": "learners.linear_program:ApproximateLP",
 }
 # By their names in a candidate's settings.
 AXES = {
-    "count_penalty": "tasks.axes.count_penalty:CountPenalty",
-    "min_count": "tasks.axes.min_count:MinCount",
+    "count_penalty": "tasks.axes.log_guards:CountPenalty",
+    "min_count": "tasks.axes.log_guards:MinCount",
     "lookahead_weight": "tasks.axes.lookahead_weight:LookaheadWeight",
     "trace_decay": "tasks.axes.trace_decay:TraceDecay",
 }

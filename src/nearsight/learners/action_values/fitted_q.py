@@ -10,12 +10,11 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
-from nearsight.core.iterates import Course, Growth, Iterate
+from nearsight.core.iterates import Growth, Iterate, Iterations
 from nearsight.core.solver import Fit, Run
-from nearsight.learners.action_regressions import by_least_squares, by_regressor
-from nearsight.learners.action_solver import ActionValueSolver, FitMaker
+from nearsight.learners.action_values.experience import Experience, by_least_squares, by_regressor
+from nearsight.learners.action_values.solver import ActionValueSolver, FitMaker
 from nearsight.learners.divergence import horizon
-from nearsight.learners.experience import Experience
 from nearsight.learners.features import Features, FeaturesLike, Polynomial
 from nearsight.learners.relative import has_relative_values, relative_step
 
@@ -71,9 +70,11 @@ class FittedQIteration(ActionValueSolver):
             return super()._default_features(points, visits)
         return Polynomial(1)
 
-    def _course(self, experience: Experience, make: FitMaker, cap: int | None, run: Run) -> Course:
+    def _course(
+        self, experience: Experience, make: FitMaker, cap: int | None, run: Run
+    ) -> Iterations:
         steps = min(horizon(run.planning_discount), LONGEST_HORIZON)
-        return Course(
+        return Iterations(
             iterates=self._backups(experience, make, steps, run),
             cap=cap or max(math.ceil(HORIZONS * steps), FEWEST_BACKUPS),
             status="budget" if cap else "not_converged",

@@ -1,5 +1,7 @@
 """What LSPI and fitted Q-iteration share: turning any problem into experience to learn from."""
 
+import copy
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,18 +10,24 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from nearsight.core.aliases import Bools, Floats, Ints, State
+from nearsight.core.aliases import Bools, Floats, Ints, Label, Progress, State
 from nearsight.core.checks import check_count, check_fraction
-from nearsight.core.iterates import Course, Iterate, ModelSolver, SimulatorSolver
+from nearsight.core.iterates import Iterate, Iterations, ModelSolver, SimulatorSolver
+from nearsight.core.log import Log
 from nearsight.core.model import Model
-from nearsight.core.policy import NO_ACTION, Layout, TabularPolicy
+from nearsight.core.objectives import Objective
+from nearsight.core.policy import NO_ACTION, Layout, Policy, TabularPolicy
+from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator, action_labels, feature_sets
 from nearsight.core.solver import Fit, Run, part_of
-from nearsight.learners.action_policies import sees_vectors
-from nearsight.learners.action_regressions import ActionValues
+from nearsight.learners.action_values.experience import (
+    ActionValues,
+    Experience,
+    default_features,
+    every_action,
+)
+from nearsight.learners.action_values.policies import sees_vectors
 from nearsight.learners.driver import trained
-from nearsight.learners.experience import Experience, default_features, every_action
-from nearsight.learners.exploration import Explorer, mean_return, play_off
 from nearsight.learners.features import (
     FeatureFunction,
     Features,
@@ -30,7 +38,9 @@ from nearsight.learners.features import (
 )
 from nearsight.learners.simulator_features import chosen_features
 from nearsight.learners.state_values import check_features
-from nearsight.logs.counts import Counts
+from nearsight.logs.counts import Counts, Tally
+from nearsight.simulation.dynamics import option_lister
+from nearsight.simulation.transitions import collect_transitions
 
 ROUNDS = 5
 STEPS_PER_ROUND = 2000
@@ -39,6 +49,7 @@ MOST_STEPS = 10_000_000
 
 # Turns action values, each state's best value and each state's action into a fit.
 FitMaker: TypeAlias = Callable[[ActionValues, Floats, Ints], Fit]
+_COLUMNS = ("origins", "choices", "rewards", "destinations", "terminated")
 
 
 class ActionValueSolver(ModelSolver, SimulatorSolver):
@@ -60,23 +71,25 @@ class ActionValueSolver(ModelSolver, SimulatorSolver):
         check_features(self.features)
 
     @abstractmethod
-    def _course(self, experience: Experience, make: FitMaker, cap: int | None, run: Run) -> Course:
+    def _course(
+        self, experience: Experience, make: FitMaker, cap: int | None, run: Run
+    ) -> Iterations:
         """Fit action values, in at most `cap` iterations if that is given."""
 
     def _default_features(self, points: Floats | None, visits: float) -> Features:
         """Choose features for distinct vectors, or for labelled states if there are none."""
         return OneHot() if points is None else default_features(points, visits)
 
-    def _on_model(self, model: Model, run: Run) -> Course:
+    def _on_model(self, model: Model, run: Run) -> Iterations:
         return self._on_labels(model, np.ones(model.n_rows), run)
 
-    def _on_counts(self, counts: Counts, min_count: int, run: Run) -> Course:
+    def _on_counts(self, counts: Counts, min_count: int, run: Run) -> Iterations:
         """Learn from some of a log whose states are labels."""
         visits = counts.visits[counts.playable(min_count)].astype(float)
         model = counts.model(min_count)
         return self._on_labels(model, visits, run, counts=counts, min_count=min_count)
 
-    def _on_labels(self, model: Model, weights: Floats, run: Run, **source: Any) -> Course:
+    def _on_labels(self, model: Model, weights: Floats, run: Run, **source: Any) -> Iterations:
         features = self._given_features() or self._default_features(None, weights.sum())
         legal = every_action(model, legal=False)
         legal[model.row_states, np.maximum(model.row_actions, 0)] = True
@@ -93,22 +106,20 @@ class ActionValueSolver(ModelSolver, SimulatorSolver):
 
         return self._course(experience, make, self.iterations, run)
 
-    def _on_vectors(self, counts: Counts, run: Run) -> Course:
+    def _on_vectors(self, counts: Counts, run: Run) -> Iterations:
         """Learn from some of a log whose states are vectors."""
         log = counts.tally.log
         experience, features = self._experience(counts, self._given_features())
         make = _maker(features, action_labels=log.actions.tolist(), components=log.components)
         return self._course(experience, make, self.iterations, run)
 
-    def _on_simulator(self, simulator: Simulator, run: Run) -> Course:
+    def _on_simulator(self, simulator: Simulator, run: Run) -> Iterations:
         own = feature_sets(simulator)
         chosen = chosen_features(simulator, self.features) if own else self._given_features()
         given = FeatureFunction(own[chosen].function) if isinstance(chosen, str) else chosen
         steps = self.steps or STEPS_PER_ROUND
-        return Course(
-            iterates=self._rounds(simulator, given, steps, run),
-            cap=self.iterations or ROUNDS,
-            choose=partial(play_off, simulator, steps=1 + steps // 2, run=run),
+        return Iterations(
+            iterates=self._rounds(simulator, given, steps, run), cap=self.iterations or ROUNDS
         )
 
     def _rounds(
@@ -167,3 +178,67 @@ def _maker(features: Features, **fields: Any) -> FitMaker:
 
 def _flat(fitted: ActionValues) -> Floats | None:
     return None if fitted.weights is None else fitted.weights.ravel()
+
+
+class Explorer(Policy):
+    """Follows a policy or, with the chance `exploration`, plays a random legal action.
+
+    A log holds only vectors, while `legal` and a user's features need states as the simulator
+    gives them. If `keep_states`, it keeps each that it is asked about.
+    """
+
+    def __init__(
+        self, simulator: Simulator, *, exploration: float, keep_states: bool, seed: int
+    ) -> None:
+        self._simulator, self._exploration, self._seed = simulator, exploration, seed
+        self._keep_states = keep_states or simulator.legal is not None
+        self._labels, self._list_options = action_labels(simulator), option_lister(simulator)
+        self._rng = np.random.default_rng(seed)
+        self._policy: Policy | None = None
+        self._logs: list[Log] = []
+        self._states: list[State] = []
+
+    def action(self, state: State) -> Label:
+        if self._keep_states:
+            self._states.append(copy.copy(state))
+        if self._policy is not None and self._rng.random() >= self._exploration:
+            return self._policy.action(state)
+        options = self._list_options(state)
+        return self._labels[options[int(self._rng.random() * len(options))]]
+
+    def play(self, policy: Policy | None, steps: int, progress: Progress) -> Log:
+        """Record one more round, at random if there is no policy yet."""
+        self._policy, seed = policy, child_seed(self._seed, len(self._logs))
+        log = collect_transitions(self._simulator, self, steps=steps, seed=seed, progress=progress)
+        self._logs.append(log)
+        # An episode may have been played beyond the last step recorded.
+        del self._states[sum(map(len, self._logs)) :]
+        return log
+
+    def counts(self) -> tuple[Counts, list[State] | None, Bools | None]:
+        """Count all the rounds. Also return each counted state and its legal actions, if kept."""
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(log, name) for log in self._logs]) for name in _COLUMNS
+        }
+        tally = Tally(replace(self._logs[0], episodes=None, **columns))
+        if not self._keep_states:
+            return tally.count(), None, None
+        asked = np.zeros(len(tally.states), int)
+        asked[tally.log.origins] = np.arange(len(tally.log))
+        states = [self._states[row] for row in asked]
+        legal = np.zeros((len(states), len(self._labels)), bool)
+        for position in np.flatnonzero(tally.left):
+            legal[position, self._list_options(states[position])] = True
+        # A step that was cut off in a state never asked about has nothing to bootstrap from.
+        complete = np.flatnonzero(tally.log.terminated | tally.left[tally.log.destinations])
+        return tally.count(complete) if complete.size else tally.count(), states, legal
+
+
+def mean_return(log: Log, objective: Objective) -> float:
+    """Average a round's episodes but the last, which was cut short; NaN if there is no other."""
+    if objective.is_average:
+        return float(log.rewards.mean())
+    if log.episodes is None or log.episodes[-1] == 0:
+        return math.nan
+    ages = np.arange(len(log)) - np.searchsorted(log.episodes, log.episodes)
+    return float(np.bincount(log.episodes, log.rewards * objective.discount**ages)[:-1].mean())

@@ -10,16 +10,23 @@ from nearsight.core.aliases import Bools, Ints, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.notes import note
-from nearsight.io.log_checks import (
+from nearsight.io.logs.checks import (
     ask_about_counts,
     leads_on,
     note_disorder,
     note_odd_states,
     same_states,
 )
-from nearsight.io.log_columns import STATE_KINDS, LogColumns, log_columns
+from nearsight.io.logs.columns import STATE_KINDS, LogColumns, log_columns
+from nearsight.io.logs.panels import (
+    EARLY_EXITS,
+    balanced,
+    file_order,
+    panel_steps,
+    time_order,
+    timeline,
+)
 from nearsight.io.npz import is_npz, read_npz_columns
-from nearsight.io.panels import EARLY_EXITS, balanced, file_order, panel_steps, time_order, timeline
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import Columns, plain_name
 from nearsight.io.tables.flags import ask_about_endings

@@ -9,11 +9,9 @@ from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.matching import two_readings
 from nearsight.core.notes import note
-from nearsight.io.censoring import Outcomes, surplus_endings
+from nearsight.io.logs.periods import Scale, check_one_year, evened, period_codes
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import how_to_name
-from nearsight.io.tables.period_columns import check_one_year, period_codes
-from nearsight.io.tables.periods import Scale, evened
 from nearsight.models.distinct_rows import number_rows
 
 EARLY_EXITS = ("terminated", "truncated")
@@ -21,6 +19,8 @@ EARLY_EXITS = ("terminated", "truncated")
 _LONGEST_STEP = 1.5
 _FEWEST_STEPS = 0.2
 _SAMPLE_ROWS = 100_000
+# With fewer rows than this, a state and action is treated like the panel as a whole.
+_FEWEST_ROWS = 3
 
 
 class Timeline(NamedTuple):
@@ -38,6 +38,15 @@ class Timeline(NamedTuple):
     is_early: Bools
 
 
+class Censoring(NamedTuple):
+    """Marks on rows: those that end, go on to a row, or go on unseen; and the last period's."""
+
+    ends: Bools
+    follows: Bools
+    lost: Bools
+    is_final: Bools
+
+
 class Steps(NamedTuple):
     """The rows in order, those `kept` as transitions, and those that lead to the next row.
 
@@ -50,7 +59,7 @@ class Steps(NamedTuple):
     follows: Bools
     terminated: Bools
     opens: Bools
-    censored: Outcomes | None
+    censored: Censoring | None
 
     def episodes(self) -> Ints:
         """Return each transition's episode. One that gives no transition takes no number."""
@@ -143,7 +152,7 @@ def panel_steps(
     lost = acted & ~kept & (line.continues | are_flagged)
     is_final = np.zeros(len(order), bool)
     is_final[lasts[line.is_final]] = True
-    censored = Outcomes(ends, follows, lost, is_final) if ends.any() and lost.any() else None
+    censored = Censoring(ends, follows, lost, is_final) if ends.any() and lost.any() else None
     return Steps(order, kept, follows, terminated, opens, censored)
 
 
@@ -238,3 +247,30 @@ def _refuse_uneven(cells: Cells, order: Ints, spans: Floats, column: int) -> Non
         "each row is a step, whenever it came: number the steps of each episode, "
         f"and {how_to_name('time')}",
     )
+
+
+def surplus_endings(outcomes: Censoring, pairs: Ints) -> Bools:
+    """Mark the endings to leave out. `pairs` numbers each row's state and action.
+
+    In the last period these are all, and before it the share that was lost of those going on.
+    A pair that always ends has nothing to be in proportion to, and keeps its rewards.
+    """
+    ends, follows, lost, is_final = outcomes
+    size = int(pairs.max()) + 1
+    ended, followed, missed, cut = (
+        np.bincount(pairs[rows], minlength=size)
+        for rows in (ends, follows, lost & ~is_final, lost & is_final)
+    )
+    went_on = followed + missed
+    is_known = ended + went_on + cut >= _FEWEST_ROWS
+    overall = missed.sum() / max(went_on.sum(), 1)
+    shares = np.where(is_known, missed / np.maximum(went_on, 1), overall)
+    surplus = np.zeros(len(pairs), bool)
+    earlier = np.flatnonzero(ends & ~is_final)
+    earlier = earlier[np.argsort(pairs[earlier], kind="stable")]
+    # Evenly spaced, which adds less noise than a draw would.
+    surplus[earlier] = np.diff(np.rint(np.cumsum(shares[pairs[earlier]])), prepend=0) > 0
+    if cut.any():
+        always_ends = is_known & (went_on + cut == 0)
+        surplus |= ends & is_final & ~always_ends[pairs]
+    return surplus

@@ -7,10 +7,10 @@ import polars as pl
 
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
+from nearsight.io.logs.periods import PARTS_OF_A_YEAR
 from nearsight.io.tables.columns import how_to_name
 from nearsight.io.tables.flags import sampled_flags
 from nearsight.io.tables.numbers import any_number
-from nearsight.io.tables.periods import PARTS_OF_A_YEAR
 from nearsight.io.tables.state_columns import StateColumns, state_columns
 from nearsight.io.tables.table import Table
 

@@ -10,12 +10,16 @@ from scipy.sparse import block_array, block_diag, diags_array, hstack, issparse,
 
 from nearsight.core.aliases import Floats, Ints, Status
 from nearsight.core.errors import InputError
-from nearsight.core.iterates import Course, Iterate
+from nearsight.core.iterates import Iterate, Iterations
 from nearsight.core.solver import Fit, Run
-from nearsight.learners.action_regressions import cautious_weights, least_squares, linear_values
-from nearsight.learners.action_solver import ActionValueSolver, FitMaker
+from nearsight.learners.action_values.experience import (
+    Experience,
+    cautious_weights,
+    least_squares,
+    linear_values,
+)
+from nearsight.learners.action_values.solver import ActionValueSolver, FitMaker
 from nearsight.learners.divergence import horizon
-from nearsight.learners.experience import Experience
 from nearsight.learners.features import FeaturesLike, Matrix
 from nearsight.learners.features.base import MAX_ENTRIES
 from nearsight.learners.projection import MAX_COUPLED_FEATURES
@@ -46,7 +50,6 @@ class LSPI(ActionValueSolver):
         dimensions, quadratic for up to 16, and linear beyond.
     iterations
         On a simulator, the rounds of play (5 by default); after each, it learns from all so far.
-        The last three policies then play half a round each, and the best is kept.
         Otherwise the most policy improvements.
     steps
         On a simulator, the transitions in each round (2,000 by default).
@@ -62,11 +65,13 @@ class LSPI(ActionValueSolver):
     steps: int | None = None
     exploration: float = 0.3
 
-    def _course(self, experience: Experience, make: FitMaker, cap: int | None, run: Run) -> Course:
+    def _course(
+        self, experience: Experience, make: FitMaker, cap: int | None, run: Run
+    ) -> Iterations:
         _check_size(experience)
         # Indicators may pass news on by one state in an improvement, as exact methods do.
         reach = experience.features.shape[1] if _is_one_hot(experience.features) else 0
-        return Course(
+        return Iterations(
             iterates=_improvements(experience, make, run),
             cap=cap or DENSE_IMPROVEMENTS + reach,
             status="budget" if cap else "not_converged",

@@ -1,0 +1,1 @@
+"""Reading logs: transitions, counts of them, and panels."""

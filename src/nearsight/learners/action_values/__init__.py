@@ -1,0 +1,1 @@
+"""LSPI and fitted Q-iteration, which fit a value to each action and need no lookahead."""
