@@ -20,7 +20,7 @@ from .core.search_results import Tuning as Tuning
 from .core.simulator import Simulator as Simulator
 from .environments.reading import read_environment as read_environment
 from .io.logs.reading import read_log as read_log
-from .io.models import read_model as read_model
+from .io.models.reading import read_model as read_model
 from .io.policies import load_policy as load_policy
 from .io.policies import save_policy as save_policy
 from .learners.action_values.fitted_q import FittedQIteration as FittedQIteration

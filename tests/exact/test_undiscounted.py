@@ -19,7 +19,7 @@ from nearsight.exact.optimum import METHODS, solve_exactly
 from nearsight.exact.policy_values import policy_values
 from nearsight.exact.undiscounted import assess, prove_loss
 from nearsight.exact.work import Effort
-from nearsight.io.models import read_model
+from nearsight.io.models.reading import read_model
 
 every_method = pytest.mark.parametrize("method", METHODS)
 

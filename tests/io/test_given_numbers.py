@@ -11,7 +11,7 @@ from small_models import dense_optimal_values
 import nearsight as ns
 from nearsight.io import logs
 from nearsight.io.problem_files import read_problem
-from nearsight.io.state_numbers import read_state_values
+from nearsight.io.tables.keyed import read_state_values
 
 MOVES = "s,a,sp,p\nok,keep,ok,.9\nok,keep,down,.1\nok,fix,ok,1\ndown,fix,ok,1\ndown,keep,down,1\n"
 LONG = "s,a,sp,p,reward\nok,keep,ok,.9,10\nok,keep,down,.1,10\ndown,fix,ok,1,-5"

@@ -10,10 +10,9 @@ import pytest
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, TabularPolicy
-from nearsight.io.feature_tables import read_feature_table
 from nearsight.io.policy_tables import read_policy_table
 from nearsight.io.spreadsheet import write_policy_csv
-from nearsight.io.weight_files import read_weights
+from nearsight.io.vector_files import read_feature_table, read_weights
 
 
 def test_weights_are_a_number_a_line(write):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from nearsight.core.errors import InputError
 from nearsight.io.logs.reading import read_log
-from nearsight.io.models import read_model
+from nearsight.io.models.reading import read_model
 from nearsight.io.tables import sources
 
 HEADER = "state,action,next_state,probability,reward\n"

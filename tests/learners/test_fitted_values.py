@@ -14,7 +14,7 @@ from nearsight.core.log import Log
 from nearsight.core.policy import rows_of_policy
 from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.streams import Stretch
-from nearsight.io.models import read_model
+from nearsight.io.models.reading import read_model
 from nearsight.learners.features import OneHot
 from nearsight.learners.fitted_values import FittedValueIteration, LambdaPolicyIteration
 from nearsight.learners.linear_program import ApproximateLP

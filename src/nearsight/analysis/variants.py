@@ -68,7 +68,7 @@ class Variants:
     def to_frame(self) -> pl.DataFrame:
         import polars as pl
 
-        from nearsight.core.label_frames import chosen_series, state_columns
+        from nearsight.core.labels import chosen_series, state_columns
 
         first = self.policies[0]
         columns = {

@@ -99,7 +99,7 @@ def _policy_of(
 ) -> "Policy":
     from nearsight.api.settings import checked_lookahead_weight, opened_task
     from nearsight.cli.solvers import read_features
-    from nearsight.io.weight_files import read_weights
+    from nearsight.io.vector_files import read_weights
 
     task = opened_task(problem, objective)
     weight = checked_lookahead_weight(task, lookahead_weight)

@@ -38,6 +38,6 @@ def read_features(spec: str | None) -> Any:
     """Read a table of features if `spec` names a file. Solvers understand the other specs."""
     if spec is None or not (Path(spec).is_file() or Path(spec).suffix[1:].isalpha()):
         return spec
-    from nearsight.io.feature_tables import read_feature_table
+    from nearsight.io.vector_files import read_feature_table
 
     return read_feature_table(spec)

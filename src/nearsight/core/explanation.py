@@ -95,7 +95,7 @@ class Explanation(Result):
         """
         import polars as pl
 
-        from nearsight.core.label_frames import chosen_series, state_columns
+        from nearsight.core.labels import chosen_series, state_columns
 
         model = self.model
         columns = {

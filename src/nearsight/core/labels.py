@@ -1,21 +1,28 @@
-"""Finding the states that a user names, and showing labels in messages."""
+"""The labels of states and actions: checking, finding, splitting and showing them."""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal, InvalidOperation
+from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nearsight.core.aliases import Ints, Label, Labels
 from nearsight.core.errors import InputError
 
+if TYPE_CHECKING:
+    import polars as pl
+
 NOT_FOUND = -1
 _MOST_SHOWN, _LONGEST_SHOWN = 8, 80
 # The brackets, quotation marks and field names in the text of a tuple.
 _DRESSING = re.compile(r"^(?:\w*\(|\w+=|[\s\['\"])+|[\s)\]'\"]+$")
+# Many unknown labels are unlikely to be typing errors, and a long list is slow to search.
+_MOST_STRAYS, _MOST_SEARCHED = 8, 10_000
+_LIKENESS = 0.8
 
 
 def show(labels: Labels | list[Any]) -> str:
@@ -41,7 +48,9 @@ def check_labels(name: str, labels: Iterable[Label] | None, count: int) -> Label
     if labels is None:
         return np.arange(count)
     given = [_plain(label) for label in labels]
-    if len(given) != count or not all(isinstance(label, Label) for label in given):
+    if unhashable := [label for label in given if not isinstance(label, Label)]:
+        raise InputError(f"{name} must be numbers, text or tuples, got {show(unhashable)}")
+    if len(given) != count:
         raise InputError(f"{name} must hold {count:,} labels, got {len(given):,}: {show(given)}")
     last_seen = {label: index for index, label in enumerate(given)}
     repeated = [label for index, label in enumerate(given) if last_seen[label] != index]
@@ -105,6 +114,95 @@ def find_states(states: Labels, named: Any, *, role: str) -> Ints:
     return positions
 
 
+def two_readings(subject: str, first: str, second: str) -> InputError:
+    """Word a refusal. Each reading says what the input may mean, and how to say so."""
+    return InputError(f"{subject} is ambiguous. Either {first}; or {second}")
+
+
+def match_labels(
+    given: Iterable[Label], known: Labels, *, what: str, place: Callable[[int], str]
+) -> Ints:
+    """Return where each given label is among the `known` ones. Refuse others, and repeats."""
+    labels = label_array(list(given))
+    positions = LabelIndex(known).find_all(labels.tolist())
+    if (unknown := np.flatnonzero(positions == NOT_FOUND)).size:
+        hint = spelling_hint(labels[unknown[:1]], known) or f": {show(known)}"
+        raise InputError(
+            f"{place(unknown[0])} names {show(labels[unknown[:1]])}, "
+            f"which is not among the {what}{hint}"
+        )
+    firsts = np.unique(positions, return_index=True)[1]
+    if (repeats := np.delete(np.arange(len(labels)), firsts)).size:
+        raise InputError(f"{place(repeats[0])} names {show(labels[repeats[:1]])} a second time")
+    return positions
+
+
+def merged_labels(groups: Iterable[Iterable[Label]]) -> Labels:
+    """Return the labels of all the groups, each once, in the order and spelling first met."""
+    merged: list[Label] = []
+    for group in groups:
+        index = LabelIndex(label_array(merged))
+        merged += [label for label in dict.fromkeys(group) if index.find(label) == NOT_FOUND]
+    return label_array(merged)
+
+
+def spelling_hint(strays: Labels, known: Labels) -> str:
+    """Return the end of a message that names the known labels which strays nearly spell, or ""."""
+    if len(strays) > _MOST_STRAYS or len(known) > _MOST_SEARCHED:
+        return ""
+    spellings = {folded(label): label for label in known.tolist() if isinstance(label, str)}
+    guesses = [
+        f"{show([spellings[match]])} for {show([stray])}"
+        for stray in strays.tolist()
+        if isinstance(stray, str)
+        for match in _near_miss(folded(stray), list(spellings))
+    ]
+    return f"; did you mean {', and '.join(guesses)}?" if guesses else ""
+
+
+def folded(text: str) -> str:
+    """Return text in a form that ignores case and Unicode's ways of writing one letter."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def split_states(states: Labels, names: tuple[str, ...] | None) -> dict[str, Labels]:
+    """Return each component's labels by its name, or the states whole under "state"."""
+    given = states.tolist() if states.dtype == object else []
+    lengths = {len(state) if isinstance(state, tuple) else 0 for state in given}
+    if len(lengths) != 1 or not (count := lengths.pop()):
+        return {names[0] if names and len(names) == 1 else "state": states}
+    names = names or getattr(given[0], "_fields", None)
+    if not names or len(names) != count:
+        names = tuple(f"state_{index}" for index in range(count))
+    return {name: label_array([state[at] for state in given]) for at, name in enumerate(names)}
+
+
+def label_series(labels: Labels) -> "pl.Series":
+    """Make a column of labels. Those of one plain type stay as they are, and others become text."""
+    import polars as pl
+
+    if labels.dtype != object:
+        return pl.Series(labels)
+    given = labels.tolist()
+    is_plain = set(map(type, given)) in ({str}, {bool})
+    return pl.Series(given if is_plain else list(map(str, given)))
+
+
+def chosen_series(actions: Labels, choices: Ints) -> "pl.Series":
+    """Make a column of the chosen actions, with null for a negative choice."""
+    return label_series(actions).gather(label_series(choices).replace(NOT_FOUND, None))
+
+
+def state_columns(
+    states: Labels, names: tuple[str, ...] | None, taken: Collection[str]
+) -> dict[str, "pl.Series"]:
+    """Give each component of the states a column, with a name that is not `taken`."""
+    return {
+        f"state_{name}" if name in taken else name: label_series(part)
+        for name, part in split_states(states, names).items()
+    }
+
+
 def _parts(label: Label) -> tuple[Label, ...]:
     """Flatten a tuple, or its text, to parts that are equal however each was written."""
     if isinstance(label, tuple):
@@ -142,4 +240,14 @@ def _brief(label: object) -> str:
 
 
 def _plain(label: Any) -> Any:
-    return label.item() if isinstance(label, np.generic) else label
+    """Replace NumPy's scalars by Python's, and an array or a list by a tuple."""
+    if isinstance(label, np.generic | np.ndarray):
+        label = label.tolist()
+    return tuple(map(_plain, label)) if isinstance(label, list) else label
+
+
+def _near_miss(text: str, others: list[str]) -> list[str]:
+    # Labels such as age_10 and age_11 differ on purpose.
+    digits = re.findall(r"\d+", text)
+    alike = [other for other in others if re.findall(r"\d+", other) == digits]
+    return get_close_matches(text, alike, n=1, cutoff=_LIKENESS)

@@ -11,6 +11,7 @@ import numpy as np
 
 from nearsight.core.accounting import keeps_notes
 from nearsight.core.aliases import Bools, Floats, Ints, Label, Labels, Progress, State
+from nearsight.core.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
     from nearsight.core.outcomes import Outcomes
     from nearsight.core.simulator import Simulator
-    from nearsight.models.assembly import Pairs
 
 MAX_STATES = 2_000_000
 
@@ -60,6 +60,8 @@ class Model:
         Only the spread of returns uses it.
     cost_evidence
         What shows that the rewards are costs, if anything does. Such a model must be minimised.
+    unlisted_costs
+        A question about pairs that a list of rewards left out, to ask if the model is minimised.
     notes
         What was assumed or left out in building it.
     """
@@ -79,6 +81,7 @@ class Model:
     event_rate: float | None = None
     outcomes: Outcomes | None = None
     cost_evidence: str | None = None
+    unlisted_costs: str | None = None
     notes: tuple[str, ...] = ()
 
     @staticmethod
@@ -102,8 +105,8 @@ class Model:
         transitions
             Shape (A, S, S), (S, A, S) or (S, S, A); a list of A matrices of shape (S, S), or a
             mapping from actions to them; or one matrix with S columns and a row for each pair.
-            A row of zeros marks an unavailable action. Pandas frames are matched by label, and
-            supply `states` and `actions`.
+            A row of zeros, or None, marks an unavailable action. Pandas frames are matched by
+            label, and supply `states` and `actions`.
             A float64 CSR matrix that needs no change is shared, so do not edit it afterwards.
         rewards
             Shape (S, A) or (S,); one for each row of a single matrix; or one for each transition,
@@ -122,11 +125,12 @@ class Model:
             A state's label, a mapping from labels to probabilities, or an array of shape (S,).
             By default, uniform over all states.
         """
-        from nearsight.models.arrays import pairs_from_arrays
+        from nearsight.models.arrays import Arrays, rows_from_arrays
 
-        indices = (state_indices, action_indices)
-        pairs = pairs_from_arrays(transitions, rewards, action_axis, indices, states, actions)
-        return Model._from_pairs(pairs, terminal=terminal, start=start)
+        given = Arrays(
+            transitions, rewards, action_axis, state_indices, action_indices, states, actions
+        )
+        return rows_from_arrays(given).model(terminal=terminal, start=start)
 
     @staticmethod
     @keeps_notes
@@ -194,12 +198,6 @@ class Model:
 
         return Model(**simulated_fields(simulator, max_states=max_states, progress=progress))
 
-    @staticmethod
-    def _from_pairs(pairs: Pairs, *, terminal: Any = None, start: Any = None) -> Model:
-        from nearsight.models.assembly import model_fields
-
-        return Model(**model_fields(pairs, terminal=terminal, start=start))
-
     @property
     def n_states(self) -> int:
         return len(self.states)
@@ -219,6 +217,9 @@ class Model:
         return np.repeat(np.arange(self.n_states, dtype=np.int32), np.diff(self.first_row))
 
     def _negated(self) -> Model:
+        """Turn costs into rewards."""
+        if self.unlisted_costs:
+            raise InputError(self.unlisted_costs)
         return replace(self, rewards=-self.rewards, cost_evidence=None)
 
     def __repr__(self) -> str:

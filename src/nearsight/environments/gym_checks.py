@@ -13,7 +13,7 @@ from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.environments.gym_interface import action_mask
 from nearsight.learners.counted_model import NoveltySeeker
-from nearsight.models.listed_moves import Moves
+from nearsight.models.assembly import Moves
 
 _STEPS_A_PAIR, _FEWEST_STEPS, _MOST_STEPS = 8, 5000, 50_000
 _LONGEST_EPISODE = 1000

@@ -10,7 +10,7 @@ from nearsight.core.aliases import Label, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array
 from nearsight.core.model import Model
-from nearsight.models.listed_moves import Moves
+from nearsight.models.assembly import Moves
 
 
 def is_gym_table(value: Any) -> bool:

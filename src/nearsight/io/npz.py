@@ -17,8 +17,8 @@ from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.io.tables.columns import count_known
 from nearsight.io.tables.table import existing_file, reading
-from nearsight.models.arrays import pairs_from_arrays
-from nearsight.models.assembly import Pairs
+from nearsight.models.arrays import Arrays, rows_from_arrays
+from nearsight.models.assembly import StateActionRows
 
 MAX_ARRAY_BYTES = 8 * 10**9
 
@@ -41,7 +41,7 @@ def is_npz(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
 
 
-def read_npz(source: str | os.PathLike[str]) -> tuple[Pairs, dict[str, Any]]:
+def read_npz(source: str | os.PathLike[str]) -> tuple[StateActionRows, dict[str, Any]]:
     """Return the rows of the model, and all the arrays by their roles."""
     with _archive(source) as archive:
         stored = list(_members(archive))
@@ -135,7 +135,7 @@ def _names_by_role(stored: list[str]) -> dict[str, str]:
     return names
 
 
-def _pairs(arrays: dict[str, Any]) -> Pairs:
+def _pairs(arrays: dict[str, Any]) -> StateActionRows:
     transitions = arrays.get("transitions")
     if transitions is None:
         if arrays.get("format", "csr") not in ("csr", b"csr"):
@@ -144,6 +144,6 @@ def _pairs(arrays: dict[str, Any]) -> Pairs:
         transitions = csr_array(tuple(parts), shape=tuple(shape))
     indices = (arrays.get("state_indices"), arrays.get("action_indices"))
     labels = (arrays.get("states"), arrays.get("actions"))
-    return pairs_from_arrays(
-        transitions, arrays["rewards"], arrays.get("action_axis"), indices, *labels
+    return rows_from_arrays(
+        Arrays(transitions, arrays["rewards"], arrays.get("action_axis"), *indices, *labels)
     )

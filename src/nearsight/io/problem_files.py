@@ -11,14 +11,14 @@ from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.notes import note
 from nearsight.io.logs.reading import CountsError, read_log
-from nearsight.io.models import opened, read_model
+from nearsight.io.models.reading import opened, read_model
+from nearsight.io.models.wide_tables import is_wide
 from nearsight.io.npz import holds_log, is_npz
 from nearsight.io.tables.columns import Columns, how_to_name
+from nearsight.io.tables.labels import state_columns
 from nearsight.io.tables.numbers import any_number
-from nearsight.io.tables.state_columns import state_columns
 from nearsight.io.tables.table import Table
-from nearsight.io.wide_tables import is_wide
-from nearsight.models.wrong_sums import ROUGH_TOLERANCE, WrongSumError
+from nearsight.models.assembly import ROUGH_TOLERANCE, WrongSumError
 
 _SAMPLE_ROWS = 1000
 _LOG_SETTINGS = ("early_exit", "state_kind")

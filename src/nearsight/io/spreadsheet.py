@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Label
-from nearsight.core.components import split_states
 from nearsight.core.errors import InputError
 from nearsight.core.files import written_atomically
-from nearsight.core.labels import component_headings
+from nearsight.core.labels import component_headings, split_states
 from nearsight.core.notes import note
 from nearsight.core.policy import NO_ACTION, TabularPolicy
 from nearsight.core.schedule import ScheduledPolicy

@@ -20,7 +20,7 @@ from nearsight.core.solver import Fit, Run
 from nearsight.core.streams import TERMINATED
 from nearsight.exact.exact_solver import ExactSolver
 from nearsight.learners.driver import trained
-from nearsight.models.listed_moves import Moves
+from nearsight.models.assembly import Moves
 from nearsight.simulation.episodes import Transition, transitions
 
 ROUNDS, STEPS_PER_ROUND = 10, 10_000

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from nearsight.core.aliases import Floats, Ints, Labels
-from nearsight.models.assembly import Pairs
+from nearsight.models.assembly import StateActionRows
 from nearsight.models.blocks import Block
 
 # Sums this close to 1 are left as they are.
@@ -28,7 +28,7 @@ def arranged(
     actions: tuple[Labels, Ints],
     *,
     rates: bool,
-) -> Pairs:
+) -> StateActionRows:
     """Join the blocks, emptying the list, and rescale probabilities to sum to 1.
 
     `states` and `actions` hold the labels in their final order, and the rank of each number.
@@ -57,7 +57,7 @@ def arranged(
     while placed:
         rows, *entries = placed.pop()
         move(indptr[rows], *entries, state_ranks, indices, data)
-    return Pairs(
+    return StateActionRows(
         states=state_labels,
         actions=action_labels,
         row_states=np.repeat(np.arange(len(state_labels), dtype=np.int32), row_counts),

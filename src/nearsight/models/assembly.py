@@ -1,243 +1,369 @@
-"""The checks that every model passes, wherever it came from."""
+"""The one way into `Model`: single transitions, then a row for each pair, then the checks.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+Tables begin at `Transitions`, and arrays at `StateActionRows`. A search of a user's code checks its
+rows as it goes, so it joins at `checked_model`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from nearsight.core.aliases import Bools, Floats, Ints, Label, Labels
+from nearsight.core.aliases import Bools, Floats, Ints, Labels
 from nearsight.core.errors import InputError
-from nearsight.core.labels import NOT_FOUND, LabelIndex, describe_pair, find_states, show
-from nearsight.core.matching import spelling_hint
+from nearsight.core.labels import describe_pair, show, spelling_hint
+from nearsight.core.model import Model
 from nearsight.core.notes import note
-from nearsight.core.outcomes import Outcomes
-from nearsight.models.matrices import as_floats, flat
-from nearsight.models.wrong_sums import SUM_TOLERANCE, wrong_sum
+from nearsight.core.outcomes import ENDED, MOST_OUTCOMES, Outcomes
+from nearsight.models.distinct_rows import number_rows
+from nearsight.models.state_numbers import (
+    SILENT_ROUNDING,
+    SUM_TOLERANCE,
+    start_distribution,
+    terminal_mask,
+)
 
-# How far from 1 a sum of probabilities may be without a note, and without rescaling.
-_SINGLE_ROUNDING = 1e-6
+# The share by which a sum may miss 1 or 100, and still show which was meant.
+ROUGH_TOLERANCE = 0.02
+# Sums this close to 1 are not rescaled, so the caller's matrix can be shared.
 _DOUBLE_ROUNDING = 1e-14
 # The row that pays a terminal state's own reward belongs to no action.
 _NO_ACTION = -1
 _MOST_PAIRS_SHOWN = 4
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Pairs:
-    """A row for each (state, action) pair, in any order and not yet checked.
+class WrongSumError(InputError):
+    """A pair's probabilities do not sum to 1, for no cause that the model shows."""
 
-    The fields are those of `Model`. `place` gives the words that locate a row in its source.
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Labelled:
+    """What is carried unchanged through every stage. Most fields are those of `Model`.
+
     `state_rewards` is set where rewards were given by state alone, so terminal states have them.
     """
 
     states: Labels
     actions: Labels
+    components: tuple[str, ...] | None = None
+    state_order: Ints | None = None
+    action_order: Ints | None = None
+    cost_evidence: str | None = None
+    unlisted_costs: str | None = None
+    state_rewards: Floats | None = None
+
+    def carried(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(_Labelled)}
+
+    def show_pairs(self, states: Ints, actions: Ints) -> str:
+        """List the first few of some pairs, given by their positions."""
+        pairs = zip(states[:_MOST_PAIRS_SHOWN], actions, strict=False)
+        shown = [describe_pair(self.states, state, self.actions, action) for state, action in pairs]
+        more = len(states) - len(shown)
+        return "; ".join(shown + [f"and {more:,} more"] * (more > 0))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Transitions(_Labelled):
+    """One entry for each transition, in any order.
+
+    Attributes
+    ----------
+    origins, choices, destinations
+        Positions in `states` and `actions`. An entry that `ends` may have -1 for a destination.
+    probabilities
+        These are rates if `are_rates`.
+    rewards, reward_rates
+        What the transition pays, and what its pair accrues in a unit of time.
+    place
+        Gives the words that locate an entry in its source.
+    """
+
+    origins: Ints
+    choices: Ints
+    destinations: Ints
+    probabilities: Floats = None  # type: ignore[assignment]
+    chances: Any = None
+    ends: Bools
+    rewards: Floats | None = None
+    reward_rates: Floats | None = None
+    are_rates: bool = False
+    place: Callable[[int], str] = lambda _: "the table"
+
+    def __post_init__(self) -> None:
+        if self.chances is not None:
+            object.__setattr__(self, "probabilities", self.chances)
+
+    @cached_property
+    def grouped(self) -> tuple[Ints, Ints]:
+        """The number of each entry's pair, and each pair's first entry."""
+        return number_rows([self.origins, self.choices], [len(self.states), len(self.actions)])
+
+    def describe(self, entry: int) -> str:
+        return describe_pair(self.states, self.origins[entry], self.actions, self.choices[entry])
+
+    def shares(self) -> Floats:
+        """Return each entry's share of its pair's total, which turns counts into probabilities."""
+        pairs = self.grouped[0]
+        totals = np.bincount(pairs, self.probabilities)[pairs]
+        return np.divide(self.probabilities, totals, out=np.zeros(len(pairs)), where=totals > 0)
+
+    def model(self, *, terminal: Any = None, start: Any = None) -> Model:
+        """Build the model. `terminal` and `start` are as for `Model.from_arrays`."""
+        rows = self.rows()
+        if self.are_rates:
+            rows = uniformised(replace(rows, rewards=self._per_time(rows)))
+        return rows.model(terminal=terminal, start=start)
+
+    def rows(self) -> "StateActionRows":
+        """Gather the entries of each pair into a row."""
+        (pairs, firsts), ends, weights = self.grouped, self.ends, self.probabilities
+        paid = np.zeros(len(pairs)) if self.rewards is None else self.rewards
+        entries = (np.where(ends, 0, weights), (pairs, np.maximum(self.destinations, 0)))
+        outcomes = None
+        if len(pairs) <= MOST_OUTCOMES:
+            reached = np.where(ends, ENDED, self.destinations)
+            outcomes = Outcomes(self.origins, self.choices, reached, weights, paid)
+        return StateActionRows(
+            **self.carried(),
+            row_states=self.origins[firsts],
+            row_actions=self.choices[firsts],
+            transitions=csr_array(entries, shape=(len(firsts), len(self.states))),
+            rewards=weighted_means(paid, weights, pairs, len(firsts)),
+            endings=np.bincount(pairs[ends], weights[ends], len(firsts)).astype(np.float64),
+            outcomes=outcomes,
+            place=lambda row: self.place(firsts[row]),
+        )
+
+    def _per_time(self, rows: "StateActionRows") -> Floats:
+        """Return what each pair earns in a unit of time, by its jumps and by accrual."""
+        pairs, firsts = self.grouped
+        from_jumps = rows.rewards * np.bincount(pairs, self.probabilities)
+        if self.reward_rates is None:
+            return from_jumps
+        if (differs := self.reward_rates != self.reward_rates[firsts][pairs]).any():
+            entry = int(differs.argmax())
+            raise InputError(
+                f"{self.place(entry)}: {self.describe(entry)} has another reward rate than before; "
+                "it accrues while the state lasts, so repeat it on each of the pair's rows"
+            )
+        return from_jumps + self.reward_rates[firsts]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StateActionRows(_Labelled):
+    """A row for each (state, action) pair, in any order and not yet checked.
+
+    The fields are those of `Model`. `place` gives the words that locate a row in a table.
+    """
+
     row_states: Ints
     row_actions: Ints
     transitions: csr_array
     rewards: Floats
     endings: Floats
-    place: Callable[[int], str] | None = None
-    components: tuple[str, ...] | None = None
-    state_order: Ints | None = None
-    action_order: Ints | None = None
+    event_rate: float | None = None
     outcomes: Outcomes | None = None
-    state_rewards: Floats | None = None
-    cost_evidence: str | None = None
+    place: Callable[[int], str] | None = None
 
     def describe(self, row: int) -> str:
         pair = describe_pair(self.states, self.row_states[row], self.actions, self.row_actions[row])
         return f"{self.place(row)}: {pair}" if self.place else pair
 
-    def show(self, rows: Ints) -> str:
-        """List the first few of some rows' pairs."""
-        first, more = rows[:_MOST_PAIRS_SHOWN], len(rows) - _MOST_PAIRS_SHOWN
-        pairs = zip(self.row_states[first], self.row_actions[first], strict=True)
-        shown = [describe_pair(self.states, state, self.actions, action) for state, action in pairs]
-        return "; ".join(shown + [f"and {more:,} more"] * (more > 0))
+    def show(self, rows: Bools) -> str:
+        return self.show_pairs(self.row_states[rows], self.row_actions[rows])
+
+    def model(self, *, terminal: Any = None, start: Any = None) -> Model:
+        """Drop unavailable and terminal rows, check and rescale the others, and sort them.
+
+        The matrix is never edited, and is shared with the model when none of that changes it.
+        """
+        declared = terminal_mask(self.states, terminal)
+        ignored = declared[self.row_states]
+        wanted = ~ignored & ~np.isinf(self.rewards)
+        totals = self.transitions @ np.ones(len(self.states)) + self.endings
+        _check_signs(self, wanted)
+        kept = wanted & (totals != 0)
+        cost_evidence = _forbidding_cost(self, ~ignored & (totals != 0), kept)
+        _check_rows(self, totals, kept)
+        _note_unused_rewards(self, ignored, kept)
+        order = _in_order(self, kept)
+        checked = replace(
+            self,
+            row_states=self.row_states[order],
+            row_actions=self.row_actions[order].astype(np.int32),
+            transitions=_rescaled(self.transitions, order, totals[order]),
+            rewards=self.rewards[order].copy(),
+            endings=self.endings[order] / totals[order],
+            cost_evidence=self.cost_evidence or cost_evidence,
+        )
+        return checked_model(checked, start_distribution(self.states, start), declared)
 
 
-def model_fields(pairs: Pairs, *, terminal: Any, start: Any) -> dict[str, Any]:
-    """Drop unavailable and terminal rows, check and rescale the others, and group them by state.
+def checked_model(rows: StateActionRows, start: Floats, declared: Bools | None = None) -> Model:
+    """Make a model of rows that are sorted and sum to 1. `declared` marks known terminal states."""
+    row_counts = np.bincount(rows.row_states, minlength=len(rows.states))
+    if (idle := row_counts == 0 if declared is None else (row_counts == 0) & ~declared).any():
+        hint = spelling_hint(rows.states[idle], rows.states[~idle])
+        note(f"these states have no actions, so they are terminal: {show(rows.states[idle])}{hint}")
+    carried = rows.carried()
+    state_rewards = carried.pop("state_rewards")
+    model = Model(
+        **carried,
+        start=start,
+        transitions=rows.transitions,
+        rewards=rows.rewards,
+        endings=rows.endings,
+        first_row=np.concatenate([[0], np.cumsum(row_counts)]),
+        row_actions=rows.row_actions,
+        event_rate=rows.event_rate,
+        outcomes=rows.outcomes,
+    )
+    return model if state_rewards is None else _with_terminal_rewards(model, state_rewards)
 
-    The matrix is never edited, and is shared with the model when none of that changes it.
+
+def uniformised(rows: StateActionRows) -> StateActionRows:
+    """Turn the rates of continuous time into a chain that steps at the fastest pair's rate.
+
+    The `transitions` and `endings` given are rates, and the `rewards` are per unit of time. Slower
+    pairs stay put for the rest of their steps, and a pair with no rates stays put for ever.
     """
-    declared = _terminal_mask(pairs.states, terminal)
-    wanted = ~declared[pairs.row_states] & ~np.isinf(pairs.rewards)
-    totals = pairs.transitions @ np.ones(len(pairs.states)) + pairs.endings
-    _check_signs(pairs, wanted)
-    kept = wanted & (totals != 0)
-    cost_evidence = _forbidding_cost(pairs, ~declared[pairs.row_states] & (totals != 0), kept)
-    _check_rows(pairs, totals, kept)
-    _note_unused_rewards(pairs, declared, totals)
-    rows = _in_order(pairs, kept)
-    totals = totals[rows]
-    row_counts = np.bincount(pairs.row_states[rows], minlength=len(pairs.states))
-    fields = {
-        "states": pairs.states,
-        "actions": pairs.actions,
-        "start": start_distribution(pairs.states, start),
-        "transitions": _rescaled(pairs.transitions, rows, totals),
-        "rewards": pairs.rewards[rows].copy(),
-        "endings": pairs.endings[rows] / totals,
-        "first_row": np.concatenate([[0], np.cumsum(row_counts)]),
-        "row_actions": pairs.row_actions[rows].astype(np.int32),
-        "components": pairs.components,
-        "state_order": pairs.state_order,
-        "action_order": pairs.action_order,
-        "outcomes": pairs.outcomes,
-        "cost_evidence": pairs.cost_evidence or cost_evidence,
-    }
-    if (stranded := (row_counts == 0) & ~declared).any():
-        strays = pairs.states[stranded]
-        hint = spelling_hint(strays, pairs.states[~stranded])
-        note(f"these states have no actions, so they are terminal: {show(strays)}{hint}")
-    if pairs.state_rewards is not None:
-        fields |= _with_final_rewards(fields, np.where(row_counts == 0, pairs.state_rewards, 0))
-    return fields
+    rates = rows.transitions
+    for given, starts in ((rates.data, rates.indptr), (rows.endings, None)):
+        if not (given.min(initial=0) >= 0 and given.max(initial=0) < np.inf):
+            entry = int(np.argmin((given >= 0) & (given < np.inf)))
+            row = entry if starts is None else int(np.searchsorted(starts, entry, "right")) - 1
+            raise InputError(
+                f"{rows.describe(row)} has the rate {given[entry]}; "
+                "rates must be finite, and 0 or more"
+            )
+    totals = rates @ np.ones(rates.shape[1]) + rows.endings
+    event_rate = float(totals.max(initial=0)) or 1.0
+    kind = rates.indptr.dtype
+    one_a_row = rows.row_states.astype(kind), np.arange(len(totals) + 1, dtype=kind)
+    steps = rates + csr_array((event_rate - totals, *one_a_row), shape=rates.shape, dtype=float)
+    steps.data /= event_rate
+    return replace(
+        rows,
+        transitions=steps,
+        rewards=rows.rewards / event_rate,
+        endings=rows.endings / event_rate,
+        event_rate=event_rate,
+        outcomes=None,
+    )
 
 
-def _forbidding_cost(pairs: Pairs, offered: Bools, kept: Bools) -> str | None:
-    """Name an action that +inf forbids, which it can do only as a cost, and beside another."""
-    rows = np.flatnonzero(offered & (pairs.rewards == np.inf))
-    if not rows.size:
-        return None
-    if (trapped := rows[~np.isin(pairs.row_states[rows], pairs.row_states[kept])]).size:
-        raise InputError(
-            f"{pairs.describe(trapped[0])} has the reward inf, and the state has no other action; "
-            "rewards and costs must be finite, but for those that forbid an action: -inf in both, "
-            "or +inf among costs. If the state ends an episode, declare it terminal"
-        )
-    return f"{pairs.describe(rows[0])} has the reward inf, which makes sense only as a cost"
+def weighted_means(values: Floats, weights: Floats, groups: Ints, n_groups: int) -> Floats:
+    """Average within groups, giving 0 to a group without weight."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        sums = np.bincount(groups, np.where(weights > 0, weights * values, 0), n_groups)
+        totals = np.bincount(groups, weights, n_groups)
+        return np.divide(sums, totals, out=np.zeros(n_groups), where=totals > 0)
 
 
-def _note_unused_rewards(pairs: Pairs, declared: Bools, totals: Floats) -> None:
-    if pairs.state_rewards is not None:
+def _check_signs(rows: StateActionRows, wanted: Bools) -> None:
+    probabilities = rows.transitions.data
+    if probabilities.min(initial=0) >= 0:
         return
-    paying, ignored = np.isfinite(pairs.rewards) & (pairs.rewards != 0), declared[pairs.row_states]
-    if (rows := np.flatnonzero(paying & ignored)).size:
-        note(f"a terminal state earns nothing, so these rewards are not used: {pairs.show(rows)}")
-    if (rows := np.flatnonzero(paying & ~ignored & (totals == 0))).size:
-        note(f"these have a reward but no transitions, so they are unavailable: {pairs.show(rows)}")
-
-
-def _with_final_rewards(fields: dict[str, Any], rewards: Floats) -> dict[str, Any]:
-    """Give each terminal state that has a reward one row, which pays it and ends the episode."""
-    paying = np.isfinite(rewards) & (rewards != 0)
-    if not paying.any():
-        return {}
-    shown = show(fields["states"][paying])
-    note(f"the reward of a terminal state is collected once, on arrival: {shown}")
-    places, moves = fields["first_row"][:-1][paying], fields["transitions"]
-    indptr = np.insert(moves.indptr, places, moves.indptr[places])
-    shape = (len(indptr) - 1, len(rewards))
-    return {
-        "transitions": csr_array((moves.data, moves.indices, indptr), shape=shape),
-        "rewards": np.insert(fields["rewards"], places, rewards[paying]),
-        "endings": np.insert(fields["endings"], places, 1.0),
-        "row_actions": np.insert(fields["row_actions"], places, _NO_ACTION),
-        "first_row": fields["first_row"] + np.concatenate([[0], np.cumsum(paying)]),
-    }
-
-
-def start_distribution(states: Labels, start: Any) -> Floats:
-    """Turn a label, a mapping or an array into a probability for each state. None is uniform."""
-    if start is None:
-        return np.full(len(states), 1 / len(states))
-    if isinstance(start, tuple) and LabelIndex(states).find(start) == NOT_FOUND:
-        start = list(start)
-    if isinstance(start, Label):
-        start = {start: 1.0}
-    if isinstance(start, Mapping) or hasattr(start, "items"):  # a pandas Series has labels too
-        named = dict(start.items())
-        chances = as_floats("start", list(named.values()))
-        positions = find_states(states, list(named), role="start")
-    else:
-        chances, positions = (
-            flat(as_floats("start", np.ma.filled(start, 0))),
-            np.arange(len(states)),
-        )
-    if chances.shape != positions.shape:
+    entries = np.flatnonzero(~(probabilities >= 0))
+    owners = np.searchsorted(rows.transitions.indptr, entries, side="right") - 1
+    if wanted[owners].any():
+        first = wanted[owners].argmax()
         raise InputError(
-            f"start must hold one probability for each of {len(positions):,} states, "
-            f"got shape {chances.shape}; or give one label, or a mapping from labels"
-        )
-    if (wrong := ~(chances >= 0)).any():
-        state = show(states[positions[wrong][:1]])
-        raise InputError(f"start gives state {state} the probability {chances[wrong][0]}")
-    total = chances.sum()
-    if abs(total - 1) > SUM_TOLERANCE:
-        raise InputError(f"the probabilities of start sum to {total:.6g}; they must sum to 1")
-    if abs(total - 1) > _SINGLE_ROUNDING:
-        note(f"the probabilities of start sum to {total:.6g}, and were rescaled")
-    return np.bincount(positions, chances, len(states)) / total
-
-
-def _terminal_mask(states: Labels, terminal: Any) -> Bools:
-    mask = np.zeros(len(states), bool)
-    if terminal is None:
-        return mask
-    if hasattr(terminal, "items"):  # flags by label, in a mapping or a pandas Series
-        named = dict(terminal.items())
-        if all(isinstance(flag, bool | np.bool_) for flag in named.values()):
-            is_numbered = list(named) == list(range(len(states))) and states.dtype.kind != "i"
-            terminal = list(named.values()) if is_numbered else [*filter(named.get, named)]
-    if isinstance(terminal, np.ndarray):
-        terminal = flat(terminal)
-    flags = np.asarray(terminal, object)
-    if flags.shape == mask.shape and all(isinstance(flag, bool | np.bool_) for flag in flags):
-        return flags.astype(bool)
-    if flags.shape == mask.shape and len(mask) > 2 and all(flag in (0, 1) for flag in flags):
-        raise InputError("terminal looks like a mask of 0s and 1s; give booleans, or only labels")
-    mask[find_states(states, terminal, role="terminal")] = True
-    return mask
-
-
-def _check_signs(pairs: Pairs, wanted: Bools) -> None:
-    chances = pairs.transitions.data
-    if chances.min(initial=0) >= 0:
-        return
-    entries = np.flatnonzero(~(chances >= 0))
-    rows = np.searchsorted(pairs.transitions.indptr, entries, side="right") - 1
-    if wanted[rows].any():
-        first = wanted[rows].argmax()
-        raise InputError(
-            f"{pairs.describe(rows[first])} has the probability {chances[entries[first]]}; "
+            f"{rows.describe(owners[first])} has the probability {probabilities[entries[first]]}; "
             "probabilities must be between 0 and 1"
         )
 
 
-def _check_rows(pairs: Pairs, totals: Floats, kept: Bools) -> None:
+def _forbidding_cost(rows: StateActionRows, offered: Bools, kept: Bools) -> str | None:
+    """Name an action that +inf forbids, which it can do only as a cost, and beside another."""
+    infinite = np.flatnonzero(offered & (rows.rewards == np.inf))
+    if not infinite.size:
+        return None
+    if (trapped := infinite[~np.isin(rows.row_states[infinite], rows.row_states[kept])]).size:
+        raise InputError(
+            f"{rows.describe(trapped[0])} has the reward inf, and the state has no other action; "
+            "rewards and costs must be finite, but for those that forbid an action: -inf in both, "
+            "or +inf among costs. If the state ends an episode, declare it terminal"
+        )
+    return f"{rows.describe(infinite[0])} has the reward inf, which makes sense only as a cost"
+
+
+def _check_rows(rows: StateActionRows, totals: Floats, kept: Bools) -> None:
     if not kept.any():
         raise InputError("the model has no available action in any state")
     errors = np.where(kept, np.abs(totals - 1), 0)
     if (wrong := ~(errors <= SUM_TOLERANCE)).any():
-        raise wrong_sum(pairs, totals, np.flatnonzero(wrong))
-    if (wrong := kept & ~np.isfinite(pairs.rewards)).any():
-        row = int(wrong.argmax())
+        raise _wrong_sum(rows, totals, np.flatnonzero(wrong))
+    if (wrong := kept & ~np.isfinite(rows.rewards)).any():
         raise InputError(
-            f"{pairs.describe(row)} has the reward nan, or none; give it a number, "
+            f"{rows.describe(int(wrong.argmax()))} has the reward nan, or none; give it a number, "
             "or mark the action unavailable with -inf (among costs, +inf will do too)"
         )
-    if rounded := np.count_nonzero(errors > _SINGLE_ROUNDING):
+    if rounded := np.count_nonzero(errors > SILENT_ROUNDING):
         note(
             f"probabilities were rescaled to sum to 1 in {rounded:,} of {kept.sum():,} rows; "
             f"the furthest summed to {totals[errors.argmax()]:.6g}"
         )
 
 
-def _in_order(pairs: Pairs, kept: Bools) -> Ints | slice:
-    rows = np.flatnonzero(kept)
-    keys = pairs.row_states[rows].astype(np.int64) * len(pairs.actions) + pairs.row_actions[rows]
+def _wrong_sum(rows: StateActionRows, totals: Floats, wrong: Ints) -> InputError:
+    """Refuse the first of the `wrong` rows, with the likely cause if there is one."""
+    fact = f"{rows.describe(wrong[0])} has probabilities that sum to {totals[wrong[0]]:.6g}"
+    if abs(np.median(totals[wrong]) / 100 - 1) <= ROUGH_TOLERANCE:
+        return InputError(f"{fact}; they look like percentages, so divide them by 100")
+    message = f"{fact}; they must sum to 1, within 0.5%"
+    incoming = (rows.row_actions == rows.row_actions[wrong[0]]) @ rows.transitions
+    if incoming.any() and (np.abs(incoming[incoming != 0] - 1) <= SUM_TOLERANCE).all():
+        return InputError(
+            f"{message}; those into each next state do, so the matrix looks transposed: "
+            "a row is the state that is left, and a column the next state"
+        )
+    hint = _split_pair_hint(rows, totals, wrong)
+    return InputError(message + hint) if hint else WrongSumError(message)
+
+
+def _split_pair_hint(rows: StateActionRows, totals: Floats, wrong: Ints) -> str:
+    """Look for the rest of the first row's probability under another spelling of its pair."""
+    first, others = wrong[0], wrong[1:]
+    others = others[totals[others] + totals[first] <= 1 + SUM_TOLERANCE]
+    for shared, varying, labels in (
+        (rows.row_states, rows.row_actions, rows.actions),
+        (rows.row_actions, rows.row_states, rows.states),
+    ):
+        own, siblings = varying[[first]], varying[others[shared[others] == shared[first]]]
+        # The spelling that more pairs use is likelier to be the right one.
+        rarer = np.bincount(varying)[siblings] < np.count_nonzero(varying == own)
+        hint = spelling_hint(labels[siblings[rarer]], labels[own])
+        if hint := hint or spelling_hint(labels[own], labels[siblings]):
+            return hint
+    return ""
+
+
+def _note_unused_rewards(rows: StateActionRows, ignored: Bools, kept: Bools) -> None:
+    if rows.state_rewards is not None or kept.all():
+        return
+    paying = np.isfinite(rows.rewards) & (rows.rewards != 0) & ~kept
+    if (unpaid := paying & ignored).any():
+        note(f"a terminal state earns nothing, so these rewards are not used: {rows.show(unpaid)}")
+    if (empty := paying & ~ignored).any():
+        note(f"these have a reward but no transitions, so they are unavailable: {rows.show(empty)}")
+
+
+def _in_order(rows: StateActionRows, kept: Bools) -> Ints | slice:
+    """Return the kept rows by state and then action, as a slice if that is all of them."""
+    order = np.flatnonzero(kept)
+    keys = rows.row_states[order].astype(np.int64) * len(rows.actions) + rows.row_actions[order]
     if (keys[1:] > keys[:-1]).all():
-        return slice(None) if kept.all() else rows
-    order = np.argsort(keys, kind="stable")
-    rows, repeats = rows[order], np.diff(keys[order]) == 0
+        return slice(None) if kept.all() else order
+    ranks = np.argsort(keys, kind="stable")
+    order, repeats = order[ranks], np.diff(keys[ranks]) == 0
     if repeats.any():
-        raise InputError(f"{pairs.describe(rows[repeats.argmax()])} has two rows; keep one")
-    return rows
+        raise InputError(f"{rows.describe(order[repeats.argmax()])} has two rows; keep one")
+    return order
 
 
 def _rescaled(matrix: csr_array, rows: Ints | slice, totals: Floats) -> csr_array:
@@ -247,8 +373,31 @@ def _rescaled(matrix: csr_array, rows: Ints | slice, totals: Floats) -> csr_arra
         matrix.eliminate_zeros()
     if np.abs(totals - 1).max() <= _DOUBLE_ROUNDING:
         return matrix
-    chances = np.repeat(totals, np.diff(matrix.indptr))
-    np.divide(matrix.data, chances, out=chances)
+    scaled = np.repeat(totals, np.diff(matrix.indptr))
+    np.divide(matrix.data, scaled, out=scaled)
     # Sorting shared indices in place would part them from the caller's probabilities.
     indices = matrix.indices if matrix.has_canonical_format else matrix.indices.copy()
-    return csr_array((chances, indices, matrix.indptr.copy()), shape=matrix.shape)
+    return csr_array((scaled, indices, matrix.indptr.copy()), shape=matrix.shape)
+
+
+def _with_terminal_rewards(model: Model, rewards: Floats) -> Model:
+    """Give each terminal state that has a reward one row, which pays it and ends the episode."""
+    paying = model.terminal & np.isfinite(rewards) & (rewards != 0)
+    if not paying.any():
+        return model
+    shown = show(model.states[paying])
+    note(f"the reward of a terminal state is collected once, on arrival: {shown}")
+    places, matrix = model.first_row[:-1][paying], model.transitions
+    indptr = np.insert(matrix.indptr, places, matrix.indptr[places])
+    shape = (len(indptr) - 1, model.n_states)
+    return replace(
+        model,
+        transitions=csr_array((matrix.data, matrix.indices, indptr), shape=shape),
+        rewards=np.insert(model.rewards, places, rewards[paying]),
+        endings=np.insert(model.endings, places, 1.0),
+        row_actions=np.insert(model.row_actions, places, _NO_ACTION),
+        first_row=model.first_row + np.concatenate([[0], np.cumsum(paying)]),
+    )
+
+
+Moves = Transitions

@@ -1,4 +1,7 @@
-"""Frames, Series and mappings among the arguments of `Model.from_arrays`, matched by label."""
+"""Frames, Series and mappings among the arguments of `Model.from_arrays`, matched by label.
+
+They are told by their attributes, so that neither pandas nor Polars is imported.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -7,21 +10,18 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Label, Labels
 from nearsight.core.errors import InputError
-from nearsight.core.labels import NOT_FOUND, LabelIndex, check_labels, label_array, show
-from nearsight.core.matching import match_labels, merged_labels, two_readings
-from nearsight.core.notes import note
-from nearsight.models.frame_parts import (
-    cell_values,
-    column_labels,
-    has_labels,
-    has_levels,
-    is_frame,
-    is_mapping,
-    is_series,
-    is_square,
-    row_labels,
+from nearsight.core.labels import (
+    NOT_FOUND,
+    LabelIndex,
+    check_labels,
+    label_array,
+    match_labels,
+    merged_labels,
+    show,
+    two_readings,
 )
-from nearsight.models.matrices import as_floats
+from nearsight.core.notes import note
+from nearsight.models.state_numbers import as_floats
 
 
 class Arrays(NamedTuple):
@@ -85,32 +85,32 @@ class _Axis:
 
 def without_labels(given: Arrays) -> Arrays:
     """Put every labelled argument into one order, and return plain arrays and that order."""
-    if not any(map(has_labels, given[:2])):
+    if not any(map(_has_labels, given[:2])):
         return given
     states, actions = _Axis("states", given.states), _Axis("actions", given.actions)
     moves = given.transitions
-    if is_series(moves):
+    if _is_series(moves):
         raise InputError("a Series of probabilities is a table; give it to read_model")
-    if (is_frame(moves) and not is_square(moves)) or has_levels(moves):
+    if (_is_frame(moves) and not _is_square(moves)) or _has_levels(moves):
         given = _stacked(given, states, actions)
-    elif has_labels(moves):
-        if given.action_axis not in (None, 0) and not is_frame(moves):
+    elif _has_labels(moves):
+        if given.action_axis not in (None, 0) and not _is_frame(moves):
             raise InputError("labelled matrices go one to an action, so leave action_axis out")
         actions.learn([list(moves) if isinstance(moves, Mapping) else None])
-        if isinstance(moves, Mapping) and any(map(is_mapping, moves.values())):
+        if isinstance(moves, Mapping) and any(map(_is_mapping, moves.values())):
             raise InputError(
                 "transitions must map each action to a matrix; for nested mappings, list their "
                 "rows for read_model, or use Model.from_function"
             )
-        frames = _by_action([moves] if is_frame(moves) else moves, actions, "transitions")
-        sides = [(row_labels(frame), column_labels(frame)) for frame in frames]
+        frames = _by_action([moves] if _is_frame(moves) else moves, actions, "transitions")
+        sides = [(_row_labels(frame), _column_labels(frame)) for frame in frames]
         _check_rows_are_known(sides)
         states.learn([rows or columns for rows, columns in sides])
         states.known = _with_next_states(states, [columns for _, columns in sides])
         plain = [_square(frame, states, "transitions", 0.0) for frame in frames]
-        given = given._replace(transitions=plain[0] if is_frame(moves) else plain)
+        given = given._replace(transitions=plain[0] if _is_frame(moves) else plain)
         is_mixed = any(side and side != states.labels for pair in sides for side in pair)
-        if is_mixed and not has_labels(given.rewards) and states.given is None:
+        if is_mixed and not _has_labels(given.rewards) and states.given is None:
             note(
                 f"rewards has no labels, so its states are taken to be {show(states.labels or [])}"
             )
@@ -138,9 +138,9 @@ def _with_next_states(states: _Axis, columns: list[list[Label] | None]) -> Label
 def _stacked(given: Arrays, states: _Axis, actions: _Axis) -> Arrays:
     """Read one frame whose columns are next states, and whose rows may be labelled pairs."""
     frame = given.transitions
-    rows, columns = row_labels(frame), column_labels(frame)
+    rows, columns = _row_labels(frame), _column_labels(frame)
     states.learn([columns])
-    if rows is not None and has_levels(frame) and given.state_indices is None:
+    if rows is not None and _has_levels(frame) and given.state_indices is None:
         left, taken = _pair_levels(rows, states)
         states.known = _with_next_states(states, [left])
         actions.learn([taken])
@@ -170,7 +170,7 @@ def _repeated_positions(labels: list[Label], axis: _Axis) -> Ints:
 
 def _plain_rewards(given: Arrays, states: _Axis, actions: _Axis) -> Any:
     rewards = given.rewards
-    if isinstance(rewards, Mapping | list | tuple) and has_labels(rewards):
+    if isinstance(rewards, Mapping | list | tuple) and _has_labels(rewards):
         if isinstance(rewards, Mapping) and not _has_actions_as_keys(rewards, states, actions):
             return _by_state(rewards, states, actions)
         parts = _by_action(rewards, actions, "rewards")
@@ -178,36 +178,38 @@ def _plain_rewards(given: Arrays, states: _Axis, actions: _Axis) -> Any:
             return [_square(part, states, "rewards", np.nan) for part in parts]
         vectors = [_by_state(part, states, actions) for part in parts]
         return np.column_stack(np.broadcast_arrays(*vectors, np.empty(states.size(1)))[:-1])
-    if has_levels(rewards) and (rewards.ndim == 1 or rewards.shape[1] == 1):
-        return _by_pair(row_labels(rewards) or [], cell_values(rewards).ravel(), states, actions)
-    if has_levels(rewards) and given.state_indices is not None:
+    if _has_levels(rewards) and (rewards.ndim == 1 or rewards.shape[1] == 1):
+        return _by_pair(_row_labels(rewards) or [], _cell_values(rewards).ravel(), states, actions)
+    if _has_levels(rewards) and given.state_indices is not None:
         paid = _by_next_state(rewards, states, "rewards", np.nan)
-        places = _by_pair(row_labels(rewards) or [], np.arange(len(paid)), states, actions)
+        places = _by_pair(_row_labels(rewards) or [], np.arange(len(paid)), states, actions)
         own = np.nan_to_num(places[given.state_indices, given.action_indices], nan=-1).astype(int)
         return np.where(own[:, None] < 0, np.nan, paid[own])
-    if not is_frame(rewards):
-        is_by_row = given.state_indices is not None and not states.shares(row_labels(rewards))
+    if not _is_frame(rewards):
+        is_by_row = given.state_indices is not None and not states.shares(_row_labels(rewards))
         return (
-            rewards if is_by_row or not is_series(rewards) else _by_state(rewards, states, actions)
+            rewards if is_by_row or not _is_series(rewards) else _by_state(rewards, states, actions)
         )
-    rows, columns = row_labels(rewards), column_labels(rewards)
+    rows, columns = _row_labels(rewards), _column_labels(rewards)
     n_rows = None if given.state_indices is None else len(given.state_indices)
     if len(rewards) == n_rows != states.size(0):
         is_by_move = states.shares(columns) and rewards.shape[1] > 1
         return (
             _by_next_state(rewards, states, "rewards", np.nan)
             if is_by_move
-            else cell_values(rewards)
+            else _cell_values(rewards)
         )
     if states.shares(columns) and not actions.shares(columns) and actions.shares(rows):
-        return _table(cell_values(rewards).T, (columns, states), (rows, actions), "rewards", np.nan)
-    if cell_values(rewards).shape[1] == 1 and not actions.shares(columns):
         return _table(
-            cell_values(rewards), (rows, states), (None, _Axis("", None)), "rewards", np.nan
+            _cell_values(rewards).T, (columns, states), (rows, actions), "rewards", np.nan
+        )
+    if _cell_values(rewards).shape[1] == 1 and not actions.shares(columns):
+        return _table(
+            _cell_values(rewards), (rows, states), (None, _Axis("", None)), "rewards", np.nan
         )
     if _is_frame_of_transitions(given, rewards, actions):
         return _square(rewards, states, "rewards", np.nan)
-    return _table(cell_values(rewards), (rows, states), (columns, actions), "rewards", np.nan)
+    return _table(_cell_values(rewards), (rows, states), (columns, actions), "rewards", np.nan)
 
 
 def _has_actions_as_keys(rewards: Mapping[Any, Any], states: _Axis, actions: _Axis) -> bool:
@@ -225,12 +227,12 @@ def _has_actions_as_keys(rewards: Mapping[Any, Any], states: _Axis, actions: _Ax
 
 def _is_frame_of_transitions(given: Arrays, rewards: Any, actions: _Axis) -> bool:
     is_one_matrix = getattr(given.transitions, "shape", None) == rewards.shape
-    return is_one_matrix and not actions.shares(column_labels(rewards))
+    return is_one_matrix and not actions.shares(_column_labels(rewards))
 
 
 def _by_action(parts: Any, actions: _Axis, name: str) -> list[Any]:
     if not isinstance(parts, Mapping):
-        names = [part.name if is_series(part) else None for part in parts]
+        names = [part.name if _is_series(part) else None for part in parts]
         if not all(isinstance(own, str) and actions.shares([own]) for own in names):
             return list(parts)
         parts = dict(
@@ -243,9 +245,9 @@ def _by_action(parts: Any, actions: _Axis, name: str) -> list[Any]:
 
 
 def _by_state(rewards: Any, states: _Axis, actions: _Axis) -> Floats:
-    if not (isinstance(rewards, Mapping) or is_series(rewards)):
+    if not (isinstance(rewards, Mapping) or _is_series(rewards)):
         return as_floats("rewards", rewards)
-    labels = list(rewards) if isinstance(rewards, Mapping) else row_labels(rewards)
+    labels = list(rewards) if isinstance(rewards, Mapping) else _row_labels(rewards)
     values = [value for _, value in rewards.items()]
     if labels and all(isinstance(value, Mapping) for value in values):
         pairs = {(key, action): paid for key in labels for action, paid in rewards[key].items()}
@@ -269,16 +271,16 @@ def _by_pair(pairs: list[Any], rewards: Any, states: _Axis, actions: _Axis) -> F
 
 
 def _square(matrix: Any, states: _Axis, name: str, absent: float) -> Any:
-    if not is_frame(matrix):
+    if not _is_frame(matrix):
         return matrix
-    columns = column_labels(matrix)
-    rows = row_labels(matrix) or (columns if is_square(matrix) else None)
-    return _table(cell_values(matrix), (rows, states), (columns, states), name, absent)
+    columns = _column_labels(matrix)
+    rows = _row_labels(matrix) or (columns if _is_square(matrix) else None)
+    return _table(_cell_values(matrix), (rows, states), (columns, states), name, absent)
 
 
 def _by_next_state(frame: Any, states: _Axis, name: str, absent: float) -> Floats:
     return _table(
-        cell_values(frame), (None, _Axis("", None)), (column_labels(frame), states), name, absent
+        _cell_values(frame), (None, _Axis("", None)), (_column_labels(frame), states), name, absent
     )
 
 
@@ -291,3 +293,70 @@ def _table(values: Floats, rows: _Side, columns: _Side, name: str, absent: float
     table = np.full([axis.size(count) for (_, axis), count, _ in sides], absent)
     table[np.ix_(*places)] = values
     return table
+
+
+def _cell_values(frame: Any) -> Floats:
+    cells = frame.to_numpy()
+    if cells.dtype == object and hasattr(frame, "isna"):
+        cells = np.where(frame.isna(), np.nan, cells)
+    return as_floats("a frame's cells", cells[:, 1:] if _has_label_column(frame) else cells)
+
+
+def _row_labels(frame: Any) -> list[Label] | None:
+    if _has_label_column(frame):
+        return frame[frame.columns[0]].to_list()
+    return _labels(frame.index) if hasattr(frame, "iloc") else None
+
+
+def _column_labels(frame: Any) -> list[Label] | None:
+    if _has_label_column(frame):
+        return list(frame.columns[1:])
+    return _labels(frame.columns) if _is_frame(frame) else None
+
+
+def _is_square(frame: Any) -> bool:
+    return frame.shape[0] == frame.shape[1] - _has_label_column(frame)
+
+
+def _has_labels(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return any(_is_frame(item) or _is_series(item) for item in given)
+    return _is_mapping(given) or _is_frame(given) or _is_series(given)
+
+
+def _has_levels(given: Any) -> bool:
+    """Tell whether the rows are labelled by pairs that are not themselves states."""
+    if not hasattr(given, "iloc") or given.index.nlevels != 2:
+        return False
+    return given.ndim == 1 or given.columns.nlevels == 1
+
+
+def _is_mapping(given: Any) -> bool:
+    return isinstance(given, Mapping) and not hasattr(given, "shape")  # a sparse DOK has one
+
+
+def _is_frame(given: Any) -> bool:
+    return hasattr(given, "columns") and hasattr(given, "to_numpy")
+
+
+def _is_series(given: Any) -> bool:
+    return hasattr(given, "iloc") and given.ndim == 1
+
+
+def _has_label_column(frame: Any) -> bool:
+    """Tell whether text in the first column does for an index, as in a frame read from a file."""
+    if (
+        not _is_frame(frame)
+        or 0 in frame.shape
+        or (hasattr(frame, "iloc") and _labels(frame.index))
+    ):
+        return False
+    return isinstance(frame[:1].to_numpy()[0, 0], str)
+
+
+def _labels(index: Any) -> list[Label] | None:
+    """Return None for the numbers or names that a library gives when the user gave none."""
+    labels = index if isinstance(index, list) else index.tolist()
+    unnamed = (list(range(len(labels))), [f"column_{place}" for place in range(len(labels))])
+    is_default = isinstance(index, list) or type(index).__name__ == "RangeIndex"
+    return None if is_default and labels in unnamed else labels

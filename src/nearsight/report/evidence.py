@@ -11,10 +11,9 @@ import numpy as np
 
 from nearsight.analysis.explanations import explain_policy
 from nearsight.analysis.spread import WINDOW, Spread, model_spread
-from nearsight.core.components import split_states
 from nearsight.core.errors import SolverError
 from nearsight.core.explanation import Explanation
-from nearsight.core.labels import label_array
+from nearsight.core.labels import label_array, split_states
 from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.notes import note

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Labels
-from nearsight.core.components import split_states
 from nearsight.core.explanation import shown_order
+from nearsight.core.labels import split_states
 from nearsight.core.policy import NO_ACTION, TabularPolicy
 
 _LONGEST_LABEL = 40

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Labels
-from nearsight.core.components import split_states
+from nearsight.core.labels import split_states
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, TabularPolicy, rows_of_policy
 from nearsight.core.results import Solution

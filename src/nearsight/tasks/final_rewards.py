@@ -58,11 +58,11 @@ def bound_to_function(objective: Objective) -> Objective:
 
 
 def _listed(given: Any, problem: Any, terminal: Bools) -> Floats:
-    from nearsight.models.assembly import as_floats
+    from nearsight.models.state_numbers import as_floats
 
     states: Labels = problem.states
     if isinstance(given, str | os.PathLike):
-        from nearsight.io.state_numbers import read_state_values
+        from nearsight.io.tables.keyed import read_state_values
 
         return read_state_values(given, states, problem.components)
     if callable(given):

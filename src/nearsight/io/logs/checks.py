@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 
 from nearsight.core.aliases import Bools, Floats, Ints
+from nearsight.core.labels import spelling_hint
 from nearsight.core.log import Log
-from nearsight.core.matching import spelling_hint
 from nearsight.core.notes import note
-from nearsight.io.tables.accounts import ask_about
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import plain_name
 from nearsight.io.tables.numbers import any_number
+from nearsight.io.tables.unused import ask_about
 from nearsight.models.distinct_rows import first_rows
 
 _SAMPLE_ROWS = 100_000

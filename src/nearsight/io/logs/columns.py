@@ -10,8 +10,8 @@ from nearsight.core.notes import note
 from nearsight.io.logs.periods import PARTS_OF_A_YEAR
 from nearsight.io.tables.columns import how_to_name
 from nearsight.io.tables.flags import sampled_flags
+from nearsight.io.tables.labels import StateColumns, state_columns
 from nearsight.io.tables.numbers import any_number
-from nearsight.io.tables.state_columns import StateColumns, state_columns
 from nearsight.io.tables.table import Table
 
 STATE_KINDS = ("labels", "vectors")

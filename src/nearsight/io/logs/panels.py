@@ -6,8 +6,8 @@ import numpy as np
 
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.errors import InputError
+from nearsight.core.labels import two_readings
 from nearsight.core.log import Log
-from nearsight.core.matching import two_readings
 from nearsight.core.notes import note
 from nearsight.io.logs.periods import Scale, check_one_year, evened, period_codes
 from nearsight.io.tables.cells import Cells

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from nearsight.core.aliases import Floats, Ints
-from nearsight.core.matching import two_readings
+from nearsight.core.labels import two_readings
 from nearsight.core.notes import note
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.numbers import plain_number

@@ -31,15 +31,15 @@ from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import Columns, plain_name
 from nearsight.io.tables.flags import ask_about_endings
 from nearsight.io.tables.frames import frame_table
-from nearsight.io.tables.label_columns import read_labels
-from nearsight.io.tables.sources import open_table
-from nearsight.io.tables.state_columns import (
+from nearsight.io.tables.labels import (
+    log_order,
     note_unused_pairs,
+    read_labels,
     read_states,
     state_columns,
     with_vector_cells,
 )
-from nearsight.io.tables.user_order import log_order
+from nearsight.io.tables.sources import open_table
 from nearsight.models.distinct_rows import first_rows
 
 # Each counted transition becomes a row.

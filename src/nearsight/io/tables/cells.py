@@ -11,9 +11,7 @@ from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.notes import note
-from nearsight.io.tables.accounts import note_unused
 from nearsight.io.tables.columns import TOTAL
-from nearsight.io.tables.names import rank_names
 from nearsight.io.tables.numbers import (
     COMMA,
     POINT,
@@ -23,7 +21,8 @@ from nearsight.io.tables.numbers import (
     plain_number,
 )
 from nearsight.io.tables.table import Table
-from nearsight.models.distinct_rows import first_rows, number_rows
+from nearsight.io.tables.unused import note_unused
+from nearsight.models.distinct_rows import first_rows, number_hashes, number_rows
 
 _SAMPLE_ROWS = 10_000
 _NUMBER, _UNIT = r"[-+−]?\d[\d.,'\s]*", r"[^-+−\d.,'\s%()]+"
@@ -290,3 +289,22 @@ class Cells:
 
 def _has_spaces(texts: pl.Series) -> bool:
     return bool((texts != texts.str.strip_chars()).any())
+
+
+def rank_names(names: pl.Series, *, trimmed: bool) -> Ints:
+    """Number texts from 0 in their sorted order, so that the order of the rows cannot matter."""
+    hashes = names.hash().to_numpy()
+    opens = np.append(True, hashes[1:] != hashes[:-1])
+    if 2 * np.count_nonzero(opens) < len(hashes):
+        firsts = np.flatnonzero(opens)
+        ranks = _ranks(names.gather(firsts), trimmed)
+        return np.repeat(ranks, np.diff(firsts, append=len(hashes)))
+    numbers = number_hashes(hashes)
+    return _ranks(names.gather(first_rows(numbers, int(numbers.max()) + 1)), trimmed).take(numbers)
+
+
+def _ranks(names: pl.Series, trimmed: bool) -> Ints:
+    names = names.str.strip_chars() if trimmed else names
+    if (names[1:] > names[:-1]).all():
+        return np.arange(len(names), dtype=np.int32)
+    return names.rank("dense").to_numpy().astype(np.int32) - 1

@@ -3,11 +3,11 @@
 import re
 
 from nearsight.core.aliases import Bools
-from nearsight.core.matching import two_readings
-from nearsight.io.tables.accounts import ask_about
+from nearsight.core.labels import two_readings
 from nearsight.io.tables.cells import FLAGS, Cells
 from nearsight.io.tables.columns import how_to_name
 from nearsight.io.tables.table import Table
+from nearsight.io.tables.unused import ask_about
 
 _ENDING = re.compile(
     r"(^|[\W_])(end|done|termin|absorb|dead|died|churn|exit|final|is_?last|stop)", re.I

@@ -10,7 +10,7 @@ import polars as pl
 
 from nearsight.core.aliases import Label
 from nearsight.core.errors import InputError
-from nearsight.core.matching import two_readings
+from nearsight.core.labels import two_readings
 from nearsight.io.tables.columns import Columns, Header, count_known, names_state
 from nearsight.io.tables.table import MAX_COLUMNS, MAX_ROWS, Table, check_limit, reading
 

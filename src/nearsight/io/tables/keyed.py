@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.aliases import Ints, Labels
-from nearsight.core.labels import NOT_FOUND, LabelIndex, component_headings
-from nearsight.core.matching import spelling_hint
+from nearsight.core.aliases import Floats, Ints, Labels
+from nearsight.core.errors import InputError
+from nearsight.core.labels import NOT_FOUND, LabelIndex, component_headings, show, spelling_hint
+from nearsight.core.notes import note
 from nearsight.io.tables.cells import Cells
-from nearsight.io.tables.columns import Columns, Header
+from nearsight.io.tables.columns import Columns, Header, without_flags
+from nearsight.io.tables.labels import StateColumns, read_states
 from nearsight.io.tables.sources import open_table
-from nearsight.io.tables.state_columns import StateColumns, read_states
 from nearsight.io.tables.table import Table
 
 _KEYS = ("state", "action", "next_state")
@@ -63,3 +64,40 @@ def locate(cells: Cells, columns: list[int], known: Labels) -> Ints:
         hint = spelling_hint(labels[codes[unknown][:1]], known)
         cells.check(unknown, columns[0], "must be a label that the transitions use", hint)
     return positions.astype(np.int32)
+
+
+@without_flags()
+def read_state_values(
+    source: Any, states: Labels, components: tuple[str, ...] | None = None
+) -> Floats:
+    """Return the numbers of a table of states, in the order of `states`. Those left out get 0."""
+    table = open_keyed(numbers_as_columns(source, "value", states), {}, components)
+    header = table.header
+    keys = key_columns(header)
+    others = [column for column in header.besides(keys) if header.names[column]]
+    # A policy's table has its actions too.
+    others = [column for column in others if column != header.find("action")]
+    if len(others) != 1:
+        raise InputError(
+            f"{header.source} must have one column of numbers beside the state, "
+            f"and has {header.show(others) or 'none'}"
+        )
+    cells = Cells(table, labels=keys, numbers=others)
+    positions = locate(cells, keys, states)
+    cells.check_distinct(positions, keys[0], "state")
+    values = np.zeros(len(states))
+    values[positions] = cells.numbers(others[0])
+    if len(positions) < len(states):
+        note(f"{header.source} leaves out {show(np.delete(states, positions))}, which get 0")
+    return values
+
+
+@without_flags()
+def read_start(source: Any, states: Labels, components: tuple[str, ...] | None) -> Floats:
+    """Return the probabilities of a table of states, in the order of `states`. Repeats add up."""
+    table = open_keyed(source, {}, components)
+    keys, chance = key_columns(table.header), table.header.require("probability")
+    cells = Cells(table, labels=keys, numbers=[chance])
+    chances = cells.numbers(chance)
+    cells.check(chances < 0, chance, "cannot be negative")
+    return np.bincount(locate(cells, keys, states), chances, len(states)).astype(np.float64)

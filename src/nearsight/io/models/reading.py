@@ -11,24 +11,23 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, LabelIndex
 from nearsight.core.model import Model
 from nearsight.environments.gym_models import is_gym_table, table_moves
-from nearsight.io.long_tables import check_no_shorthand, read_long_table
-from nearsight.io.npz import is_npz, read_npz
-from nearsight.io.rewards import with_rewards
-from nearsight.io.state_numbers import read_start
-from nearsight.io.tables.columns import Columns, without_flags
-from nearsight.io.tables.keyed import numbers_as_columns, open_keyed
-from nearsight.io.tables.sheets import Sheet, is_workbook, read_sheets, table_sheet
-from nearsight.io.tables.sources import open_table
-from nearsight.io.tables.table import Table
-from nearsight.io.wide_tables import is_wide, read_wide_table
-from nearsight.io.workbooks import (
+from nearsight.io.models.long_tables import check_no_shorthand, read_long_table
+from nearsight.io.models.rewards import with_rewards
+from nearsight.io.models.wide_tables import is_wide, read_wide_table
+from nearsight.io.models.workbooks import (
     Workbook,
     open_workbook,
     read_matrices,
     reward_sheet,
     with_reward_sheet,
 )
-from nearsight.models.listed_moves import Moves
+from nearsight.io.npz import is_npz, read_npz
+from nearsight.io.tables.columns import Columns, without_flags
+from nearsight.io.tables.keyed import numbers_as_columns, open_keyed, read_start
+from nearsight.io.tables.sheets import Sheet, is_workbook, read_sheets, table_sheet
+from nearsight.io.tables.sources import open_table
+from nearsight.io.tables.table import Table
+from nearsight.models.assembly import Transitions
 
 
 @keeps_notes
@@ -69,10 +68,10 @@ def read_model(
     if is_npz(source) or is_gym_table(source):
         if rewards is not None or columns or sheet:
             raise InputError("rewards, columns and sheet apply to tables, and this is not one")
-        pairs, stored = read_npz(source) if is_npz(source) else (table_moves(source).pairs(), {})
+        pairs, stored = read_npz(source) if is_npz(source) else (table_moves(source).rows(), {})
         terminal = stored.get("terminal") if _is_unset(terminal) else terminal
         start = stored.get("start") if start is None else start
-        return Model._from_pairs(pairs, terminal=terminal, start=_start(start, pairs.states, None))
+        return pairs.model(terminal=terminal, start=_start(start, pairs.states, None))
     moves = _read_moves(opened(source, columns or {}, sheet), rewards, columns or {})
     check_no_shorthand(moves, start)
     return moves.model(terminal=terminal, start=_start(start, moves.states, moves.components))
@@ -87,7 +86,7 @@ def opened(source: Any, columns: Columns, sheet: str | None) -> Workbook:
     return Workbook(open_table(source, columns, sheet), [], None)
 
 
-def _read_moves(book: Workbook, rewards: Any, columns: Columns) -> Moves:
+def _read_moves(book: Workbook, rewards: Any, columns: Columns) -> Transitions:
     if is_workbook(rewards):
         sheets = read_sheets(rewards)
         with without_flags():
@@ -116,7 +115,7 @@ def _read_moves(book: Workbook, rewards: Any, columns: Columns) -> Moves:
     return with_rewards(moves, second)
 
 
-def _read_table(table: Table, columns: Columns, *, separate_rewards: bool) -> Moves:
+def _read_table(table: Table, columns: Columns, *, separate_rewards: bool) -> Transitions:
     if separate_rewards:
         table = open_table(table, {role: columns[role] for role in columns if role != "reward"})
     else:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.errors import InputError
-from nearsight.core.labels import label_array, show
-from nearsight.core.matching import spelling_hint, two_readings
+from nearsight.core.labels import label_array, show, spelling_hint, two_readings
 from nearsight.core.notes import note
-from nearsight.io.rewards import with_rewards
+from nearsight.io.models.rewards import with_rewards
+from nearsight.io.models.wide_tables import Block, block_moves, read_block
 from nearsight.io.tables.columns import HEAD_LINES, TOTAL, Columns, names_cost, plain_name
-from nearsight.io.tables.label_columns import unify_labels
+from nearsight.io.tables.labels import unify_labels
 from nearsight.io.tables.sheets import (
     Sheet,
     SheetTable,
@@ -22,8 +22,7 @@ from nearsight.io.tables.sheets import (
     table_sheet,
 )
 from nearsight.io.tables.table import Table
-from nearsight.io.wide_tables import Block, block_moves, read_block
-from nearsight.models.listed_moves import Moves
+from nearsight.models.assembly import Transitions
 
 _REWARD_SHEET = re.compile(r"(reward|cost)s?(matrix|table)?")
 _TURNED_CORNER = re.compile(r"(to|next)\b.*\b(from|current)\b", re.I)
@@ -79,7 +78,7 @@ def reward_sheet(sheets: list[Sheet]) -> Sheet | None:
     return found[0] if found else None
 
 
-def read_matrices(tables: list[SheetTable]) -> Moves:
+def read_matrices(tables: list[SheetTable]) -> Transitions:
     """Read a square matrix of probabilities from each action's sheet."""
     for table in tables:
         table.note_numbers_outside()
@@ -97,7 +96,7 @@ def read_matrices(tables: list[SheetTable]) -> Moves:
     return block_moves(blocks, 0, choices, actions)[0]
 
 
-def with_reward_sheet(moves: Moves, sheet: Sheet, columns: Columns) -> Moves:
+def with_reward_sheet(moves: Transitions, sheet: Sheet, columns: Columns) -> Transitions:
     """Read rewards from a sheet, where they are states by actions, or else listed."""
     states, actions = (_folded(map(str, own.tolist())) for own in (moves.states, moves.actions))
 
@@ -128,10 +127,10 @@ def with_reward_sheet(moves: Moves, sheet: Sheet, columns: Columns) -> Moves:
 def _square(block: Block) -> Block:
     """Drop totals and remarks from the rows, and refuse a label that only one side has."""
     cells, tops = block.cells, block.next_states
-    texts, codes = cells.codes(0, needed=block.chances.any(axis=1) | cells.filled(0))
+    texts, codes = cells.codes(0, needed=block.probabilities.any(axis=1) | cells.filled(0))
     is_stray = ~texts.is_in(tops).to_numpy()[codes]
     is_total = np.array([bool(TOTAL.fullmatch(text)) for text in texts])[codes]
-    dropped = (codes < 0) | (is_stray & (is_total | ~block.chances.any(axis=1)))
+    dropped = (codes < 0) | (is_stray & (is_total | ~block.probabilities.any(axis=1)))
     source = cells.table.header.source
     if remarks := texts.gather(codes[dropped & (codes >= 0)]).to_list():
         note(f"these rows of {source} are not used: {show(remarks)}")
@@ -147,7 +146,7 @@ def _square(block: Block) -> Block:
         )
     cells.keep(~dropped)
     cells.check_distinct(codes[~dropped], 0, "state")
-    return block._replace(chances=block.chances[~dropped])
+    return block._replace(probabilities=block.probabilities[~dropped])
 
 
 def _check_named_sheets(rewards: Sheet, plain: list[Sheet]) -> None:

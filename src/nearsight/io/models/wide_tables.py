@@ -10,18 +10,17 @@ import polars as pl
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
-from nearsight.core.matching import folded
+from nearsight.core.labels import folded
 from nearsight.core.notes import note
-from nearsight.io.long_tables import reward_column
+from nearsight.io.models.long_tables import reward_column
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import TOTAL, count_known
-from nearsight.io.tables.label_columns import read_labels, unify_labels
+from nearsight.io.tables.labels import order_met, read_labels, unify_labels, user_order
 from nearsight.io.tables.numbers import any_number
 from nearsight.io.tables.table import Table
-from nearsight.io.tables.user_order import order_met, user_order
+from nearsight.models.assembly import Transitions
 from nearsight.models.distinct_rows import number_rows
-from nearsight.models.listed_moves import Moves
-from nearsight.models.wrong_sums import SUM_TOLERANCE
+from nearsight.models.state_numbers import SUM_TOLERANCE
 
 _PREFIX = re.compile(r"^(?:(?:to|next|state|prob|pr|p)[ _.:]*|->\s*|→\s*)+[(\[]?(.+?)[)\]]?$", re.I)
 
@@ -30,7 +29,7 @@ class Block(NamedTuple):
     """Probabilities with a row for each row of `cells`, and the next state of each column."""
 
     cells: Cells
-    chances: Floats
+    probabilities: Floats
     next_states: list[str]
 
 
@@ -47,7 +46,7 @@ def is_wide(table: Table) -> bool:
     return hits > 0 and 2 * hits >= needed and not _is_long(table)
 
 
-def read_wide_table(table: Table, *, separate_rewards: bool) -> Moves:
+def read_wide_table(table: Table, *, separate_rewards: bool) -> Transitions:
     """Read a row for each pair: its state, action and reward, and each next state's probability."""
     header = table.header
     action = header.guess("action")
@@ -71,7 +70,7 @@ def read_wide_table(table: Table, *, separate_rewards: bool) -> Moves:
     moves = replace(moves, action_order=user_order(table, action, actions, choices))
     if reward is None:
         return moves
-    possible = block.chances.sum(axis=1) > 0
+    possible = block.probabilities.sum(axis=1) > 0
     if (idle := ~possible & cells.filled(reward)).any():
         note(
             f"{cells.place(idle.argmax())} has a reward but no probabilities, so it is unavailable"
@@ -96,20 +95,27 @@ def read_block(
         and _holds_chances(table.sample[:, column])
     ]
     cells = Cells(table, labels=labels, numbers=[reward, *known, *strays])
-    chances = np.array([cells.numbers(column, blank=0.0) for column in known + strays]).T
-    chances = chances.reshape(len(cells), -1)
-    sums, rest = chances[:, : len(known)].sum(axis=1), chances[:, len(known) :].sum(axis=1)
+    probabilities = np.array([cells.numbers(column, blank=0.0) for column in known + strays]).T
+    probabilities = probabilities.reshape(len(cells), -1)
+    sums, rest = (
+        probabilities[:, : len(known)].sum(axis=1),
+        probabilities[:, len(known) :].sum(axis=1),
+    )
     if strays and (rest[np.abs(sums - 1) > SUM_TOLERANCE] == 0).all():
         note(f"these columns of {header.source} are not used: {header.show(strays)}")
-        strays, chances = [], chances[:, : len(known)]
+        strays, probabilities = [], probabilities[:, : len(known)]
     columns = known + strays
-    if (negative := chances < 0).any():
+    if (negative := probabilities < 0).any():
         index = negative.any(axis=0).argmax()
         cells.check(
             negative[:, index], columns[index], "is a probability, so it cannot be negative"
         )
-    totals = chances.sum(axis=1)
-    if (chances > 1).any() and (chances % 1 == 0).all() and not np.isin(totals, (0, 100)).all():
+    totals = probabilities.sum(axis=1)
+    if (
+        (probabilities > 1).any()
+        and (probabilities % 1 == 0).all()
+        and not np.isin(totals, (0, 100)).all()
+    ):
         raise InputError(
             f"{cells.place((totals > 1).argmax())} seems to hold counts; divide each row by its "
             "total, or list the transitions under state, action, next_state and count"
@@ -118,7 +124,7 @@ def read_block(
     if len(set(next_states)) < len(columns):
         again = next(c for n, c in enumerate(columns) if names[c] in next_states[:n])
         raise InputError(f"{table.place(-1, again)} names {names[again]!r} a second time")
-    return Block(cells, chances, next_states)
+    return Block(cells, probabilities, next_states)
 
 
 class Rows(NamedTuple):
@@ -130,7 +136,7 @@ class Rows(NamedTuple):
 
 def block_moves(
     blocks: list[Block], state: int, choices: list[Ints], actions: np.ndarray
-) -> tuple[Moves, Rows]:
+) -> tuple[Transitions, Rows]:
     """List the entries that are not 0, given the state's column and each row's action."""
     coded = [block.cells.codes(state) for block in blocks]
     texts = [own for own, _ in coded] + [pl.Series(b.next_states, dtype=pl.String) for b in blocks]
@@ -139,22 +145,22 @@ def block_moves(
     parts = np.split(positions, np.cumsum([len(own) for own in texts])[:-1])
     origins = np.concatenate([own[codes] for own, (_, codes) in zip(parts, coded, strict=False)])
     first_rows = np.cumsum([0, *(len(block.cells) for block in blocks)])
-    rows, destinations, chances = [], [], []
+    rows, destinations, probabilities = [], [], []
     for block, reached, first in zip(blocks, parts[len(blocks) :], first_rows, strict=False):
-        row, column = np.nonzero(block.chances)
+        row, column = np.nonzero(block.probabilities)
         rows.append(row + first)
         destinations.append(reached[column])
-        chances.append(block.chances[row, column])
+        probabilities.append(block.probabilities[row, column])
     entries = np.concatenate(rows)
     if not entries.size:
         raise InputError(f"{blocks[0].cells.table.header.source} holds no probabilities")
-    moves = Moves(
+    moves = Transitions(
         states=states,
         actions=actions,
         origins=origins[entries],
         choices=np.concatenate(choices)[entries],
         destinations=np.concatenate(destinations),
-        chances=np.concatenate(chances),
+        probabilities=np.concatenate(probabilities),
         ends=np.zeros(len(entries), bool),
         place=_placer(blocks, first_rows, entries),
         state_order=order_met(len(states), origins, positions[n_leading:]),

@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection
 import polars as pl
 
 from nearsight.core.aliases import Labels
-from nearsight.core.labels import NOT_FOUND, LabelIndex
-from nearsight.core.matching import two_readings
+from nearsight.core.labels import NOT_FOUND, LabelIndex, two_readings
 from nearsight.core.notes import note
 from nearsight.io.tables.columns import how_to_name
 from nearsight.io.tables.table import Table

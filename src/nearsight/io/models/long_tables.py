@@ -7,26 +7,29 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Labels
 from nearsight.core.errors import InputError
-from nearsight.core.labels import NOT_FOUND, LabelIndex, show
-from nearsight.core.matching import two_readings
+from nearsight.core.labels import NOT_FOUND, LabelIndex, show, two_readings
 from nearsight.core.notes import note
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import WIDE_STATES, Header
 from nearsight.io.tables.flags import ask_about_availability, ask_about_endings
-from nearsight.io.tables.label_columns import read_labels
-from nearsight.io.tables.state_columns import note_unused_pairs, read_states, state_columns
+from nearsight.io.tables.labels import (
+    note_unused_pairs,
+    read_labels,
+    read_states,
+    state_columns,
+    user_order,
+)
 from nearsight.io.tables.table import Table
-from nearsight.io.tables.user_order import user_order
+from nearsight.models.assembly import Transitions
 from nearsight.models.distinct_rows import number_rows
-from nearsight.models.listed_moves import Moves
-from nearsight.models.wrong_sums import SUM_TOLERANCE
+from nearsight.models.state_numbers import SUM_TOLERANCE
 
 _WILDCARD = re.compile(r"\*|[(<\[]?(any|all|every|each)([ _](state|action|other)s?)?[)>\]]?", re.I)
 _STAYING = re.compile(r"\*|[(<\[]?(same|self|unchanged)([ _]state)?[)>\]]?", re.I)
 _MOST_CHECKED = 1000
 
 
-def read_long_table(table: Table, *, separate_rewards: bool) -> Moves:
+def read_long_table(table: Table, *, separate_rewards: bool) -> Transitions:
     """Read transitions with probabilities, rates or counts."""
     header = table.header
     columns, action = state_columns(header), header.require("action")
@@ -48,13 +51,13 @@ def read_long_table(table: Table, *, separate_rewards: bool) -> Moves:
     ask_about_availability(cells)
     if ending is None and header.besides(cells.used):
         ask_about_endings(cells, np.isin(destinations, origins) & (destinations != origins))
-    moves = Moves(
+    moves = Transitions(
         states=states,
         actions=actions,
         origins=origins,
         choices=choices,
         destinations=np.where(needed, destinations, NOT_FOUND),
-        chances=cells.numbers(chance),
+        probabilities=cells.numbers(chance),
         ends=ends,
         place=cells.place,
         rewards=None if reward is None else cells.numbers(reward, infinite=True),
@@ -64,15 +67,15 @@ def read_long_table(table: Table, *, separate_rewards: bool) -> Moves:
         state_order=user_order(table, columns.before[0], states, origins, destinations),
         action_order=user_order(table, action, actions, choices),
     )
-    if (negative := moves.chances < 0).any():
+    if (negative := moves.probabilities < 0).any():
         pair = moves.describe(int(negative.argmax()))
         cells.check(negative, chance, f"is a {kind} of {pair}, so it cannot be negative")
     if outcome is not None:
-        return replace(moves, chances=_average_outcomes(cells, outcome, moves))
+        return replace(moves, probabilities=_average_outcomes(cells, outcome, moves))
     if kind != "count":
         return moves
     note("the counts were divided by each pair's total, and are taken as exact probabilities")
-    return replace(moves, chances=moves.shares())
+    return replace(moves, probabilities=moves.shares())
 
 
 def chance_column(header: Header, used: list[int]) -> tuple[str, int]:
@@ -89,7 +92,7 @@ def reward_column(header: Header) -> int:
     return header.require_reward(advice=advice)
 
 
-def check_no_shorthand(moves: Moves, start: object) -> None:
+def check_no_shorthand(moves: Transitions, start: object) -> None:
     """Ask about a label such as * or "a|b", which a reader would take for several states."""
     count = len(moves.states)
     left = np.bincount(moves.origins, minlength=count) > 0
@@ -128,7 +131,7 @@ def _lists_states(label: str, states: Labels) -> bool:
     return bool((LabelIndex(states).find_all(parts) != NOT_FOUND).all())
 
 
-def _shorthand(moves: Moves, entries: np.ndarray, label: str, meaning: str) -> InputError:
+def _shorthand(moves: Transitions, entries: np.ndarray, label: str, meaning: str) -> InputError:
     return two_readings(
         f"{moves.place(int(entries.argmax()))}: the label {show([label])}",
         f"it stands for {meaning}: write out a row for each, with its own label",
@@ -136,18 +139,18 @@ def _shorthand(moves: Moves, entries: np.ndarray, label: str, meaning: str) -> I
     )
 
 
-def _average_outcomes(cells: Cells, column: int, moves: Moves) -> Floats:
+def _average_outcomes(cells: Cells, column: int, moves: Transitions) -> Floats:
     """Weigh equally the alternative models of each pair, each of which must sum to 1."""
     outcomes, codes = cells.codes(column)
-    rows, chances = moves.grouped[0], moves.chances
+    rows, probabilities = moves.grouped[0], moves.probabilities
     if len(outcomes) == 1:
-        return chances
+        return probabilities
     groups, firsts = number_rows([rows, codes], [len(rows), len(outcomes)])
-    totals = np.bincount(groups, chances)
+    totals = np.bincount(groups, probabilities)
     if (wrong := (np.abs(totals - 1) > SUM_TOLERANCE) & (totals > 0)).any():
         total = totals[groups[wrong[groups].argmax()]]
         rule = f"names a model whose probabilities for this pair sum to {total:.6g} and not to 1"
         cells.check(wrong[groups], column, rule)
     name = cells.table.header.names[column]
     note(f"column {name!r} numbers {len(outcomes):,} alternative models, which were averaged")
-    return chances / np.maximum(np.bincount(rows[firsts], totals > 0), 1)[rows]
+    return probabilities / np.maximum(np.bincount(rows[firsts], totals > 0), 1)[rows]

@@ -8,17 +8,23 @@ import polars as pl
 
 from nearsight.core.aliases import Bools, Floats, Ints, Labels
 from nearsight.core.errors import InputError
-from nearsight.core.labels import NOT_FOUND, LabelIndex, show
-from nearsight.core.matching import match_labels, spelling_hint, two_readings
+from nearsight.core.labels import (
+    NOT_FOUND,
+    LabelIndex,
+    match_labels,
+    show,
+    spelling_hint,
+    two_readings,
+)
 from nearsight.core.notes import note
-from nearsight.io.tables.accounts import ask_about, holds_labels
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import TOTAL
 from nearsight.io.tables.keyed import key_columns, locate
+from nearsight.io.tables.labels import order_met
 from nearsight.io.tables.numbers import plain_number
 from nearsight.io.tables.table import Table
-from nearsight.io.tables.user_order import order_met
-from nearsight.models.listed_moves import Moves
+from nearsight.io.tables.unused import ask_about, holds_labels
+from nearsight.models.assembly import Transitions
 
 _MOST_SHOWN = 4
 
@@ -30,7 +36,7 @@ class _Listed(NamedTuple):
     rewards: Floats
 
 
-def with_rewards(moves: Moves, table: Table) -> Moves:
+def with_rewards(moves: Transitions, table: Table) -> Transitions:
     """Give each transition its reward from a second table."""
     header = table.header
     accrual = header.guess("reward_rate") if moves.are_rates else None
@@ -47,8 +53,8 @@ def with_rewards(moves: Moves, table: Table) -> Moves:
     entries = pl.DataFrame({role: own[role] for role in listed.keys}).cast(pl.Int32)
     found = entries.join(rows, on=list(listed.keys), how="left", maintain_order="left")["index"]
     missing, sources = found.is_null().to_numpy(), found.fill_null(0).to_numpy()
-    if (missing & (moves.chances > 0)).any():
-        _missing(moves, missing & (moves.chances > 0), table, listed if is_grid else None)
+    if (missing & (moves.probabilities > 0)).any():
+        _missing(moves, missing & (moves.probabilities > 0), table, listed if is_grid else None)
     paid = np.where(missing, 0, listed.rewards[sources])
     if list(listed.keys) == ["state"] and accrual is None:
         by_state = np.zeros(len(moves.states))
@@ -56,7 +62,7 @@ def with_rewards(moves: Moves, table: Table) -> Moves:
         return replace(moves, rewards=paid, state_rewards=by_state)
     _note_unused(moves, listed, sources[~missing], header.source)
     if is_grid:
-        _note_blanks(moves, (paid == -np.inf) & (moves.chances > 0), header.source)
+        _note_blanks(moves, (paid == -np.inf) & (moves.probabilities > 0), header.source)
         moves = replace(
             moves,
             state_order=order_met(len(moves.states), listed.keys["state"]),
@@ -65,7 +71,7 @@ def with_rewards(moves: Moves, table: Table) -> Moves:
     return replace(moves, rewards=paid) if accrual is None else replace(moves, reward_rates=paid)
 
 
-def _read_list(table: Table, moves: Moves, accrual: int | None) -> _Listed:
+def _read_list(table: Table, moves: Transitions, accrual: int | None) -> _Listed:
     header = table.header
     action, after = header.guess("action"), header.find_all("next_state")
     is_stateless = (
@@ -100,7 +106,7 @@ def _ask_for_key(table: Table, used: list[int], role: str, labels: Labels) -> No
     ask_about(table, used, role, lambda c: reason if holds_labels(table, c, labels) else None)
 
 
-def _is_grid(table: Table, moves: Moves) -> bool:
+def _is_grid(table: Table, moves: Transitions) -> bool:
     header = table.header
     names = _tops(table)
     if header.is_named("reward") or "reward" in map(str.lower, names):
@@ -118,7 +124,7 @@ def _tops(table: Table) -> list[str]:
     return [name for column, name in enumerate(table.header.names) if name and column != side]
 
 
-def _is_transposed(table: Table, moves: Moves) -> bool:
+def _is_transposed(table: Table, moves: Transitions) -> bool:
     """Tell whether the actions are down the side, and the states along the top."""
     names, side = _tops(table), table.sample[:, _label_column(table)].drop_nulls().to_list()
     states, actions = moves.states, moves.actions
@@ -126,7 +132,7 @@ def _is_transposed(table: Table, moves: Moves) -> bool:
     return bool(_respelled(names, states)[1].sum() * _respelled(side, actions)[1].sum() > upright)
 
 
-def _read_grid(table: Table, moves: Moves) -> _Listed:
+def _read_grid(table: Table, moves: Transitions) -> _Listed:
     """Read a cell for each state and action, where a blank marks the action unavailable."""
     header, roles = table.header, ["state", "action"]
     known = {"state": moves.states, "action": moves.actions}
@@ -180,7 +186,7 @@ def _holds_rewards(table: Table, column: int) -> bool:
     return 2 * numbers.count() > len(numbers)
 
 
-def _missing(moves: Moves, missing: Bools, table: Table, grid: _Listed | None) -> None:
+def _missing(moves: Transitions, missing: Bools, table: Table, grid: _Listed | None) -> None:
     source, first = table.header.source, int(missing.argmax())
     if grid is not None:
         has_state = moves.origins[first] in grid.keys["state"]
@@ -201,7 +207,7 @@ def _missing(moves: Moves, missing: Bools, table: Table, grid: _Listed | None) -
     )
 
 
-def _note_blanks(moves: Moves, blank: Bools, source: str) -> None:
+def _note_blanks(moves: Transitions, blank: Bools, source: str) -> None:
     pairs = np.unique(moves.grouped[0][blank])
     if pairs.size:
         first = moves.describe(moves.grouped[1][pairs[0]])
@@ -209,7 +215,7 @@ def _note_blanks(moves: Moves, blank: Bools, source: str) -> None:
         note(f"{source} has no number for {first}{more}: taken as unavailable, not as 0")
 
 
-def _note_unused(moves: Moves, listed: _Listed, used: Ints, source: str) -> None:
+def _note_unused(moves: Transitions, listed: _Listed, used: Ints, source: str) -> None:
     unused = np.isfinite(listed.rewards) & (listed.rewards != 0)
     unused[used] = False
     if not unused.any():

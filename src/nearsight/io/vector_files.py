@@ -1,5 +1,7 @@
-"""A user's own features, as a table with a row for each state."""
+"""Small files of vectors: a table of each state's features, and a list of weights."""
 
+import math
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +14,9 @@ from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import without_flags
 from nearsight.io.tables.keyed import read_listed_states
 from nearsight.io.tables.sources import open_table
+from nearsight.io.tables.table import existing_file, reading
+
+MAX_WEIGHT_BYTES = 100_000_000
 
 
 class VectorsByState(Mapping[Label, Floats]):
@@ -51,3 +56,29 @@ def read_feature_table(source: Any) -> VectorsByState:
     states, rows = read_listed_states(cells, [state])
     vectors = np.column_stack([cells.numbers(column) for column in features])
     return VectorsByState(states, vectors[rows])
+
+
+def read_weights(source: str | os.PathLike[str]) -> Floats:
+    """Read a number a line. Blank lines, and anything after a #, are skipped."""
+    path = existing_file(source)
+    if path.stat().st_size > MAX_WEIGHT_BYTES:
+        raise InputError(f"{path} has more than {MAX_WEIGHT_BYTES:,} bytes, the limit for weights")
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        texts = (text.partition("#")[0].strip() for text in file)
+        weights = [_weight(text, f"{path}, line {n}") for n, text in enumerate(texts, 1) if text]
+    if not weights:
+        raise InputError(f"{path} holds no weights; write one number a line")
+    return np.array(weights)
+
+
+def _weight(text: str, place: str) -> float:
+    try:
+        weight = float(text.replace("−", "-"))
+    except ValueError:
+        weight = math.nan
+    if not math.isfinite(weight):
+        raise InputError(
+            f"{place} must be one finite number with a decimal point, got {text[:60]!r}; "
+            "start a title or a comment with #"
+        )
+    return weight

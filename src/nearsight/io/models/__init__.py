@@ -1,0 +1,1 @@
+"""Models from tables, workbooks and files of arrays."""
