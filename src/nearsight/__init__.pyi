@@ -12,8 +12,8 @@ from .core.explanation import Explanation as Explanation
 from .core.log import Log as Log
 from .core.model import Model as Model
 from .core.policy import Policy as Policy
-from .core.polish_results import Polishing as Polishing
 from .core.results import Comparison as Comparison
+from .core.results import Polishing as Polishing
 from .core.results import Score as Score
 from .core.results import Solution as Solution
 from .core.search_results import Tuning as Tuning

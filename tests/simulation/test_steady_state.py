@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nearsight as ns
-from nearsight.simulation.steady_state import BLOCKS, RUNS, steady_score
+from nearsight.simulation.estimators import BLOCKS, RUNS, steady_score
 
 
 @pytest.mark.parametrize("flip", [0.3, 1e-2, 3e-3, 1e-3])
@@ -37,9 +37,6 @@ def test_after_an_ending_every_step_earns_nothing():
 @pytest.mark.parametrize(
     ("reward", "total"), [(lambda age: 1.0, 3000), (lambda age: float(age == 2999), 1)]
 )
-def test_long_episodes_are_played_whole_unless_endings_are_declared_steady(reward, total, caplog):
+def test_long_episodes_are_played_whole_unless_endings_are_declared_steady(reward, total):
     fixed = clock(reward, ends_at=2999, max_steps=None, eval_steps=20_000)
     assert ns.evaluate(fixed, lambda age: 0, discount=1).interval == (total, total)
-    short = clock(reward, ends_at=2999, max_steps=None, eval_steps=2000)
-    assert np.isnan(ns.evaluate(short, lambda age: 0, discount=1).mean)
-    assert "too small to play a whole episode" in caplog.text

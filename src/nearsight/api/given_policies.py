@@ -59,7 +59,8 @@ def read_policy(path: Path, problem: Problem, columns: Any) -> Policy:
         return load_policy(path, problem)
     policy = read_policy_table(path, problem, columns)
     # A table cannot say which log it was learned from, but its twin in a folder of results can.
-    if (twin := path.with_suffix(".json")).is_file():
-        with suppress(InputError):
-            object.__setattr__(policy, "_learned_from", load_policy(twin)._learned_from)
+    for twin in (path.with_suffix(".json"), path.with_suffix("") / "policy.json"):
+        if twin.is_file():
+            with suppress(InputError):
+                object.__setattr__(policy, "_learned_from", load_policy(twin)._learned_from)
     return policy

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass, field
 from functools import singledispatch
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from nearsight.core.aliases import Floats, Label, Status
 from nearsight.core.objectives import Average, Horizon, Objective
 from nearsight.core.policy import Policy
-
-if TYPE_CHECKING:
-    from nearsight.core.polish_results import Polishing
 
 Advice: TypeAlias = Literal["switch", "stay", "unclear"]
 
@@ -33,6 +30,9 @@ class Score:
         How many episodes were cut off before their end.
     steps
         Transitions simulated.
+    abandoned_after
+        If an episode showed no sign of ending, the steps after which it was given up. The score
+        is then unknown.
     unjudged_share, unjudged_states
         On a log, the share of the policy's time that is spent where the log has no record of its
         action to judge it by, and those states if they have labels.
@@ -45,8 +45,17 @@ class Score:
     samples: int = 0
     truncated: int = 0
     steps: int = 0
+    abandoned_after: int | None = field(default=None, repr=False)
     unjudged_share: float = 0.0
     unjudged_states: tuple[Label, ...] = field(default=(), repr=False)
+
+    @property
+    def missed_chance(self) -> float | None:
+        """An event with a lower chance than this in each step may not have come up in the play.
+
+        A likelier one is met at least 95 times in 100. It is None if nothing was played.
+        """
+        return min(3 / self.steps, 1.0) if self.steps else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +83,41 @@ class Coverage:
     min_count: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class Polishing:
+    """How the policy that the search ended on compares with the one that it began from.
+
+    Attributes
+    ----------
+    before, after
+        Their scores on seeds that the search never saw.
+    improvement
+        The difference, paired by seed. It is positive when `after` is better, for costs too.
+    kept
+        Whether the whole interval of `improvement` is above 0. If not, the first policy stays.
+    by_splitting
+        Whether the scores were estimated by splitting, and not by playing episodes to their end.
+    generations
+        The batches of candidates that were scored.
+    steps, seconds
+        Spent on them and on the comparison.
+    """
+
+    before: Score
+    after: Score
+    improvement: Score
+    kept: bool
+    by_splitting: bool = False
+    generations: int
+    steps: int
+    seconds: float
+
+    @property
+    def score(self) -> Score:
+        """The score of the policy that stays."""
+        return self.after if self.kept else self.before
+
+
 @singledispatch
 def notebook_html(result: object) -> str | None:
     """Draw a result in a notebook. The reports, which lie above, register how."""
@@ -82,10 +126,12 @@ def notebook_html(result: object) -> str | None:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Result:
-    """What every result says of its objective.
+    """What every result holds: its objective, and what to know before trusting it.
 
     Attributes
     ----------
+    warning
+        Why the policy may be poor, and what to try. It is None unless there is a sign of that.
     average, horizon
         Whether scores are per step in the long run, or over this many steps.
     final_rewards
@@ -96,10 +142,13 @@ class Result:
         Whether a score is the mean over all of a model's states, for want of any other start.
     minimize
         Whether scores and values are costs. A positive gain or improvement is better either way.
+    random_play
+        On a simulator, a rough score of choosing among the legal actions at random.
     notes
         What was assumed or left out, from reading the problem onwards.
     """
 
+    warning: str | None = None
     discount: float
     average: bool = False
     horizon: int | None = None
@@ -107,6 +156,7 @@ class Result:
     per_time: bool = field(default=False, repr=False)
     uniform_start: bool = field(default=False, repr=False)
     minimize: bool = False
+    random_play: Score | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -168,6 +218,8 @@ class PolicyResult(Result):
         in all: the bias.
     current, improvement, advice
         As in `Comparison`, if there is current practice to compare with.
+    current_policy
+        That practice, if it was given as a policy.
     polishing
         What the search on the policy's weights found, if one was asked for. `score` is then that
         of the policy that stayed.
@@ -184,7 +236,8 @@ class PolicyResult(Result):
     current: Score | None = None
     improvement: Score | None = None
     advice: Advice | None = None
-    polishing: "Polishing | None" = None
+    current_policy: Policy | None = field(default=None, repr=False)
+    polishing: Polishing | None = None
     earlier_iterate: int | None = None
 
 

@@ -1,4 +1,4 @@
-"""Scores from samples."""
+"""Scores and their intervals from samples, and the advice that follows from them."""
 
 import math
 from dataclasses import replace
@@ -7,11 +7,20 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nearsight.core.aliases import Floats
 from nearsight.core.results import Advice, Comparison, Score
 
 CONFIDENCE = 0.95
 # Scores this close, relative to their size, differ only by rounding.
 TIE = 1e-9
+# After k rare events, the exact Poisson limit lies about this many events beyond Student's.
+_SKEW_EVENTS = 2.3
+# A stretch of play holds no event of a kind, one time in 40, when this many were to be expected.
+_MISSED_EVENTS = -math.log((1 - CONFIDENCE) / 2)
+# The tail is the most extreme twentieth of the samples, within these numbers.
+_SHORTEST_TAIL, _LONGEST_TAIL = 5, 32
+# A tail with a shape of 1 has no mean, and a few dozen samples cannot tell that from this.
+_HEAVIEST_SHAPE = 0.9
 
 
 def exact_score(value: float) -> Score:
@@ -40,9 +49,72 @@ def sample_score(samples: ArrayLike, kind: Literal["simulated", "held_out"]) -> 
     return estimated_score(float(values.mean()), deviation, values.size, kind)
 
 
+def ratio_score(totals: Floats, counts: Floats) -> Score:
+    """Estimate ``sum(totals) / sum(counts)`` from independent samples, by the delta method."""
+    deviation = len(totals) * float(errors_of(totals, counts).std(ddof=len(totals) > 1))
+    return estimated_score(float(totals.sum() / counts.sum()), deviation, len(totals), "simulated")
+
+
+def errors_of(totals: Floats, counts: Floats) -> Floats:
+    """Return how far each sample pulls ``sum(totals) / sum(counts)``, leaving out rounding."""
+    errors = totals - counts * (totals.sum() / counts.sum())
+    return np.where(np.abs(errors) > TIE * np.abs(totals), errors, 0.0) / counts.sum()
+
+
+def tail_allowance(errors: Floats) -> float:
+    """Return how much further than Student's an interval must reach on the side of high errors.
+
+    Student's interval is too short where a few samples carry the variance, because play that met
+    too few of them looks both better and surer than it should. The allowance is the larger of a
+    correction for skew, and of what samples beyond the largest one seen would add under a Pareto
+    tail, whose shape is Hill's estimate. Both vanish beside the standard error if tails are light.
+    """
+    high = np.sort(errors[errors > 0])
+    if not high.size:
+        return 0.0
+    allowance = _SKEW_EVENTS * (high**3).sum() / (errors**2).sum()
+    tail = high[-1 - min(len(errors) // 20, _LONGEST_TAIL) :]
+    if len(tail) > _SHORTEST_TAIL:
+        shape = min(np.log(tail[1:] / tail[0]).mean(), _HEAVIEST_SHAPE)
+        allowance = max(allowance, _MISSED_EVENTS * tail[-1] * shape / (1 - shape))
+    return float(allowance)
+
+
+def with_tails(score: Score, errors: Floats) -> Score:
+    """Widen a Student interval on each side by the allowance for that tail."""
+    return widened(score, tail_allowance(-errors), tail_allowance(errors))
+
+
+def few_carry_the_variance(errors: Floats) -> bool:
+    """Whether a tail widens the interval by over a third, as fewer than a dozen rare events do."""
+    reach = 2 * math.sqrt((errors**2).sum())
+    return max(tail_allowance(errors), tail_allowance(-errors)) > reach / 3
+
+
+def widened(score: Score, below: float, above: float) -> Score:
+    """Move the ends of a score's interval outwards."""
+    return replace(score, interval=(score.interval[0] - below, score.interval[1] + above))
+
+
 def unbounded(score: Score) -> Score:
     """Withdraw the interval of a score whose samples cannot be trusted to limit it."""
     return replace(score, stderr=None, interval=(-math.inf, math.inf))
+
+
+def unpaired_difference(new: Score, current: Score) -> Score:
+    """Combine two intervals, each of which may be lopsided, by their reach on either side."""
+    mean = new.mean - current.mean
+    below = math.hypot(new.mean - new.interval[0], current.interval[1] - current.mean)
+    above = math.hypot(new.interval[1] - new.mean, current.mean - current.interval[0])
+    known = new.stderr is not None and current.stderr is not None
+    return Score(
+        mean=mean,
+        stderr=math.hypot(new.stderr or 0, current.stderr or 0) if known else None,
+        interval=(mean - below, mean + above),
+        kind="simulated",
+        samples=min(new.samples, current.samples),
+        steps=min(new.steps, current.steps),
+    )
 
 
 def compared(new: Score, current: Score, improvement: Score, discount: float) -> Comparison:

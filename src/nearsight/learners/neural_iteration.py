@@ -23,12 +23,12 @@ from nearsight.learners.exploring_starts import STARTS, far_apart, rewards_are_e
 from nearsight.learners.hinge_layout import blank_values, has_drifted, relaid, widened
 from nearsight.learners.network_fit import Mapper, refitted, retrained
 from nearsight.learners.runaways import anchored
-from nearsight.simulation.batch import Batch
 from nearsight.simulation.episodes import transitions
 from nearsight.simulation.network_play import AT_RANDOM, Learning
 from nearsight.simulation.network_policy import NetworkPolicy
 from nearsight.simulation.outcome_rows import Scenarios
 from nearsight.simulation.play_loop import LoopStream
+from nearsight.simulation.rollouts import Batch
 from nearsight.simulation.scenario_reduction import count_draws, reduced_scenarios, spread_scenarios
 from nearsight.simulation.transitions import state_matrix
 

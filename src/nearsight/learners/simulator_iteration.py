@@ -21,10 +21,9 @@ from nearsight.learners.features import FeaturesLike
 from nearsight.learners.projection import check_coupled, least_norm_solution
 from nearsight.learners.relative import STEP_SHARE
 from nearsight.learners.simulator_features import bind_features, count_features
-from nearsight.simulation.batch import Batch, summed_forward
 from nearsight.simulation.episodes import Transition, transitions
 from nearsight.simulation.greedy import GreedyPolicy
-from nearsight.simulation.rollouts import play
+from nearsight.simulation.rollouts import Batch, play, summed_forward
 from nearsight.simulation.stream_openers import greedy_streams
 
 _RULE_STEPS, _RULE_DISCOUNT, _STRAYING = 4000, 0.95, 0.05

@@ -1,34 +1,193 @@
-"""Playing many streams of episodes on threads, keeping only sums."""
+"""Summing what streams of episodes play, in memory that does not grow with the play."""
 
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from itertools import takewhile
-from typing import TypeVar
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from nearsight.core.aliases import Progress
-from nearsight.core.pool import interrupts_held
+import numpy as np
+
+from nearsight.core.aliases import Floats, Ints, Progress
+from nearsight.core.pool import Pool
 from nearsight.core.seeds import child_seed
 from nearsight.core.solver import no_progress
-from nearsight.core.streams import Budget, Stream
-from nearsight.simulation.batch import Batch
-
-Result = TypeVar("Result")
+from nearsight.core.streams import GOING_ON, TRUNCATED, Budget, Stream, Stretch
+from nearsight.jit.kernel_cache import kernel
+from nearsight.simulation.products import normal_equations
 
 UNLIMITED = 2**62
-_MOST_EPISODE_STREAMS = 128
-_MOST_STEP_STREAMS = 64
-_LEAST_STEPS_A_STREAM = 16_384
-_SECONDS_BETWEEN_REPORTS = 0.1
+# The columns of a row of totals, which all add up when rows are pooled. A score is what was
+# earned over `COUNT`: episodes for a return, and steps for an average. The columns from `EARNED`
+# onwards are those of `amounts`, discounted.
+COUNT, STEPS, TRUNCATIONS, ABANDONED, UNDISCOUNTED, EARNED = range(6)
+# Work is divided among streams whatever the number of threads, so that results ignore it.
+_MOST_STREAMS, _LEAST_STEPS_A_STREAM = 64, 16_384
+# Arithmetic on subnormal numbers is slow, so a weight this small is taken for 0.
+_TINY = 1e-100
 
 
-def _shares(budget: Budget) -> list[int]:
-    """Divide among streams. The number of threads plays no part, so results ignore it."""
+class Rates(NamedTuple):
+    """What was earned over a number of episodes or steps, and the steps that were played."""
+
+    earned: float
+    over: float
+    steps: int
+
+    @property
+    def mean(self) -> float:
+        return self.earned / self.over
+
+    @property
+    def endings(self) -> float:
+        return self.over
+
+
+def amounts(stretch: Stretch) -> Floats:
+    """Return what is scored at each step, of shape (n, k). The first column is the reward."""
+    return stretch.rewards.reshape(-1, 1)
+
+
+class EpisodeTotals:
+    """Sums one stream by episode. `running` is the row of the episode that is still going on."""
+
+    def __init__(self, discount: float) -> None:
+        self._discount, self.running = float(discount), np.zeros(EARNED + 1)
+
+    def add(self, stretch: Stretch) -> Floats:
+        """Return a row of totals for each episode that ends in the stream's next stretch."""
+        return _ended_rows(amounts(stretch), stretch.endings, self._discount, self.running)
+
+
+@kernel()
+def _ended_rows(paid: Floats, endings: Ints, discount: float, running: Floats) -> Floats:
+    rows, ended = np.empty((np.count_nonzero(endings), len(running))), 0
+    weight = discount ** running[STEPS]
+    for step in range(len(endings)):
+        running[STEPS] += 1
+        running[UNDISCOUNTED] += paid[step, 0]
+        for column in range(paid.shape[1]):
+            running[EARNED + column] += weight * paid[step, column]
+        weight = weight * discount if weight > _TINY else 0.0
+        if endings[step] != GOING_ON:
+            running[COUNT], running[TRUNCATIONS] = 1.0, endings[step] == TRUNCATED
+            for column in range(len(running)):
+                rows[ended, column], running[column] = running[column], 0.0
+            ended, weight = ended + 1, 1.0
+    return rows
+
+
+class Batch:
+    """The returns of the episodes that ended and, when learning, the normal equations.
+
+    Attributes
+    ----------
+    episodes, terminated, truncated
+        How many ended in any way, by the simulator's rules, and by a time limit.
+    finished, unfinished
+        What those episodes earned in all, and what the ones still going on have earned.
+    largest_reward
+        The size of the largest reward.
+    gram, moments
+        ``Φᵀ Φ`` and ``Φᵀ e`` in float64, for features Φ and errors e summed forward with
+        `error_decay`. The regression's right-hand side is ``moments + gram @ weights``.
+    """
+
+    def __init__(
+        self, discount: float, error_decay: float | None = None, centres: bool = False
+    ) -> None:
+        self.discount, self.error_decay, self._centres = discount, error_decay, centres
+        self.steps = self.episodes = self.truncated = 0
+        self.finished = self.unfinished = self.largest_reward = 0.0
+        self.gram: Any = 0.0
+        self.moments: Any = 0.0
+        self._unit_moments: Any = 0.0
+        self._episode_totals, self._error_sum = EpisodeTotals(discount), 0.0
+        self._trace: Any = 0.0
+
+    def add(self, stretch: Stretch) -> None:
+        """Count the next stretch of one stream."""
+        self.steps += len(stretch.rewards)
+        ended = self._episode_totals.add(stretch)
+        self.episodes += len(ended)
+        self.truncated += int(ended[:, TRUNCATIONS].sum())
+        self.finished += float(ended[:, EARNED].sum())
+        self.unfinished = float(self._episode_totals.running[EARNED])
+        self.largest_reward = float(np.abs(stretch.rewards).max(initial=self.largest_reward))
+        features, errors = stretch.features, stretch.errors
+        if self.error_decay is None or features is None or errors is None:
+            return
+        if self._centres:
+            ones = summed_forward(np.ones(len(errors)), stretch.endings, self.error_decay)
+            self._unit_moments += self._trace * ones[0] + ones.astype(features.dtype) @ features
+            self._error_sum += errors.sum()
+        if self.error_decay:
+            errors = summed_forward(errors, stretch.endings, self.error_decay)
+            self.moments += self._trace * errors[0]
+            self._extend_trace(features, stretch.endings, self.error_decay)
+        gram, moments = normal_equations(features, errors)
+        self.gram += gram
+        self.moments += moments
+
+    def _extend_trace(self, features: Floats, endings: Ints, decay: float) -> None:
+        """Remember the unfinished episode's features, which share in the errors yet to come."""
+        ended = np.flatnonzero(endings)
+        unfinished = features[ended[-1] + 1 :] if ended.size else features
+        earlier = 0.0 if ended.size else self._trace * decay ** len(features)
+        self._trace = earlier + decay ** np.arange(len(unfinished), 0, -1) @ unfinished
+
+    def merge(self, other: "Batch") -> None:
+        """Count another stream's batch."""
+        self.steps += other.steps
+        self.episodes += other.episodes
+        self.truncated += other.truncated
+        self.finished += other.finished
+        self._unit_moments += other._unit_moments
+        self._error_sum += other._error_sum
+        self.unfinished += other.unfinished
+        self.largest_reward = max(self.largest_reward, other.largest_reward)
+        self.gram += other.gram
+        self.moments += other.moments
+
+    @property
+    def terminated(self) -> int:
+        return self.episodes - self.truncated
+
+    @property
+    def centred_moments(self) -> Floats:
+        """`moments` with the mean taken from every error, if the batch was told to centre."""
+        return self.moments - self._error_sum / self.steps * self._unit_moments
+
+    @property
+    def earned(self) -> float:
+        """The sum of all returns, finished or not."""
+        return self.finished + self.unfinished
+
+    @property
+    def mean_return(self) -> float:
+        """A quick estimate for learning curves; NaN if there is none.
+
+        Undiscounted episodes that outlast the budget count too, or good policies would look bad.
+        """
+        if self.discount == 1 and self.unfinished and not self.truncated:
+            return self.earned / (self.episodes + 1)
+        return self.finished / self.episodes if self.episodes else math.nan
+
+
+@kernel()
+def summed_forward(errors: Floats, endings: Ints, decay: float) -> Floats:
+    """Turn one-step errors into those of λ-returns, as far as the stretch goes."""
+    sums, later = np.empty(len(errors)), 0.0
+    for step in range(len(errors) - 1, -1, -1):
+        later = errors[step] + (decay * later if endings[step] == GOING_ON else 0.0)
+        sums[step] = later
+    return sums
+
+
+def stream_shares(budget: Budget) -> list[int]:
+    """Divide a budget among streams."""
     if budget.steps is None:
-        count = min(budget.size, _MOST_EPISODE_STREAMS)
-    else:
-        wanted = min(max(budget.steps // _LEAST_STEPS_A_STREAM, 1), _MOST_STEP_STREAMS)
+        count = min(budget.size, _MOST_STREAMS)
+    else:  # A power of two keeps the usual numbers of threads equally busy.
+        wanted = min(max(budget.steps // _LEAST_STEPS_A_STREAM, 1), _MOST_STREAMS)
         count = 1 << (wanted.bit_length() - 1)
     return [(budget.size + index) // count for index in range(count)]
 
@@ -53,55 +212,23 @@ def play(
     error_decay
         The planning discount times λ. When given, the batch holds normal equations.
     """
-    shares = _shares(budget)
+    shares = stream_shares(budget)
     spent = [0] * len(shares)
 
-    def play_share(index: int, between_stretches: Callable[[], None]) -> Batch:
+    def play_share(index: int) -> Batch:
         stream, batch = open_stream(child_seed(seed, index)), Batch(discount, error_decay, centres)
         while left := shares[index] - spent[index]:
             limits = (UNLIMITED, left) if budget.steps is None else (left, UNLIMITED)
             batch.add(stream.advance(*limits))
             spent[index] = batch.episodes if budget.steps is None else batch.steps
-            between_stretches()
+            pool.checkpoint()
         return batch
 
     def report() -> None:
         progress("playing", sum(spent) / budget.size)
 
     total = Batch(discount, error_decay, centres)
-    for batch in in_order(play_share, len(shares), jobs, report):
-        total.merge(batch)
+    with Pool(min(jobs, len(shares)), report=report) as pool:
+        for batch in pool.map(play_share, range(len(shares))):
+            total.merge(batch)
     return total
-
-
-def in_order(
-    task: Callable[[int, Callable[[], None]], Result],
-    count: int,
-    jobs: int,
-    report: Callable[[], None],
-) -> Iterator[Result]:
-    """Yield each task's result. Only this thread reports, and its errors stop the others."""
-    if min(jobs, count) == 1:
-        yield from (task(index, report) for index in range(count))
-        return
-    abandoned = threading.Event()
-
-    def stop_if_abandoned() -> None:
-        if abandoned.is_set():
-            raise InterruptedError
-
-    pool = ThreadPoolExecutor(jobs)
-    try:
-        with interrupts_held():
-            pending = deque(pool.submit(task, index, stop_if_abandoned) for index in range(count))
-        # Waking for every result would take the interpreter's lock from the workers.
-        while pending:
-            with interrupts_held():
-                wait(pending, timeout=_SECONDS_BETWEEN_REPORTS)
-                ready = len(list(takewhile(Future.done, pending)))
-            report()
-            for _ in range(ready):
-                yield pending.popleft().result()
-    finally:
-        abandoned.set()
-        pool.shutdown(cancel_futures=True)

@@ -15,8 +15,9 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.results import Score
-from nearsight.core.statistics import estimated_score
+from nearsight.core.statistics import ratio_score
 from nearsight.jit.kernel_cache import kernel
+from nearsight.simulation.rollouts import Rates
 
 # A smaller ensemble is wasteful to run, and a larger one is slow to reach its steady state.
 _FEWEST_COPIES, _MOST_COPIES, _STEPS_A_COPY = 8, 32, 12_000
@@ -54,14 +55,6 @@ class Splittable(Protocol):
         """Play a few steps from each state, independently, and overwrite it with the last."""
 
 
-class Rates(NamedTuple):
-    """Reward and endings over the same stretch of ordinary play, and the steps it took to tell."""
-
-    earned: float
-    endings: float
-    steps: int
-
-
 def split_rates(stream: Splittable, steps: int, rng: np.random.Generator) -> Rates:
     """Spend about `steps` steps. The endings are never 0, so that the ratio is finite."""
     copies = min(max(steps // _STEPS_A_COPY, _FEWEST_COPIES), _MOST_COPIES)
@@ -84,9 +77,8 @@ def split_rates(stream: Splittable, steps: int, rng: np.random.Generator) -> Rat
 def pooled_score(runs: Sequence[Rates]) -> Score:
     """Estimate the return from independent runs, with an interval that is even in its logarithm."""
     earned, endings, steps = np.array(runs).T
-    mean = float(earned.sum() / endings.sum())
-    deviation = float(np.std((earned - mean * endings) / endings.mean(), ddof=1))
-    score = estimated_score(mean, deviation, len(runs), "simulated")
+    score = ratio_score(earned, endings)
+    mean = score.mean
     factor = math.exp((score.interval[1] - mean) / abs(mean)) if mean else 1.0
     low, high = sorted((mean / factor, mean * factor))
     return replace(score, interval=(low, high), steps=int(steps.sum()))

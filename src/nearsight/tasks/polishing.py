@@ -9,8 +9,7 @@ from typing import TypeVar
 
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
-from nearsight.core.polish_results import Polishing
-from nearsight.core.results import Score, Solution
+from nearsight.core.results import Polishing, Score, Solution
 from nearsight.core.search_results import Tuning
 from nearsight.core.seeds import child_seed
 from nearsight.core.solver import Run
@@ -20,7 +19,7 @@ from nearsight.search.evolution import search_weights
 from nearsight.search.generations import GenerationRunner, Resources
 from nearsight.search.journal import Journal
 from nearsight.search.threads import Cancellation, trial_executor
-from nearsight.simulation.selection import steps_per_second
+from nearsight.simulation.scoring import steps_per_second
 from nearsight.tasks.job import Job
 from nearsight.tasks.simulator_task import SimulatorTask
 from nearsight.tasks.task import Task

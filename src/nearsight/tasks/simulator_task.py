@@ -4,42 +4,45 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from typing import Any, Self
 
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
-from nearsight.core.iterates import Chooser, Course, SimulatorSolver
+from nearsight.core.iterates import Chooser, Iterations, SimulatorSolver
 from nearsight.core.notes import note
-from nearsight.core.objectives import Average, Horizon
 from nearsight.core.policy import Policy
-from nearsight.core.results import Comparison, Score
+from nearsight.core.results import Comparison, Score, Solution
 from nearsight.core.seeds import child_seed
-from nearsight.core.simulator import Simulator, feature_sets
-from nearsight.core.solver import Fit, Run, Solver
-from nearsight.core.statistics import compared
+from nearsight.core.simulator import Simulator, action_labels, feature_sets
+from nearsight.core.solver import Fit, Run, Solver, no_progress
+from nearsight.core.statistics import compared, unpaired_difference
 from nearsight.core.streams import Budget
 from nearsight.learners.driver import Training
 from nearsight.learners.simulator_features import bind_features, count_features
 from nearsight.learners.state_values import check_lookahead
+from nearsight.simulation import scoring
 from nearsight.simulation.checker import check_briefly
 from nearsight.simulation.greedy import GreedyPolicy
-from nearsight.simulation.pairing import paired_scores
-from nearsight.simulation.returns import episode_limit
-from nearsight.simulation.scoring import simulated_score
-from nearsight.simulation.selection import FADED, best_policy, steps_per_second
 from nearsight.tasks.final_rewards import bound_to_function
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Task, check_weights
 
 # Seeds for these lie on paths that no iteration of a learner reaches.
-SCORING, FRESH_SCORING, CHOOSING, COMPARING = ((0, use) for use in range(1, 5))
-# Training varies too, so a trial is not worth scoring as closely as the policy that is returned.
-TRIAL_SCORING_DIVISOR = 5
-_CLOSE_SCORE = 2_000_000
-# If compiling has taken all the time, this much more still buys a score worth having.
-_LEAST_SECONDS = 0.3
+SCORING, FRESH_SCORING, CHOOSING, COMPARING, AT_RANDOM, PROBING = ((0, use) for use in range(1, 7))
 # The share of the discounted future that `max_steps` may cut off without a note.
 _NOTABLE_TAIL = 0.05
+# If random play never ends, the learner has this many iterations to end an episode this short.
+_PROBING_ITERATIONS, _PROBING_STEPS = 10, 5000
+_GIVE_AN_END = (
+    "give a horizon, ask for the average or use a discount below 1; "
+    "if episodes do end, but later, set the simulator's max_steps above their length"
+)
+_HOW_TO_LEARN_MORE = (
+    "check that the actions affect the rewards, give the learner more time, start it from a rule "
+    "of your own with current, or let tune try other planning discounts"
+)
+_NOT_LEARNED = "check that it was made for this problem"
 
 
 class SimulatorTask(Task):
@@ -67,33 +70,68 @@ class SimulatorTask(Task):
     def lookahead_weight(self) -> float | None:
         return self.problem.lookahead_weight
 
-    def course(self, solver: Solver, run: Run) -> Course:
+    def course(self, solver: Solver, run: Run) -> Iterations:
         if not isinstance(solver, SimulatorSolver):
             raise InputError(
                 "an exact method needs a model with known probabilities; add --exact to list the "
                 "simulator's states, or leave the method out"
             )
         simulator = self.problem
-        if isinstance(self.objective, Horizon):
+        if self.objective.steps is not None:
             simulator = replace(simulator, max_steps=self.objective.steps)
         return solver._on_simulator(simulator, run)
 
+    def solve(self, solver: Solver, run: Run) -> Solution:
+        if not run.is_trial:
+            self._check_that_episodes_end(solver, run)
+        return super().solve(solver, run)
+
+    def before_search(self, solver: Solver, run: Run) -> Run:
+        self._check_that_episodes_end(solver, run)
+        return run
+
     def score(self, policy: Policy, run: Run) -> Score:
-        simulator, budget = self._within_time([policy], run, 0.7 if run.current is None else 0.3)
-        return simulated_score(simulator, policy, budget, _staged(run, "scoring"))
+        """Score a policy that the user gave. It is refused if its total is not defined."""
+        score = scoring.simulated_score(self.problem, policy, self.budget, _staged(run, "scoring"))
+        _refuse_if_endless(score, "the policy")
+        return score
 
     def compare(self, new: Policy, current: Policy | None, run: Run) -> Comparison:
         if current is None:
             raise InputError("a simulator records no current practice; give a policy as current")
-        simulator, budget = self._within_time([new, current], run, 0.7)
-        ours, theirs, gain = paired_scores(
-            simulator, (new, current), budget, _staged(run, "comparing", *COMPARING)
-        )
-        return compared(ours, theirs, gain, run.discount)
+        found = self._compared(new, current, run)
+        _refuse_if_endless(found.new, "the new policy")
+        _refuse_if_endless(found.current, "the current policy")
+        return replace(found, **self._beside_random_play(new, found.new, run, _NOT_LEARNED))
+
+    def against_current(self, solver: Solver, policy: Policy, run: Run) -> Comparison | None:
+        return None if run.current is None else self._compared(policy, run.current, run)
 
     def assess(self, solver: Solver, fit: Fit, policy: Policy, run: Run) -> dict[str, Any]:
-        path = FRESH_SCORING if run.role == "winner" else SCORING
-        return {"score": self.score(policy, replace(run, seed=child_seed(run.seed, *path)))}
+        run = _staged(run, "scoring", *(FRESH_SCORING if run.role == "winner" else SCORING))
+        if run.is_trial:
+            return {"score": scoring.simulated_score(self.problem, policy, self.budget, run)}
+        fields: dict[str, Any] = {}
+        if (beside := self.against_current(solver, policy, run)) is None:
+            score = scoring.simulated_score(self.problem, policy, self.budget, run)
+        else:
+            score, current = beside.new, self.reported(beside.current)
+            fields = {
+                "current": current,
+                "improvement": beside.improvement,
+                "advice": beside.advice,
+            }
+        fields |= self._beside_random_play(policy, score, run, _HOW_TO_LEARN_MORE)
+        if score.abandoned_after:
+            fields["warning"] = (
+                f"the learned policy {_endless(score.abandoned_after)}; {_GIVE_AN_END}"
+            )
+        elif fit.iterations == 1 and fit.status == "budget" and not fields["warning"]:
+            fields["warning"] = (
+                "the learner was stopped after one iteration, so the policy is probably far from "
+                "the best; allow it more iterations, or a larger max_seconds"
+            )
+        return {"score": score, **fields}
 
     def chooser(self, training: Training) -> Chooser:
         return partial(self._best_fit, training)
@@ -111,59 +149,83 @@ class SimulatorTask(Task):
         )
 
     def reported(self, score: Score) -> Score:
-        limit, discount = self.problem.max_steps, self.objective.discount
-        if isinstance(self.objective, Average):
+        objective, limit = self.objective, self.problem.max_steps
+        if score.abandoned_after:
+            note(f"a policy {_endless(score.abandoned_after)}")
+            return replace(score, mean=math.nan)
+        if objective.is_average:
             if score.stderr is None:
                 note(
                     "the runs had not settled, so the average has no interval; score on more steps"
                 )
             if score.truncated:
                 note("the simulator's own time limit restarted the runs; the average includes that")
-        elif not score.truncated:
-            if discount == 1 and score.samples == 0:
-                note("no episode ended, so the score is only what was earned so far; play longer")
-        elif isinstance(self.objective, Horizon):
+        elif score.samples == 0:
+            note("no episode ended, so the score is only what was earned so far; play longer")
+        elif score.truncated and objective.steps is not None:
             note("the simulator's own time limit ended some episodes, which earn nothing after it")
-        elif limit is None and discount == 1 and score.stderr is None:
-            note(
-                "the budget was too small to play a whole episode, so the score is unknown; "
-                "score on more steps, set max_steps or, if it never ends, ask for the average"
-            )
-            return replace(score, mean=math.nan)
-        elif limit and discount < 1 and (tail := discount**limit) > _NOTABLE_TAIL:
+        elif score.truncated and limit and _NOTABLE_TAIL < (tail := objective.discount**limit) < 1:
             note(
                 f"episodes are cut off at max_steps = {limit:,}, where rewards still count "
                 f"at {tail:.0%}; unless they are meant to stop there, raise it"
             )
         return score
 
-    def _budget(self, run: Run) -> Budget | None:
-        if self.budget is None and run.is_trial:
-            return Budget(steps=max(self.problem.eval_steps // TRIAL_SCORING_DIVISOR, 1))
-        return self.budget
+    def _compared(self, new: Policy, current: Policy, run: Run) -> Comparison:
+        run = _staged(run, "comparing", *COMPARING)
+        ours, theirs, gain = scoring.paired_scores(self.problem, (new, current), self.budget, run)
+        if ours.abandoned_after or theirs.abandoned_after:
+            gain = replace(gain, mean=math.nan)
+        return compared(ours, theirs, gain, run.discount)
 
-    def _affordable_steps(self, policies: Sequence[Policy], run: Run, share: float) -> float:
-        """Return how many steps each of the policies can play in a share of the time left."""
-        if run.deadline == math.inf:
-            return math.inf
-        seconds_a_step = sum(1 / steps_per_second(self.problem, one, run) for one in policies)
-        return max(share * max(run.seconds_left, _LEAST_SECONDS) / seconds_a_step, 1)
-
-    def _within_time(
-        self, policies: Sequence[Policy], run: Run, share: float
-    ) -> tuple[Simulator, Budget | None]:
-        """Cut the scoring to a share of the time left, unless the user gave a budget."""
-        simulator, steps = self.problem, self._affordable_steps(policies, run, share)
-        if self.budget is not None or steps == math.inf:
-            return simulator, self._budget(run)
-        if run.discount < 1:  # Two whole episodes may be too many, and their ends count for little.
-            shortest = episode_limit(simulator, self.objective, FADED) or 1
-            limit = min(
-                max(int(steps) // 2, shortest), simulator.max_steps or int(steps) + shortest
+    def _beside_random_play(
+        self, policy: Policy, score: Score, run: Run, remedy: str
+    ) -> dict[str, Any]:
+        """Return the fields `random_play` and `warning` of a result."""
+        run = _staged(run, "playing at random", *AT_RANDOM)
+        try:
+            chance = scoring.random_score(self.problem, score, replace(run, progress=no_progress))
+        except Exception as error:  # It may stray where no sensible policy goes.
+            note(f"random play has no score, because the simulator raised {error!r}")
+            return {"warning": None}
+        gain = unpaired_difference(score, chance)
+        if gain.stderr is not None and gain.interval[0] <= 0 < gain.interval[1]:
+            # The rough score cannot tell, but the same luck for both may.
+            steps = min(
+                scoring.usual_steps(self.problem, policy),
+                score.steps,
+                scoring.affordable_steps(self.problem, [policy, None], run),
             )
-            simulator = replace(simulator, max_steps=limit)
-        # A long run has earned a closer score than the default.
-        return simulator, Budget(steps=int(min(steps, max(simulator.eval_steps, _CLOSE_SCORE))))
+            budget = Budget(steps=int(steps))
+            _, chance, gain = scoring.paired_scores(self.problem, (policy, None), budget, run)
+        least_gain = gain.mean if gain.stderr is None else gain.interval[0]
+        if least_gain > 0 or chance.abandoned_after or len(action_labels(self.problem)) == 1:
+            return {"random_play": chance, "warning": None}
+        return {
+            "random_play": chance,
+            "warning": f"the policy does no better than random play: it scores {score.mean:.4g}, "
+            f"and random play {chance.mean:.4g}; {remedy}",
+        }
+
+    def _check_that_episodes_end(self, solver: Solver, run: Run) -> None:
+        """Refuse, before the real training, to total the rewards of episodes that never end."""
+        simulator, run = self.problem, _staged(run, "looking for an ending", *PROBING)
+        if simulator.steady_endings or not scoring.needs_endings(simulator, self.objective):
+            return
+        patience = max(scoring.PATIENCE, 2 * (simulator.eval_steps or 0))
+        if scoring.episode_length(simulator, None, patience, run):
+            return
+        # An ending may be a goal that only a purposeful policy reaches.
+        iterates = islice(self.course(solver, run).iterates, _PROBING_ITERATIONS)
+        for policy in chain([run.current], (one.fit().policy for one in iterates)):
+            if policy is not None and scoring.episode_length(
+                simulator, policy, _PROBING_STEPS, run
+            ):
+                return
+        raise InputError(
+            f"no episode ended in {patience:,} steps of random play, or after a little training, "
+            f"so the total at discount 1 is not defined; {_GIVE_AN_END}"
+        )
 
     def _best_fit(self, training: Training, fits: Sequence[Fit]) -> tuple[Fit, int]:
         """Spend half as many steps as training did, or as scoring will."""
@@ -171,15 +233,24 @@ class SimulatorTask(Task):
         policies = [fit.policy for fit in fits if fit.policy is not None]
         if len(sound) < 2:
             return (sound or fits)[-1], 0
-        run, budget = training.run, self._budget(training.run)
-        # How long some episodes will take is not known, so then it spends as much as training.
-        scoring = (budget.steps or 2 * training.steps) if budget else self.problem.eval_steps
-        steps = min(
-            max(training.steps, scoring) // 2, self._affordable_steps(policies[-1:], run, 0.5)
-        )
-        choosing = replace(run, seed=child_seed(run.seed, *CHOOSING))
-        best, played = best_policy(self.problem, policies, int(steps), choosing)
+        run = replace(training.run, seed=child_seed(training.run.seed, *CHOOSING))
+        if self.budget is None:
+            score_steps = scoring.usual_steps(self.problem, policies[-1], is_trial=run.is_trial)
+        else:  # How long some episodes will take is not known, so then it spends as training did.
+            score_steps = self.budget.steps or 2 * training.steps
+        affordable = scoring.affordable_steps(self.problem, policies[-1:], run)
+        steps = min(max(training.steps, score_steps), affordable) // 2
+        best, played = scoring.best_policy(self.problem, policies, int(steps), run)
         return sound[best], played
+
+
+def _endless(steps: int) -> str:
+    return f"played {steps:,} steps without ending its episode, so its total is unknown"
+
+
+def _refuse_if_endless(score: Score, name: str) -> None:
+    if score.abandoned_after:
+        raise InputError(f"{name} {_endless(score.abandoned_after)}; {_GIVE_AN_END}")
 
 
 def _staged(run: Run, stage: str, *path: int) -> Run:

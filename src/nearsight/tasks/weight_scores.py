@@ -12,12 +12,13 @@ from nearsight.core.results import Score
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run, no_progress, part_of
+from nearsight.core.statistics import unpaired_difference
 from nearsight.core.streams import Budget
 from nearsight.learners.search_directions import WeightedPolicy
-from nearsight.simulation.pairing import paired_scores, unpaired_difference
-from nearsight.simulation.returns import episode_limit, separate_episodes
-from nearsight.simulation.rollouts import in_order, play
-from nearsight.simulation.selection import FADED
+from nearsight.simulation.estimators import episode_limit
+from nearsight.simulation.returns import in_order, separate_episodes
+from nearsight.simulation.rollouts import play
+from nearsight.simulation.scoring import FADED, paired_scores
 from nearsight.simulation.splitting import Rates, Splittable, pooled_score, split_rates
 from nearsight.simulation.stream_openers import policy_streams
 

@@ -19,7 +19,7 @@ from nearsight.learners.projection import projection_onto
 from nearsight.learners.simulator_features import bind_features
 from nearsight.learners.simulator_iteration import Plan, SimulatorStep, simulator_steps
 from nearsight.learners.state_values import check_lookahead, model_matrix
-from nearsight.simulation.batch import summed_forward
+from nearsight.simulation.rollouts import summed_forward
 from nearsight.simulation.stream_openers import greedy_streams
 from nearsight.theory.spans import Range, can_end, range_over
 
