@@ -13,12 +13,12 @@ import numpy as np
 
 from nearsight import theory
 from nearsight.core.solver import Run
-from nearsight.domains.garnet import garnet
-from nearsight.exact.exact_solver import ExactSolver
+from nearsight.domains.tabular import garnet
+from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import trained
 from nearsight.learners.features import Bins
 from nearsight.learners.fitted_values import FittedValueIteration
-from nearsight.theory.profile import bound_profile
+from nearsight.theory.losses import bound_profile
 
 MODELS, DISCOUNT, PAYING_SHARE = 100, 0.95, 0.05
 EXACT, FITTED = ExactSolver(tolerance=1e-9), FittedValueIteration(Bins(10))

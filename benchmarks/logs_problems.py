@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import binom, poisson
 
 import nearsight as ns
-from nearsight.domains.garnet import garnet
+from nearsight.domains.tabular import garnet
 
 COLUMNS = ("state", "action", "reward", "next_state", "terminated")
 

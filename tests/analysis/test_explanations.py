@@ -6,12 +6,9 @@ import pytest
 from small_models import dense_policy_values, model_of, random_model
 
 import nearsight as ns
+from nearsight import solve
 from nearsight.analysis import reward_ranges
-from nearsight.analysis.explanations import explain_policy
-from nearsight.core.objectives import Average, Horizon, Objective
 from nearsight.core.policy import policy_from_rows
-from nearsight.core.schedule import ScheduledPolicy
-from nearsight.exact.horizon import solve_horizon
 
 SEEDS = range(25)
 NEARLY_ONE = 1 - 1e-6
@@ -28,8 +25,8 @@ def best_rows(model, discount):
     )
 
 
-def explained(model, rows, objective):
-    return explain_policy(model, policy_from_rows(model, np.array(rows)), objective)
+def explained(model, rows, **objective):
+    return ns.explain(model, policy_from_rows(model, np.array(rows)), **objective)
 
 
 def paid_more(model, action, amount):
@@ -69,7 +66,7 @@ def with_several_classes(seed):
 def test_a_discounted_explanation_matches_dense_arithmetic(seed, optimal):
     model = random_model(seed)
     rows = best_rows(model, 0.9) if optimal else all_policies(model)[-1]
-    why = explained(model, rows, Objective(discount=0.9))
+    why = explained(model, rows, discount=0.9)
     expected = np.full(why.action_values.shape, -np.inf)
     values = dense_policy_values(model, rows, 0.9)
     expected[model.row_states, model.row_actions] = model.rewards + 0.9 * model.transitions @ values
@@ -88,8 +85,8 @@ def test_a_discounted_explanation_matches_dense_arithmetic(seed, optimal):
 def test_an_average_is_explained_as_the_limit_of_discounts(seed, make):
     model = make(seed)
     rows = best_rows(model, NEARLY_ONE)
-    why = explained(model, rows, Average())
-    near = explained(model, rows, Objective(discount=NEARLY_ONE))
+    why = explained(model, rows, average=True)
+    near = explained(model, rows, discount=NEARLY_ONE)
     assert why.occupancy == pytest.approx(near.occupancy, abs=1e-3)
     margins = np.where(near.margins > 300, np.inf, near.margins)
     assert why.margins == pytest.approx(margins, rel=1e-2, abs=1e-3, nan_ok=True)
@@ -102,7 +99,7 @@ def test_a_total_is_explained_as_the_limit_of_discounts(seed):
     model = random_model(seed)
     model = replace(model, transitions=0.8 * model.transitions, endings=0.2 + 0.8 * model.endings)
     rows = best_rows(model, 1)
-    why = explained(model, rows, Objective(discount=1))
+    why = explained(model, rows, discount=1)
     assert why.occupancy == pytest.approx(dense_shares(model, rows, 1))
     check_ranges(model, why, lambda changed: is_optimal(changed, rows, 1))
 
@@ -114,37 +111,38 @@ def test_a_horizon_is_explained_as_backward_induction_finds_it(seed, steps, disc
     final = np.arange(model.n_states) / 3
 
     def solved(model, steps=steps):
-        return solve_horizon(model, steps, discount, final_rewards=final)
+        return solve(model, horizon=steps, discount=discount, final_rewards=final)
 
     found = solved(model)
-    policy = ScheduledPolicy(model.states, model.actions, found.schedule)
-    horizon = Horizon(steps=steps, discount=discount, final_rewards=final)
-    why = explain_policy(model, policy, horizon, step=steps // 2)
+    why = ns.explain(model, found, step=steps // 2)
     assert why.action_values.max(axis=1) == pytest.approx(solved(model, steps - steps // 2).values)
     time, shares = 0, model.start
     for step in range(steps):
         time = time + discount**step * shares
-        shares = shares @ model.transitions[model.first_row[:-1] + found.schedule.choices_at(step)]
+        shares = (
+            shares
+            @ model.transitions[model.first_row[:-1] + found.policy.schedule.choices_at(step)]
+        )
     assert why.occupancy == pytest.approx(time / time.sum())
-    plan = list(found.schedule.backwards())
+    plan = list(found.policy.schedule.backwards())
     check_ranges(
-        model, why, lambda new: np.array_equal(list(solved(new).schedule.backwards()), plan)
+        model, why, lambda new: np.array_equal(list(solved(new).policy.schedule.backwards()), plan)
     )
 
 
 def test_a_million_steps_are_summed_once_they_settle():
     model = model_of([(0, 0, 0, 0.5, 1), (0, 0, 1, 0.5, 1), (0, 1, 0, 1, -1), (1, 0, 0, 1, 1)])
-    why = explained(model, [0, 2], Horizon(steps=1_000_000))
+    why = explained(model, [0, 2], horizon=1_000_000)
     assert why.occupancy == pytest.approx([2 / 3, 1 / 3], abs=1e-6)
     assert why.reward_ranges == {0: (pytest.approx(-2), np.inf), 1: (-np.inf, pytest.approx(2))}
 
 
-@pytest.mark.parametrize("objective", [Objective(discount=0.9), Average(), Horizon(steps=4)])
+@pytest.mark.parametrize("objective", [{"discount": 0.9}, {"average": True}, {"horizon": 4}])
 def test_costs_mirror_rewards(objective):
     model = random_model(3, can_end=False)
     rows = best_rows(model, 0.9)
-    why = explained(model, rows, objective)
-    mirrored = explained(model._negated(), rows, replace(objective, minimize=True))
+    why = explained(model, rows, **objective)
+    mirrored = explained(model._negated(), rows, minimize=True, **objective)
     assert mirrored.action_values == pytest.approx(-why.action_values)
     assert mirrored.margins == pytest.approx(why.margins, nan_ok=True)
     ranges = -np.array(list(why.reward_ranges.values()))[:, ::-1]
@@ -153,13 +151,13 @@ def test_costs_mirror_rewards(objective):
 
 def test_leaving_must_stay_better_than_waiting_for_ever():
     model = model_of([(0, 0, 0, 1, 0), (0, 1, None, 1, 3)])
-    why = explained(model, [1], Objective(discount=1))
+    why = explained(model, [1], discount=1)
     assert why.reward_ranges == {0: (-np.inf, 0), 1: (-3, np.inf)}
 
 
 def test_a_trap_is_infinitely_bad_for_as_long_as_it_loses():
     model = model_of([(0, 0, None, 1, -4), (0, 1, 1, 1, -1), (1, 2, 1, 1, -2)], start=[1, 0])
-    why = explained(model, [0, 2], Objective(discount=1))
+    why = explained(model, [0, 2], discount=1)
     assert why.margins[0] == np.inf
     assert why.occupancy.tolist() == [1, 0]
     assert why.reward_ranges == {0: (-np.inf, np.inf), 1: (-np.inf, np.inf), 2: (-np.inf, 2)}
@@ -169,15 +167,15 @@ def test_no_time_is_counted_after_the_end():
     stays, stops = [(1, 0, 1, 1, 0)], []
     for ending in (stays, stops):
         model = model_of([(0, 0, 0, 0.5, 1), (0, 0, 1, 0.5, 1), *ending], start=[1, 0])
-        why = explained(model, [0, 1 if ending else -1], Objective(discount=1))
+        why = explained(model, [0, 1 if ending else -1], discount=1)
         assert why.occupancy.tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("objective", [Objective(discount=0.95), Average()])
+@pytest.mark.parametrize("objective", [{"discount": 0.95}, {"average": True}])
 def test_passing_over_distant_rivals_changes_no_range(objective, monkeypatch):
     model = ns.domains.garnet(n_states=300, n_actions=12, rng=1)
-    policy = ns.solve(model, discount=0.9999 if objective.discount == 1 else 0.95).policy
-    quick = explain_policy(model, policy, objective).reward_ranges
+    policy = ns.solve(model, **objective).policy
+    quick = ns.explain(model, policy, **objective).reward_ranges
     monkeypatch.setattr(reward_ranges, "_TIERS", ())
-    assert quick == explain_policy(model, policy, objective).reward_ranges
+    assert quick == ns.explain(model, policy, **objective).reward_ranges
     assert all(low < 0 < high for low, high in quick.values())

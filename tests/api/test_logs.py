@@ -9,9 +9,8 @@ from solver_runs import fit_by, run_at
 from nearsight import solve, tune
 from nearsight.core.errors import InputError
 from nearsight.core.policy import rows_of_policy
-from nearsight.domains.chain_walk import chain_walk
-from nearsight.domains.garnet import garnet
-from nearsight.exact.exact_solver import ExactSolver
+from nearsight.domains.tabular import chain_walk, garnet
+from nearsight.exact.solver import ExactSolver
 from nearsight.learners.action_values.fitted_q import FittedQIteration
 from nearsight.learners.action_values.lspi import LSPI
 from nearsight.logs.counts import Tally

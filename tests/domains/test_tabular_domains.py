@@ -1,19 +1,16 @@
 import numpy as np
 import pytest
 
+from nearsight import solve
 from nearsight.core.errors import InputError
-from nearsight.core.policy import policy_from_rows
+from nearsight.core.policy import policy_from_rows, rows_of_policy
 from nearsight.domains.blackjack import blackjack
-from nearsight.domains.chain_walk import chain_walk
-from nearsight.domains.garnet import garnet
-from nearsight.domains.grid import grid
-from nearsight.domains.queue import queue
-from nearsight.exact.optimum import solve_exactly
+from nearsight.domains.tabular import chain_walk, garnet, grid, queue
 
 
 def best(model):
-    found = solve_exactly(model, model.discount)
-    return policy_from_rows(model, found.rows), found.values
+    found = solve(model, discount=model.discount)
+    return policy_from_rows(model, rows_of_policy(model, found.policy)), found.values
 
 
 @pytest.mark.parametrize("build", [blackjack, chain_walk, garnet, grid, queue])

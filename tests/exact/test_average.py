@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from small_models import dense_optimal_values, model_of, random_model
 
-from nearsight import domains
-from nearsight.exact.average import solve_average
+from nearsight import domains, solve
+from nearsight.core.policy import rows_of_policy
 from nearsight.exact.chains import Chain
-from nearsight.exact.long_run import LongRun, policy_gains
+from nearsight.exact.evaluation import LongRun, policy_gains
 
 
 def long_run_shares(model, rows, start):
@@ -52,13 +52,13 @@ def test_gains_are_the_best_of_all_policies(seed):
     model = tangled_model(seed)
     best = best_gains_by_brute_force(model)
     for method in ("auto", "policy-iteration"):
-        found = solve_average(model, method=method)
-        limit, gains, bias = dense_long_run(model, found.rows)
+        found = solve(model, average=True, solver=method)
+        limit, gains, bias = dense_long_run(model, rows_of_policy(model, found.policy))
         assert found.status == "converged"
         assert found.values == pytest.approx(best, abs=1e-8)
         assert gains == pytest.approx(best, abs=1e-8)
         assert found.relative_values == pytest.approx(bias, abs=1e-7)
-    shares = long_run_shares(model, found.rows, model.start)
+    shares = long_run_shares(model, rows_of_policy(model, found.policy), model.start)
     assert shares == pytest.approx(model.start @ limit, abs=1e-8)
 
 
@@ -66,18 +66,18 @@ def test_gains_are_the_best_of_all_policies(seed):
 def test_gains_are_the_limit_of_discounted_values(seed):
     model = random_model(seed)
     limit = 1e-7 * dense_optimal_values(model, 1 - 1e-7)
-    assert solve_average(model).values == pytest.approx(limit, abs=1e-3)
+    assert solve(model, average=True).values == pytest.approx(limit, abs=1e-3)
 
 
 def test_a_cycle_earns_its_mean_and_its_bias_has_mean_zero():
-    found = solve_average(model_of([(0, 0, 1, 1, 1), (1, 0, 0, 1, 3)]))
+    found = solve(model_of([(0, 0, 1, 1, 1), (1, 0, 0, 1, 3)]), average=True)
     assert found.values == pytest.approx([2, 2])
     assert found.relative_values == pytest.approx([-0.5, 0.5])
 
 
 def test_no_prize_is_worth_a_slightly_worse_class():
     rows = [(0, 0, 1, 1, 1e6), (0, 1, 2, 1, 0), (1, 0, 1, 1, 1), (2, 0, 2, 1, 1.001)]
-    assert solve_average(model_of(rows)).values == pytest.approx([1.001, 1, 1.001])
+    assert solve(model_of(rows), average=True).values == pytest.approx([1.001, 1, 1.001])
 
 
 def test_a_long_queue_has_the_geometric_distribution():
@@ -93,7 +93,7 @@ def test_a_long_queue_has_the_geometric_distribution():
 @pytest.mark.parametrize("build", [domains.queue, domains.garnet])
 def test_large_models_meet_the_optimality_equation(build):
     model = build(n_states=2000)
-    found = solve_average(model)
+    found = solve(model, average=True)
     backups = model.rewards + model.transitions @ found.relative_values
     best = np.maximum.reduceat(backups, model.first_row[:-1])
     assert found.loss_bound <= 1e-6

@@ -1,15 +1,12 @@
 import json
-from itertools import repeat
 
 import numpy as np
 import pytest
 from small_models import model_of, random_model
 
-from nearsight import InputError, domains
-from nearsight.core.schedule import Schedule, ScheduledPolicy, ScheduleRecorder, scheduled_rows
-from nearsight.exact import launch
-from nearsight.exact.horizon import horizon_values, solve_horizon
-from nearsight.exact.optimum import solve_exactly
+from nearsight import InputError, domains, evaluate, solve
+from nearsight.core.schedule import Schedule, ScheduleRecorder
+from nearsight.exact import backups
 
 
 def unrolled(model, steps, final_rewards):
@@ -41,18 +38,18 @@ def drifting_table(steps, n_states, share):
 def test_backward_induction_agrees_with_time_unrolled(seed, discount):
     model, steps = random_model(seed), 6
     final = np.random.default_rng(seed).normal(size=model.n_states)
-    found = solve_horizon(model, steps, discount, final_rewards=final)
-    expected = solve_exactly(unrolled(model, steps, final), discount).values[: model.n_states]
+    found = solve(model, horizon=steps, discount=discount, final_rewards=final)
+    expected = solve(unrolled(model, steps, final), discount=discount).values[: model.n_states]
     assert found.values == pytest.approx(expected, abs=1e-9)
     assert found.loss_bound < 1e-12
-    rows = scheduled_rows(model, ScheduledPolicy(model.states, model.actions, found.schedule), 6)
-    assert horizon_values(model, rows, discount, final_rewards=final) == pytest.approx(expected)
+    score = evaluate(model, found.policy, horizon=steps, discount=discount, final_rewards=final)
+    assert score.mean == pytest.approx(model.start @ expected)
 
 
 @pytest.mark.parametrize("discount", [0.9, 0.9999, 1])
 def test_steps_that_are_summed_at_once_match_steps_taken_singly(discount):
     model, steps = domains.garnet(n_states=20), 3000
-    found, values = solve_horizon(model, steps, discount), np.zeros(20)
+    found, values = solve(model, horizon=steps, discount=discount), np.zeros(20)
     for _ in range(steps):
         values = (model.rewards + discount * (model.transitions @ values)).reshape(20, -1).max(1)
     assert found.iterations < 500
@@ -63,25 +60,25 @@ def test_steps_that_are_summed_at_once_match_steps_taken_singly(discount):
 @pytest.mark.parametrize("n_successors", [1, 8])
 def test_skipping_rows_leaves_every_step_s_choices_as_they_are(n_successors, monkeypatch):
     model = domains.garnet(n_states=800, n_actions=12, n_successors=n_successors)
-    plain = solve_horizon(model, 40, 1)
-    monkeypatch.setattr(launch, "SMALL_STATES", 0)
-    found = solve_horizon(model, 40, 1)
+    plain = solve(model, horizon=40, discount=1)
+    monkeypatch.setattr(backups, "SMALL_STATES", 0)
+    found = solve(model, horizon=40, discount=1)
     assert found.values == pytest.approx(plain.values, abs=1e-11)
-    assert found.schedule.as_lists() == plain.schedule.as_lists()
+    assert found.policy.schedule.as_lists() == plain.policy.schedule.as_lists()
 
 
 def test_a_million_steps_of_a_loop_add_up():
     model = model_of([(0, 0, 0, 1, 2)])
-    assert solve_horizon(model, 10**6, 1).values == pytest.approx([2e6])
-    assert horizon_values(model, repeat(np.array([0]), 10**5), 1) == pytest.approx([2e5])
+    assert solve(model, horizon=10**6, discount=1).values == pytest.approx([2e6])
+    assert evaluate(model, {0: 0}, horizon=10**5).mean == pytest.approx(2e5)
     with pytest.raises(InputError, match="from 1 to 1,000,000"):
-        solve_horizon(model, 10**6 + 1, 1)
+        solve(model, horizon=10**6 + 1, discount=1)
 
 
 def test_the_policy_cashes_in_at_the_last_step():
     model = model_of([(0, 0, 0, 1, 1), (0, 1, 1, 1, 5)])
-    found = solve_horizon(model, 4, 1, final_rewards=np.array([0.0, 99.0]))
-    policy = ScheduledPolicy(model.states, model.actions, found.schedule)
+    found = solve(model, horizon=4, discount=1, final_rewards=np.array([0.0, 99.0]))
+    policy = found.policy
     assert found.values.tolist() == [8, 0]
     assert [policy.action(0, step) for step in range(4)] == [0, 0, 0, 1]
     assert (dict(policy), policy.actions([0, 0], step=3)) == ({0: 0}, [1, 1])

@@ -11,19 +11,17 @@ from scipy.sparse import csr_array
 from small_models import model_of, random_model
 
 from nearsight.core.policy import NO_ACTION
-from nearsight.core.solver import no_progress
-from nearsight.domains.garnet import garnet
-from nearsight.exact import backups, factors, graphs, kernels, launch
-from nearsight.exact.bellman import Bellman
+from nearsight.domains.tabular import garnet
+from nearsight.exact import backups, graphs, kernels, linear_systems
+from nearsight.exact.bellman import Bellman, WorkCounter
 from nearsight.exact.chains import Chain
-from nearsight.exact.incumbent import Incumbent
-from nearsight.exact.work import Effort
+from nearsight.exact.current_policy import CurrentPolicy
 
 seeds = st.integers(0, 2**32 - 1)
 
 
 def bellman_of(model):
-    return Bellman(model, 0.9, 1, Effort(no_progress, 1e-6))
+    return Bellman(model, 0.9)
 
 
 def slow_greedy(model, values):
@@ -39,7 +37,7 @@ def test_the_kernels_share_the_constants_of_the_rest():
     assert (kernels.NO_ACTION, kernels.TIE) == (NO_ACTION, backups.TIE)
 
 
-@pytest.mark.parametrize("small_states", [0, launch.SMALL_STATES])
+@pytest.mark.parametrize("small_states", [0, backups.SMALL_STATES])
 @given(seed=seeds, wide=st.booleans())
 def test_a_greedy_step_takes_each_state_s_best_row(small_states, seed, wide):
     model = random_model(seed)
@@ -49,7 +47,7 @@ def test_a_greedy_step_takes_each_state_s_best_row(small_states, seed, wide):
         model = replace(model, transitions=csr_array(parts, shape=moves.shape))
     values = np.random.default_rng(seed).normal(size=model.n_states)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launch, "SMALL_STATES", small_states)
+        patch.setattr(backups, "SMALL_STATES", small_states)
         best, rows = backups.greedy(model, values, 0.9)
     assert best == pytest.approx(slow_greedy(model, values)[0])
     assert rows.tolist() == slow_greedy(model, values)[1]
@@ -60,7 +58,7 @@ def test_skipping_rows_never_changes_a_greedy_step(seed, copied):
     model = (
         garnet(n_states=20, n_actions=6, n_successors=8, rng=seed) if copied else random_model(seed)
     )
-    rng, policy = np.random.default_rng(seed), Incumbent(bellman_of(model))
+    rng, policy = np.random.default_rng(seed), CurrentPolicy(bellman_of(model))
     values = np.zeros(model.n_states)
     assert policy.begin(values).rows.tolist() == slow_greedy(model, values)[1]
     for spread in (1, 0.3, 0.1, 0.01, 1):
@@ -85,9 +83,9 @@ def test_a_sweep_in_place_uses_the_newest_values(seed, backwards):
 
 
 def factors_of(chain, threshold):
-    rows = launch.packed(chain.moves, chain.rewards)
-    equations = factors.Equations(rows, 0.9, 0.1 + 0.9 * chain.endings)
-    return equations.factorise(factors.upstream_first(rows), threshold, Effort())
+    rows = backups.packed(chain.moves, chain.rewards)
+    equations = linear_systems.Equations(rows, 0.9, 0.1 + 0.9 * chain.endings)
+    return equations.factorise(linear_systems.upstream_first(rows), threshold, WorkCounter())
 
 
 @given(seed=seeds, crowded=st.booleans())
@@ -120,13 +118,13 @@ def test_dead_ends_are_dropped_until_none_is_left(seed):
     assert kept.tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("small_states", [0, launch.SMALL_STATES])
+@pytest.mark.parametrize("small_states", [0, backups.SMALL_STATES])
 @given(seed=seeds)
 def test_advantages_keep_digits_that_large_values_would_round_away(small_states, seed):
     model, discount = random_model(seed), 1 - 1e-12
     values = 1e12 + np.random.default_rng(seed).normal(size=model.n_states)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launch, "SMALL_STATES", small_states)
+        patch.setattr(backups, "SMALL_STATES", small_states)
         found, errors = backups.row_advantages(model, model.rewards, values, discount)
     exactly = np.vectorize(Fraction, otypes=[object])
     moves, values = exactly(model.transitions.toarray()), exactly(values)

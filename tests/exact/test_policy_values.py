@@ -8,13 +8,10 @@ from scipy.sparse import csr_array
 from small_models import dense_policy_values, model_of, random_model
 
 from nearsight.core.errors import InputError, SolverError
-from nearsight.domains.garnet import garnet
-from nearsight.domains.grid import grid
-from nearsight.domains.queue import queue
-from nearsight.exact import factors
+from nearsight.domains.tabular import garnet, grid, queue
+from nearsight.exact import linear_systems
 from nearsight.exact.chains import Chain
-from nearsight.exact.earnings import score_of_values
-from nearsight.exact.policy_values import policy_values
+from nearsight.exact.evaluation import policy_values, score_of_values
 
 
 def first_rows(model):
@@ -117,8 +114,8 @@ def test_episodes_too_long_for_a_krylov_method_need_exact_factors(monkeypatch):
     arriving = replace(drifting_away, rewards=drifting_away.transitions @ model.terminal)
     values = policy_values(arriving, first_rows(arriving), 1)
     assert values[~model.terminal] == pytest.approx(1)
-    monkeypatch.setattr(factors, "MAX_ENTRIES", 0)
-    monkeypatch.setattr(factors, "_MAX_GROWTH", 0)
+    monkeypatch.setattr(linear_systems, "MAX_ENTRIES", 0)
+    monkeypatch.setattr(linear_systems, "_MAX_GROWTH", 0)
     with pytest.raises(SolverError, match="too long"):
         policy_values(drifting_away, first_rows(drifting_away), 1)
 

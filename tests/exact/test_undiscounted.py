@@ -10,15 +10,14 @@ from hypothesis import strategies as st
 from scipy.sparse import diags_array
 from small_models import model_of
 
+from nearsight import solve
 from nearsight.core.errors import InputError
-from nearsight.core.solver import no_progress
-from nearsight.domains.chain_walk import chain_walk
-from nearsight.domains.grid import grid
+from nearsight.core.policy import rows_of_policy
+from nearsight.domains.tabular import chain_walk, grid
 from nearsight.exact.bellman import Bellman
-from nearsight.exact.optimum import METHODS, solve_exactly
-from nearsight.exact.policy_values import policy_values
-from nearsight.exact.undiscounted import assess, prove_loss
-from nearsight.exact.work import Effort
+from nearsight.exact.discounted import METHODS
+from nearsight.exact.evaluation import policy_values
+from nearsight.exact.undiscounted import evaluated, prove_loss
 from nearsight.io.models.reading import read_model
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -26,9 +25,11 @@ every_method = pytest.mark.parametrize("method", METHODS)
 
 def solved(model, method="auto"):
     """Solve at discount 1, and check that the policy really earns the values."""
-    found = solve_exactly(model, 1, method=method)
+    found = solve(model, discount=1, solver=method)
     assert found.status == "converged"
-    assert policy_values(model, found.rows, 1) == pytest.approx(found.values, abs=1e-9)
+    assert policy_values(model, rows_of_policy(model, found.policy), 1) == pytest.approx(
+        found.values, abs=1e-9
+    )
     return found
 
 
@@ -48,7 +49,7 @@ def solved(model, method="auto"):
 def test_loops_are_left_exactly_when_that_pays(method, rows, values, first_action):
     found = solved(model_of(rows), method)
     assert found.values == pytest.approx(values)
-    assert found.rows[0] == first_action
+    assert found.policy[0] == first_action
     assert found.loss_bound < 1e-12
 
 
@@ -73,14 +74,14 @@ def test_a_loop_whose_rewards_cancel_is_left_and_no_bound_is_claimed(method):
 )
 def test_a_return_that_is_not_finite_is_refused(method, rows, message):
     with pytest.raises(InputError, match=message):
-        solve_exactly(model_of(rows), 1, method=method)
+        solve(model_of(rows), discount=1, solver=method)
 
 
 @every_method
 def test_a_trap_is_avoided_and_is_itself_worth_minus_infinity(method):
     rows = [(0, 0, 2, 0.5, -1), (0, 0, 1, 0.5, -1), (0, 1, 2, 1, -4), (1, 0, 1, 1, -1)]
     found = solved(model_of(rows), method)
-    assert (found.values.tolist(), found.rows[0]) == ([-4, -np.inf, 0], 1)
+    assert (found.values.tolist(), found.policy[0]) == ([-4, -np.inf, 0], 1)
     assert found.loss_bound < 1e-12
 
 
@@ -136,7 +137,7 @@ def test_a_long_fair_walk_is_won_in_proportion_to_the_start():
 def test_a_large_shortest_path_is_the_limit_of_discounted_ones():
     model = grid(size=70)
     found = solved(model)
-    assert found.values == pytest.approx(solve_exactly(model, 1 - 1e-10).values, abs=1e-5)
+    assert found.values == pytest.approx(solve(model, discount=1 - 1e-10).values, abs=1e-5)
     assert found.loss_bound < 1e-6
 
 
@@ -168,13 +169,13 @@ def nearly_undiscounted_values(model):
 
 
 @settings(max_examples=200)
-@given(seed=st.integers(0, 2**32 - 1), method=st.sampled_from(METHODS))
+@given(seed=st.integers(0, 2**32 - 1), method=st.sampled_from(list(METHODS)))
 def test_the_answer_is_the_best_of_all_policies(seed, method):
     model = loopy_model(seed)
     best = nearly_undiscounted_values(model)
     if best.max() > 1e4 or best.max() < -1e4:
         with pytest.raises(InputError, match="unbounded" if best.max() > 1e4 else "at discount 1"):
-            solve_exactly(model, 1, method=method)
+            solve(model, discount=1, solver=method)
     else:
         found = solved(model, method)
         assert found.values == pytest.approx(np.where(best < -1e4, -np.inf, best), abs=1e-5)
@@ -193,8 +194,8 @@ def test_the_proof_covers_the_loss_of_a_policy_that_is_not_optimal(seed):
         )
     ]
     model = model_of(rows)
-    bellman = Bellman(model, 1.0, 1, Effort(no_progress, 1e-6))
-    policy = assess(bellman, model.first_row[:-1], None)
+    bellman = Bellman(model, 1.0)
+    policy = evaluated(bellman, model.first_row[:-1], None)
     bound = prove_loss(bellman, policy)
     assert bound is not None
     assert (solved(model).values - policy.values).max() <= bound + 1e-12
@@ -211,8 +212,8 @@ def test_icu_sepsis_has_its_known_best_survival_rate():
 def test_a_huge_reward_elsewhere_hides_neither_a_paying_loop_nor_a_better_action():
     rows = [(0, 0, None, 1, 0), (1, 0, None, 1, -1e15)]
     with pytest.raises(InputError, match="unbounded"):
-        solve_exactly(model_of([*rows, (0, 1, 0, 1, 0.01)]), 1)
+        solve(model_of([*rows, (0, 1, 0, 1, 0.01)]), discount=1)
     loop = [(0, 0, None, 1, -1e30), (0, 1, 1, 1, 0.02), (1, 0, None, 1, -1e30), (1, 1, 0, 1, -0.01)]
     with pytest.raises(InputError, match="unbounded"):
-        solve_exactly(model_of(loop), 1)
-    assert solve_exactly(model_of([*rows, (0, 1, None, 1, 0.01)]), 1).values[0] == 0.01
+        solve(model_of(loop), discount=1)
+    assert solve(model_of([*rows, (0, 1, None, 1, 0.01)]), discount=1).values[0] == 0.01

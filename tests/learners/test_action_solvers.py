@@ -14,7 +14,7 @@ from solver_runs import check, fit_by, run_at
 from nearsight.core.errors import InputError
 from nearsight.core.policy import rows_of_policy
 from nearsight.core.simulator import Simulator
-from nearsight.domains.chain_walk import chain_walk
+from nearsight.domains.tabular import chain_walk
 from nearsight.environments.gym_simulators import gym_simulator
 from nearsight.environments.reading import make_env
 from nearsight.learners.action_values.fitted_q import FittedQIteration

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nearsight.report.bound_plots import bounds_figure
 from nearsight.report.bound_tables import bound_column, bound_table, growth_sentence, loss_table
 from nearsight.theory.error_analysis import Growth
-from nearsight.theory.profile import BoundRow
+from nearsight.theory.losses import BoundRow
 
 ROW = BoundRow(
     planning_discount=0.5,

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nearsight as ns
-from nearsight.core.continuous_time import discrete_equivalent
+from nearsight.exact.continuous_time import discrete_equivalent
 from nearsight.io.python_files import load_problem
 
 NETWORK = f"{Path(__file__).parents[2] / 'examples' / 'network.py'}:make"

@@ -10,12 +10,12 @@ from nearsight import theory
 from nearsight.core.errors import InputError
 from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.streams import GOING_ON, Stretch
-from nearsight.exact.exact_solver import ExactSolver
+from nearsight.exact.solver import ExactSolver
 from nearsight.learners.features import OneHot
 from nearsight.learners.fitted_values import FittedValueIteration, LambdaPolicyIteration
 from nearsight.report.bound_plots import error_figures
 from nearsight.theory.error_analysis import fit_growth
-from nearsight.theory.prediction import predict_discount
+from nearsight.theory.step_errors import predict_discount
 
 CONSTANT = np.ones((2, 1))
 DISCOUNTS = [0.5, 0.8, 0.9]

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from theory_cases import ROUNDING, random_case, reference_model, seeds, shares, stream
 
-from nearsight.exact.exact_solver import ExactSolver
+from nearsight.exact.solver import ExactSolver
 from nearsight.learners.fitted_values import FittedValueIteration
 from nearsight.report.bound_plots import bounds_figure
-from nearsight.theory.profile import bound_profile
+from nearsight.theory.losses import bound_profile
 
 
 @settings(max_examples=25)

@@ -13,11 +13,13 @@ from nearsight.core.aliases import Floats, Ints
 from nearsight.core.explanation import Limit
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
+from nearsight.exact.evaluation import gain_changes
 
 # The closest rivals nearly always settle a range, so these shares of them are tried in turn.
 _TIERS = (1 / 256, 1 / 16)
 _SAMPLE, _BLOCK_CELLS = 4096, 2**20
-_FLAT, _FLAT_SHARE = 1e-9, 1e-12
+# A slope below this share of the largest count of plays is only rounding.
+_FLAT = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Leads:
         is left and when it is reached, for each action that the policy plays.
     pays
         Whether a row's own reward counts. It does not in a long-run average.
-    senior
+    prior
         Leads that outrank these, which then only break their ties.
     """
 
@@ -42,7 +44,7 @@ class Leads:
     here: Floats
     onward: Floats
     pays: bool = True
-    senior: "Leads | None" = None
+    prior: "Leads | None" = None
 
     def slopes(self, rows: Ints, columns: Ints, actions: Ints) -> Floats:
         model, whole = self.model, len(columns) == self.here.shape[1]
@@ -67,7 +69,15 @@ class Leads:
 
     @cached_property
     def _rounding(self) -> Floats:
-        return _FLAT + _FLAT_SHARE * self._onward_extremes[1]
+        return _FLAT * (1 + self._onward_extremes[1])
+
+
+class GainLeads(Leads):
+    """Leads in the long-run average, where even the least chance of a lasting change counts."""
+
+    def slopes(self, rows: Ints, columns: Ints, actions: Ints) -> Floats:
+        changes = [gain_changes(self.model, self.here[:, column])[rows] for column in columns]
+        return -np.column_stack(changes)
 
 
 def extremes(table: Floats) -> tuple[Floats, Floats]:
@@ -76,7 +86,7 @@ def extremes(table: Floats) -> tuple[Floats, Floats]:
     return columns.min(axis=0), columns.max(axis=0)
 
 
-class Ranges:
+class RewardRanges:
     """A range for each action, narrowed by one set of leads after another.
 
     Row 0 of each array is for what may be taken away, and row 1 for what may be added.
@@ -159,8 +169,8 @@ class Ranges:
     def _narrow_by_rows(self, leads: Leads, rows: Ints, columns: Ints) -> None:
         actions = self.played[columns]
         sizes, slopes = leads.sizes[rows, None], leads.slopes(rows, columns, actions)
-        if leads.senior:
-            sizes = np.where(leads.senior.slopes(rows, columns, actions) == 0, sizes, np.inf)
+        if leads.prior:
+            sizes = np.where(leads.prior.slopes(rows, columns, actions) == 0, sizes, np.inf)
         self.require(actions, rows, sizes, slopes)
 
     def _narrow_unplayed(self, leads: Leads) -> None:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nearsight.analysis.action_values import Phases
 from nearsight.analysis.explanations import explain_policy
-from nearsight.analysis.horizons import Stretches
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.explanation import Explanation
 from nearsight.core.model import Model
-from nearsight.core.objectives import Average, Horizon
 from nearsight.core.outcomes import ENDED
+from nearsight.exact.backups import can_end
 
-# A long-run average has no spread, so it is shown over stretches of this many steps.
+# A long-run average has no spread, so it is shown over windows of this many steps.
 WINDOW = 100
 _MOST_STEPS, _DRAWS, _EPISODES = 5000, 3_000_000, (1000, 10_000)
 # Steps of less weight than this add nothing visible, so their expected value stands in for them.
@@ -43,22 +43,22 @@ class Spread:
 def model_spread(why: Explanation, seed: int = 0) -> Spread | None:
     """Play the policy. None in continuous time, or if the returns are not finite."""
     model, objective, rng = why.model, why._objective, np.random.default_rng(seed)
-    is_average, discount = isinstance(objective, Average), objective.discount
-    if model.event_rate is not None or (is_average and _can_end(model)):
+    is_average, discount = objective.is_average, objective.discount
+    if model.event_rate is not None or (is_average and can_end(model)):
         return None
-    wanted = WINDOW if is_average else _steps_that_count(why)
+    wanted = WINDOW if is_average else objective.steps_that_count(_FAINT) or math.inf
     steps = int(min(wanted, _MOST_STEPS))
     start = why.occupancy if is_average else model.start
     states: Ints = rng.choice(model.n_states, int(np.clip(_DRAWS // steps, *_EPISODES)), p=start)
     returns, playing = np.zeros(len(states)), np.arange(len(states))
-    stretches = Stretches(model, why.policy, steps)
+    phases = Phases(model, why.policy, steps)
     played = np.zeros(model.n_rows + 1, bool)
-    for stretch in stretches.steps:
-        played[stretches.rows_at(stretch.start)] = True
+    for phase in phases.steps:
+        played[phases.rows_at(phase.start)] = True
     draws = _Draws(model, played[:-1])
-    for stretch in stretches.steps:
-        rows = stretches.rows_at(stretch.start)
-        for step in stretch:
+    for phase in phases.steps:
+        rows = phases.rows_at(phase.start)
+        for step in phase:
             going = (states != ENDED) & (rows[states] >= 0)
             if not (playing := playing[going]).size:
                 states = playing
@@ -78,10 +78,10 @@ class _Draws:
     """The outcomes of some rows, laid end to end so that one search draws for many episodes."""
 
     def __init__(self, model: Model, played: Bools) -> None:
-        rows, following, chances, rewards = _outcomes(model, played)
+        rows, following, probabilities, rewards = _outcomes(model, played)
         order = np.argsort(rows, kind="stable")
         self._following, self._rewards = following[order], rewards[order]
-        self._totals = np.concatenate([[0.0], np.cumsum(chances[order])])
+        self._totals = np.concatenate([[0.0], np.cumsum(probabilities[order])])
         self._first = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=model.n_rows))])
 
     def draw(self, rows: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:
@@ -100,33 +100,24 @@ def _outcomes(model: Model, played: Bools) -> tuple[Ints, Ints, Floats, Floats]:
         keys, wanted = model.row_states * width + model.row_actions, given.states * width
         rows = np.minimum(keys.searchsorted(wanted + given.actions), model.n_rows - 1)
         kept = (keys[rows] == wanted + given.actions) & played[rows] & (given.probabilities > 0)
-        rows, chances, rewards = rows[kept], given.probabilities[kept], given.rewards[kept]
-        means = np.bincount(rows, chances * rewards)[rows] / np.bincount(rows, chances)[rows]
-        parts.append((rows, given.next_states[kept], chances, rewards - means))
+        rows, probabilities, rewards = rows[kept], given.probabilities[kept], given.rewards[kept]
+        means = (
+            np.bincount(rows, probabilities * rewards)[rows]
+            / np.bincount(rows, probabilities)[rows]
+        )
+        parts.append((rows, given.next_states[kept], probabilities, rewards - means))
         unlisted[rows] = False
     rows = np.flatnonzero(unlisted)
     moves = model.transitions[rows].tocoo()
     parts.append((rows[moves.row], moves.col, moves.data, np.zeros(moves.nnz)))
     parts.append((rows, np.full(len(rows), ENDED), model.endings[rows], np.zeros(len(rows))))
-    rows, following, chances, luck = map(np.concatenate, zip(*parts, strict=True))
-    return rows, following, chances, model.rewards[rows] + luck
-
-
-def _can_end(model: Model) -> bool:
-    return bool(model.endings.any() or model.terminal.any())
-
-
-def _steps_that_count(why: Explanation) -> float:
-    discount = why._objective.discount
-    steps = why._objective.steps if isinstance(why._objective, Horizon) else math.inf
-    if discount in (0, 1):
-        return steps if discount else 1
-    return min(steps, math.ceil(math.log(_FAINT) / math.log(discount)))
+    rows, following, probabilities, noise = map(np.concatenate, zip(*parts, strict=True))
+    return rows, following, probabilities, model.rewards[rows] + noise
 
 
 def _values_at(why: Explanation, step: int) -> Floats:
     horizon = why._objective
-    if not isinstance(horizon, Horizon):
+    if horizon.steps is None:
         return why.values
     if step < horizon.steps:
         return explain_policy(why.model, why.policy, horizon, step=step).values

@@ -12,7 +12,6 @@ from nearsight.core.errors import InputError
 from nearsight.core.explanation import Explanation
 from nearsight.core.log import Log
 from nearsight.core.model import Model
-from nearsight.core.objectives import Horizon
 from nearsight.core.policy import policy_from_rows, rows_of_policy
 from nearsight.core.results import Solution
 from nearsight.core.schedule import ScheduledPolicy
@@ -55,11 +54,8 @@ def explain(
     model = checked_model(model)
     policy = given_policy(solution, model, "solution")
     bound = settings.opened_task(model, objective).objective
-    if isinstance(bound, Horizon) and bound.final_rewards is not None:
-        objective = replace(
-            bound, final_rewards=(-1 if bound.minimize else 1) * bound.final_rewards
-        )
-    _check_step(step, bound.steps if isinstance(bound, Horizon) else None)
+    objective = bound.with_final_costs_negated()
+    _check_step(step, objective.steps)
     return explain_policy(model, policy, objective, step=step, jobs=settings.checked_jobs(jobs))
 
 

@@ -18,8 +18,8 @@ from nearsight.core.schedule import MAX_STEPS
 from nearsight.core.solver import Run, Solver, no_progress
 from nearsight.core.streams import Budget
 from nearsight.environments.reading import checked_problem
-from nearsight.exact.exact_solver import ExactSolver
-from nearsight.exact.optimum import METHODS
+from nearsight.exact.discounted import METHODS
+from nearsight.exact.solver import ExactSolver
 from nearsight.tasks.job import Job
 from nearsight.tasks.registry import SOLVERS, new_solver, task_class
 from nearsight.tasks.task import Task

@@ -19,7 +19,7 @@ from nearsight.core.solver import Solver
 from nearsight.report import bound_tables
 from nearsight.report.sentences import format_bound
 from nearsight.report.tables import Table
-from nearsight.theory.assumptions import check_reward_span
+from nearsight.theory.bounds import check_reward_span
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -115,7 +115,7 @@ def of_model(
 ) -> Finding:
     """Set a solver's true loss beside every bound, at each planning discount."""
     from nearsight.api.settings import checked_objective
-    from nearsight.theory.profile import bound_profile
+    from nearsight.theory.losses import bound_profile
 
     if not isinstance(problem, Model):
         raise InputError(

@@ -9,7 +9,7 @@ from nearsight.cli.options import SolverFlags
 from nearsight.core.errors import InputError
 from nearsight.core.problems import Problem
 from nearsight.core.solver import Solver
-from nearsight.exact.exact_solver import ExactSolver
+from nearsight.exact.solver import ExactSolver
 
 
 def choose_solver(problem: Problem, flags: SolverFlags) -> Solver | str:

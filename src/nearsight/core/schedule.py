@@ -35,7 +35,7 @@ _CHANGE_SIZE = 9
 class Schedule:
     """Each state's choice at each step: a position among the actions, or `NO_ACTION`.
 
-    Like a film, it keeps whole vectors at a few key steps and only the changes in between.
+    It keeps whole vectors at a few key steps and only the changes in between.
 
     Attributes
     ----------
@@ -185,8 +185,8 @@ class ScheduledPolicy(TabularPolicy):
 
     def action(self, state: State, step: int = 0) -> Label:
         """Return the action to take in `state` after `step` earlier steps."""
-        super().action(state)  # Refuses a terminal or unknown state.
-        return self.action_labels.item(self.schedule.choice(self._positions[state], step))
+        position = self._positions[self._listed(state)]
+        return self.action_labels.item(self.schedule.choice(position, step))
 
     def actions(self, states: Iterable[State], step: int = 0) -> list[Label]:
         """Return the action to take at `step` in each of many states."""

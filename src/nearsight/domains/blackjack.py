@@ -75,12 +75,12 @@ def blackjack(*, natural_wins: bool = True) -> Model:
 
 
 def _first_hands(natural_wins: bool) -> dict[_Hand, float]:
-    chances: dict[_Hand, float] = defaultdict(float)
+    probabilities: dict[_Hand, float] = defaultdict(float)
     for first, second in product(_CARDS, repeat=2):
         hand = _Hand().plus(first).plus(second)
         hand = hand._replace(natural=natural_wins and hand.total == _BEST)
-        chances[hand] += _CARDS[first] * _CARDS[second]
-    return chances
+        probabilities[hand] += _CARDS[first] * _CARDS[second]
+    return probabilities
 
 
 def _stick_reward(hand: _Hand, shown: int) -> float:

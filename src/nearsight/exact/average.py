@@ -5,22 +5,30 @@ from functools import cached_property
 
 import numpy as np
 
-from nearsight.core.aliases import Bools, Floats, Ints, Progress
+from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
-from nearsight.core.solver import no_progress
-from nearsight.exact.auto import auto
-from nearsight.exact.backups import EPSILON, action_values, best_rows, row_advantages
-from nearsight.exact.bellman import Bellman
-from nearsight.exact.brackets import longest_row, magnitude, relative_rounding
-from nearsight.exact.free_loops import merge_free_loops
-from nearsight.exact.long_run import policy_gains
-from nearsight.exact.methods import MAX_POLICIES
-from nearsight.exact.optimum import Optimum, check_rewards, status_of
-from nearsight.exact.submodels import only_rows
-from nearsight.exact.undiscounted import solve_undiscounted
-from nearsight.exact.work import Effort
+from nearsight.exact.backups import (
+    EPSILON,
+    action_values,
+    best_rows,
+    can_end,
+    reduce_rows,
+    row_advantages,
+)
+from nearsight.exact.bellman import (
+    Bellman,
+    Optimum,
+    WorkCounter,
+    longest_row,
+    magnitude,
+    relative_rounding,
+)
+from nearsight.exact.discounted import MAX_POLICIES, auto
+from nearsight.exact.evaluation import gain_changes, policy_gains
+from nearsight.exact.graphs import merge_free_loops, only_rows
+from nearsight.exact.undiscounted import best_ending_policy
 
 _METHODS = ("auto", "policy-iteration")
 # The best policy at a discount near 1 is seldom far from the best on average. The second one
@@ -33,45 +41,34 @@ _MAX_RELAPSES = 20
 _HARMLESS = 1e-3
 
 
-def solve_average(
-    model: Model,
-    *,
-    method: str = "auto",
-    tolerance: float = 1e-6,
-    jobs: int = 1,
-    progress: Progress = no_progress,
-) -> Optimum:
+def solve_average(bellman: Bellman, method: str, tolerance: float) -> Optimum:
     """Maximise the long-run reward per step from every state."""
     if method not in _METHODS:
         raise InputError(f"the average reward needs {' or '.join(_METHODS)}; got {method!r}")
-    check_rewards(model)
-    effort, zeros = Effort(progress, tolerance), np.zeros(model.n_states)
+    model, jobs, counter = bellman.model, bellman.jobs, bellman.counter
+    zeros = np.zeros(model.n_states)
     if not model.n_rows:
-        return Optimum(
-            best_rows(model, model.rewards)[1], zeros, "converged", 0, 0.0, method, zeros
-        )
+        return Optimum(best_rows(model, model.rewards)[1], zeros, 0.0, zeros)
 
-    def best_at(discount: float, gain: float, values: Floats) -> _Assessed:
+    def best_at(discount: float, gain: float, values: Floats) -> _AveragePolicy:
         shifted = replace(model, rewards=model.rewards - gain) if gain else model
-        bellman = Bellman(shifted, discount, jobs, effort)
-        rows = auto(bellman, values, tolerance / (1 - discount) / 4).rows
-        return _assess(model, rows, tolerance, jobs)
+        rows = auto(
+            Bellman(shifted, discount, jobs, counter), values, tolerance / (1 - discount) / 4
+        ).rows
+        return _evaluated(model, rows, tolerance, jobs)
 
     if method == "auto":
         policy = best_at(_OPENING_DISCOUNT, 0.0, zeros)
         if policy.span > tolerance and policy.has_one_gain:
             policy = best_at(_CLOSING_DISCOUNT, policy.gains[0], policy.bias)
     else:
-        policy = _assess(model, best_rows(model, model.rewards)[1], tolerance, jobs)
-    policy = _policy_iteration(policy, tolerance, jobs, effort)
-    bound = _prove_loss(policy, tolerance)
-    status = status_of(policy.bias, bound, tolerance)
-    counts = effort.iterations, bound, effort.method
-    return Optimum(policy.rows, policy.gains, status, *counts, relative_values=policy.bias)
+        policy = _evaluated(model, best_rows(model, model.rewards)[1], tolerance, jobs)
+    policy = _policy_iteration(policy, tolerance, jobs, counter)
+    return Optimum(policy.rows, policy.gains, _prove_loss(policy, tolerance), policy.bias)
 
 
 @dataclass(frozen=True, eq=False)
-class _Assessed:
+class _AveragePolicy:
     """A policy, and each row's advantage over its bias, give or take `errors`.
 
     Over any long run the changes in bias cancel, so the average reward is the average advantage.
@@ -100,64 +97,66 @@ class _Assessed:
         return float(np.ptp(np.append(self.gains, ends)))
 
 
-def _assess(model: Model, rows: Ints, tolerance: float, jobs: int) -> _Assessed:
+def _evaluated(model: Model, rows: Ints, tolerance: float, jobs: int) -> _AveragePolicy:
     gains, bias = policy_gains(model, rows, jobs=jobs)
     size = magnitude(model.rewards) + 2 * magnitude(bias)
     error = relative_rounding(longest_row(model.transitions)) * size
     if error > _HARMLESS * tolerance:
-        return _Assessed(model, rows, gains, bias, *row_advantages(model, model.rewards, bias, 1.0))
+        return _AveragePolicy(
+            model, rows, gains, bias, *row_advantages(model, model.rewards, bias, 1.0)
+        )
     advantages = action_values(model, bias, 1.0) - bias[model.row_states]
-    return _Assessed(model, rows, gains, bias, advantages, np.full(model.n_rows, error))
+    return _AveragePolicy(model, rows, gains, bias, advantages, np.full(model.n_rows, error))
 
 
 def _ended(model: Model) -> list[float]:
     """The gain after an ending, if there can be one."""
-    return [0.0] if model.terminal.any() or model.endings.any() else []
+    return [0.0] if can_end(model) else []
 
 
-def _policy_iteration(policy: _Assessed, tolerance: float, jobs: int, effort: Effort) -> _Assessed:
+def _policy_iteration(
+    policy: _AveragePolicy, tolerance: float, jobs: int, counter: WorkCounter
+) -> _AveragePolicy:
     """Howard's method: move towards a higher gain, or failing that, towards a higher bias."""
-    effort.use("policy-iteration")
+    counter.use("policy-iteration")
     model, seen, relapses = policy.model, set(), 0
     best_gains = np.full(model.n_states, -np.inf)
     for _ in range(MAX_POLICIES):
-        effort.count(policy.span)
+        counter.count(policy.span)
         if policy.span <= tolerance:
             break
         seen.add(hash(policy.rows.tobytes()))
-        rises = _rises(policy, tolerance)
+        rises = gain_changes(model, policy.gains)
+        rises[policy.played] = 0.0
         rise, higher = best_rows(model, rises)
-        if (rise > _CLEAR).any():
-            rows = np.where(rise > _CLEAR, higher, policy.rows)
+        if (rise > 0).any():
+            rows = np.where(rise > 0, higher, policy.rows)
             # Gains that all but tie can be traded for bias and won back, without end.
             relapses = 0 if (policy.gains > best_gains).any() else relapses + 1
         else:
-            rows = _towards_higher_bias(policy, rises >= -1, tolerance)
+            rows = _towards_higher_bias(policy, rises >= 0, tolerance)
         best_gains = np.maximum(best_gains, policy.gains + _NOISE * tolerance)
         if hash(rows.tobytes()) in seen or relapses > _MAX_RELAPSES:
             break
-        policy = _assess(model, rows, tolerance, jobs)
+        policy = _evaluated(model, rows, tolerance, jobs)
     return policy
 
 
-def _rises(policy: _Assessed, tolerance: float) -> Floats:
-    """Return how much each row raises the gain, as a multiple of the noise in that."""
-    model, sizes = policy.model, np.abs(policy.gains)
-    if policy.has_one_gain:
-        return np.zeros(model.n_rows)
-    rises, _ = row_advantages(model, np.zeros(model.n_rows), policy.gains, 1.0)
-    return rises / (_NOISE * (model.transitions @ sizes + sizes[model.row_states] + tolerance))
-
-
-def _towards_higher_bias(policy: _Assessed, allowed: Bools, tolerance: float) -> Ints:
+def _towards_higher_bias(policy: _AveragePolicy, allowed: Bools, tolerance: float) -> Ints:
     model = policy.model
     leads = policy.advantages - policy.advantages[policy.rows[model.row_states]]
-    noise = _CLEAR * _NOISE * (np.abs(model.rewards) + model.transitions @ np.abs(policy.bias))
+    # An error in a state's own bias cancels for as long as a row stays in that state.
+    moves, owners = model.transitions, model.row_states
+    is_onward = moves.indices != np.repeat(owners, np.diff(moves.indptr))
+    sizes = reduce_rows(
+        np.add, is_onward * moves.data * np.abs(policy.bias)[moves.indices], moves.indptr
+    )
+    noise = _CLEAR * _NOISE * (np.abs(model.rewards) + sizes)
     lead, better = best_rows(model, np.where(allowed, leads - noise, -np.inf))
     return np.where(lead > tolerance / 10, better, policy.rows)
 
 
-def _prove_loss(policy: _Assessed, tolerance: float) -> float:
+def _prove_loss(policy: _AveragePolicy, tolerance: float) -> float:
     """Return a width that in each state holds its gain, its true gain and its optimal one."""
     model, gains, width = policy.model, policy.gains, policy.span
     if width > tolerance:
@@ -178,7 +177,7 @@ def _most_per_step(model: Model, advantages: Floats, tolerance: float) -> Floats
     if np.ptp(outcomes) <= tolerance / 4:
         return np.full(model.n_states, outcomes.max())
     prizes = np.where(merged.old_rows == NO_ACTION, greatest[merged.model.row_states], 0.0)
-    quotient = Bellman(replace(merged.model, rewards=prizes), 1.0, 1, Effort())
-    best, bound = solve_undiscounted(quotient, "auto", tolerance / 4)
+    quotient = Bellman(replace(merged.model, rewards=prizes), 1.0)
+    best, bound = best_ending_policy(quotient, "auto", tolerance / 4)
     slack = np.inf if bound is None else bound + EPSILON * magnitude(best.values)
     return np.minimum(best.values[merged.groups] + slack, outcomes.max())

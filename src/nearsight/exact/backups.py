@@ -1,30 +1,44 @@
-"""One step of lookahead on a model."""
+"""One step of lookahead on a model: in NumPy if it is small, and otherwise by kernels."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from copy import copy
 from functools import cached_property
+from itertools import pairwise
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearsight.core.aliases import Floats, Ints
+from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
-from nearsight.exact import launch
-from nearsight.exact.launch import Threads, is_small, kernels, packed, unsigned
+from nearsight.core.pool import Pool
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from nearsight.exact.kernels import Rows
+    from nearsight.exact.kernels import SparseRows
 
 EPSILON = float(np.finfo(float).eps)
 # Backups that differ by no more than this share are tied, and the first action wins.
 TIE = 2 * EPSILON
+# The share of a value that is lost in storing it, and in turning rates into rewards for a step.
+LAST_DIGITS = 4 * EPSILON
 _BLOCK_TRANSITIONS = 2**17
 # With this many actions in every state, NumPy is faster on a table than on ragged rows.
 _WIDE = 16
+# Up to this size NumPy is at most a few times slower, and done long before Numba has loaded.
+SMALL_STATES = 800
+SMALL_TRANSITIONS = 500_000
+# Waking a thread costs about as much as this many transitions.
+TRANSITIONS_PER_THREAD = 150_000
+MAX_TRANSITIONS = 2**32 - 1
+# Beginning and ending a row costs about as much as reading this many transitions.
+ROW = 3
 
 
 def action_values(model: Model, values: Floats, weight: float) -> Floats:
@@ -62,7 +76,7 @@ class Lookahead:
         self.model, self.jobs = model, jobs
 
     @cached_property
-    def table(self) -> Rows:
+    def table(self) -> SparseRows:
         return packed(self.model.transitions, self.model.rewards)
 
     @cached_property
@@ -99,7 +113,7 @@ def advantages(
     Summing differences of values keeps the digits that subtracting two large sums would lose,
     and takes each row to sum to exactly 1 less its ending. Long doubles add more where they exist.
     """
-    if len(values) > launch.SMALL_STATES:
+    if len(values) > SMALL_STATES:
         return _compiled_advantages(packed(transitions, rewards), owners, endings, values, discount)
     wide, borders = values.astype(np.longdouble), transitions.indptr
     gains, errors = np.empty(len(owners)), np.empty(len(owners))
@@ -109,21 +123,19 @@ def advantages(
         entries, lengths, own = slice(edges[0], edges[-1]), np.diff(edges), wide[owners[rows]]
         steps = wide[transitions.indices[entries]] - np.repeat(own, lengths)
         steps *= transitions.data[entries]
-        leaked = (1 - np.longdouble(discount)) * own + discount * (endings[rows] * own)
-        gains[rows] = rewards[rows] - leaked + discount * reduce_rows(np.add, steps, edges)
-        sizes = np.abs(rewards[rows]) + np.abs(leaked) + reduce_rows(np.add, np.abs(steps), edges)
+        exited = (1 - np.longdouble(discount)) * own + discount * (endings[rows] * own)
+        gains[rows] = rewards[rows] - exited + discount * reduce_rows(np.add, steps, edges)
+        sizes = np.abs(rewards[rows]) + np.abs(exited) + reduce_rows(np.add, np.abs(steps), edges)
         errors[rows] = (lengths + 4) * np.finfo(np.longdouble).eps * sizes
     return gains, errors + EPSILON * np.abs(gains)
 
 
 def _compiled_advantages(
-    table: Rows, owners: Ints, endings: Floats, values: Floats, discount: float
+    table: SparseRows, owners: Ints, endings: Floats, values: Floats, discount: float
 ) -> tuple[Floats, Floats]:
-    from nearsight.exact import compensated
-
     found, errors = np.empty(len(owners)), np.empty(len(owners))
     parts = unsigned(owners), np.ascontiguousarray(endings), np.ascontiguousarray(values)
-    compensated.advantages(0, len(owners), table, *parts, float(discount), found, errors)
+    kernels().advantages(table, *parts, float(discount), found, errors)
     return found, errors
 
 
@@ -140,3 +152,78 @@ def row_advantages(
 ) -> tuple[Floats, Floats]:
     """Return `advantages` for a model's rows, as if they paid `rewards`."""
     return advantages(model.transitions, model.row_states, rewards, model.endings, values, discount)
+
+
+def can_end(model: Model) -> bool:
+    return bool(model.endings.any() or model.terminal.any())
+
+
+def is_small(model: Model) -> bool:
+    return model.n_states <= SMALL_STATES and model.transitions.nnz <= SMALL_TRANSITIONS
+
+
+def kernels() -> ModuleType:
+    """Load the kernels, and Numba with them, on first use."""
+    from nearsight.exact import kernels
+
+    return kernels
+
+
+def elimination() -> ModuleType:
+    from nearsight.exact import elimination
+
+    return elimination
+
+
+def unsigned(indices: Ints) -> Ints:
+    return indices.view(np.uint32) if indices.dtype == np.int32 else indices.astype(np.uint32)
+
+
+def packed(transitions: csr_array, rewards: Floats) -> SparseRows:
+    """View a matrix in the one set of types that the kernels are compiled for."""
+    if transitions.nnz > MAX_TRANSITIONS:
+        raise InputError(
+            f"the model has {transitions.nnz:,} transitions; the limit is {MAX_TRANSITIONS:,}"
+        )
+    borders = unsigned(transitions.indptr)
+    return kernels().SparseRows(
+        borders[:-1],
+        borders[1:],
+        unsigned(transitions.indices),
+        transitions.data,
+        np.ascontiguousarray(rewards, float),
+    )
+
+
+class Threads:
+    """Runs a kernel on ranges of states that hold about equally many transitions.
+
+    These are Python's threads, since Numba's own may not be entered from two threads at once.
+    They exit when this object is collected.
+    """
+
+    def __init__(self, first_entry: Ints, jobs: int) -> None:
+        self._first_entry = first_entry
+        self._ranges = self._split(jobs, 1.0)
+        self._pool = Pool(len(self._ranges))
+
+    def for_share(self, share: float) -> Threads:
+        """Return as many of these threads as pay for a kernel that reads only that share."""
+        fewer = copy(self)
+        fewer._ranges = self._split(len(self._ranges), share)
+        return fewer
+
+    def _split(self, jobs: int, share: float) -> list[tuple[int, int]]:
+        n_states, transitions = len(self._first_entry) - 1, int(self._first_entry[-1])
+        work = int(share * transitions) + ROW * n_states
+        count = max(1, min(jobs, work // TRANSITIONS_PER_THREAD))
+        shares = np.array([transitions * part // count for part in range(1, count)], np.uint32)
+        cuts = np.searchsorted(self._first_entry, shares).tolist() if count > 1 else []
+        return list(pairwise([0, *cuts, n_states]))
+
+    def run(self, kernel: Callable[..., Any], *arguments: object) -> list[Any]:
+        own, *others = self._ranges
+        if not others:
+            return [kernel(*own, *arguments)]
+        pending = self._pool.map(lambda states: kernel(*states, *arguments), others)
+        return [kernel(*own, *arguments), *pending]

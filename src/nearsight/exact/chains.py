@@ -13,24 +13,26 @@ from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.errors import SolverError
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
-from nearsight.exact import launch
-from nearsight.exact.backups import advantages
-from nearsight.exact.brackets import (
-    Horizon,
+from nearsight.exact import backups
+from nearsight.exact.backups import Threads, advantages, kernels, packed
+from nearsight.exact.bellman import (
+    RemainingSteps,
+    WorkCounter,
     central_shift,
     longest_row,
     magnitude,
     relative_rounding,
-    sweeps_needed,
 )
-from nearsight.exact.factors import Equations
-from nearsight.exact.launch import Threads, kernels, packed
-from nearsight.exact.linear_systems import LinearSystem
-from nearsight.exact.small_systems import TINY_STATES, SmallSystem, small_system
-from nearsight.exact.work import Effort
+from nearsight.exact.linear_systems import (
+    TINY_STATES,
+    Equations,
+    LinearSystem,
+    SmallSystem,
+    small_system,
+)
 
 if TYPE_CHECKING:
-    from nearsight.exact.kernels import Rows
+    from nearsight.exact.kernels import SparseRows
 
 # The rate of contraction is measured over this many sweeps.
 _SWEEPS_PER_LOOK = 8
@@ -108,17 +110,18 @@ class Chain:
             target = rounding * magnitude(values)
             if spread <= target:
                 return values, least, greatest
-            if sweeps_needed(before, spread, _SWEEPS_PER_LOOK, target) > _PATIENCE:
+            rate = min(spread / before, 1.0) ** (1 / _SWEEPS_PER_LOOK)
+            if not spread * rate**_PATIENCE <= target:
                 break
             before = spread
         return None
 
     @property
     def _is_small(self) -> bool:
-        return len(self.rewards) <= launch.SMALL_STATES
+        return len(self.rewards) <= backups.SMALL_STATES
 
     @cached_property
-    def _packed(self) -> Rows:
+    def _packed(self) -> SparseRows:
         return packed(self.moves, self.rewards)
 
     @cached_property
@@ -126,14 +129,14 @@ class Chain:
         return Threads(self.moves.indptr, self.jobs)
 
     @cached_property
-    def _leaks(self) -> Floats:
+    def _exit_probabilities(self) -> Floats:
         """The share of value that each step loses."""
         return 1 - self.discount + self.discount * self.endings
 
     def _by_sweeps(self, rewards: Floats, values: Floats) -> Floats | None:
         if len(rewards) <= TINY_STATES or "_system" in vars(self):
             return None
-        horizon = Horizon.of(self.discount, self.endings.min(), self.endings.max())
+        horizon = RemainingSteps.of(self.discount, self.endings.min(), self.endings.max())
         if horizon.longest > _LONGEST_SWEPT or not (settled := self.settle(rewards, values)):
             return None
         return settled[0] + central_shift(*horizon.remainder(*settled[1:]))
@@ -164,10 +167,12 @@ class Chain:
 
     @cached_property
     def _system(self) -> LinearSystem | SmallSystem:
-        if self._is_small and (small := small_system(self.moves, self.discount, self._leaks)):
+        if self._is_small and (
+            small := small_system(self.moves, self.discount, self._exit_probabilities)
+        ):
             return small
-        equations = Equations(self._packed, self.discount, self._leaks)
-        system = LinearSystem(equations, self._threads, Effort())
+        equations = Equations(self._packed, self.discount, self._exit_probabilities)
+        system = LinearSystem(equations, self._threads, WorkCounter())
         trusted = not self._is_small and (system.is_exact or self._has_short_episodes(system))
         if not (trusted or system.make_exact()):
             raise SolverError(_TOO_LONG)
@@ -175,7 +180,7 @@ class Chain:
 
     def _has_short_episodes(self, system: LinearSystem) -> bool:
         """Any steps whose residual is below 1/2 are at least half the expected steps."""
-        if self._leaks.min() * _LONGEST_CHECKED >= 1:
+        if self._exit_probabilities.min() * _LONGEST_CHECKED >= 1:
             return True
         ones = np.ones(len(self.rewards))
         steps = system.solve(ones, 0.1)
@@ -185,7 +190,7 @@ class Chain:
 
 
 def follow(
-    chain: Rows, threads: Threads, discount: float, values: Floats
+    chain: SparseRows, threads: Threads, discount: float, values: Floats
 ) -> tuple[Floats, float, float]:
     """Return one backup of a chain, with the least and the greatest change."""
     backed_up = np.empty_like(values)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
-from nearsight.exact.kernels import Rows, inlined, kernel
+from nearsight.exact.kernels import SparseRows, inlined, kernel
 
 # Inflow is counted in whole units, so that it comes back to exactly 0.
 # A state sends some by chance, and some to each successor alike, since any step can cause fill.
@@ -22,14 +22,14 @@ class Triangle(NamedTuple):
 
     borders: Ints
     successors: Ints
-    chances: Floats
+    probabilities: Floats
 
 
 class Reduction(NamedTuple):
     """A chain in which each state steps only to later ones, and how it was brought to that.
 
     With D the diagonal of `pivots`, ``I - discount * moves`` is ``D (I - earlier) (I - later)``,
-    but for what was dropped. `leaks` holds the value that each state's step loses.
+    but for what was dropped. `exit_probabilities` holds the value that each state's step loses.
     """
 
     order: Ints
@@ -37,16 +37,16 @@ class Reduction(NamedTuple):
     earlier: Triangle
     later: Triangle
     pivots: Floats
-    leaks: Floats
+    exit_probabilities: Floats
 
 
 @inlined
-def _units(chain: Rows, state: int) -> tuple[float, int]:
+def _units(chain: SparseRows, state: int) -> tuple[float, int]:
     """Return the units of inflow for each chance, and for each step whatever its chance."""
     outflow, steps = 1e-300, 0
     for entry in range(chain.starts[state], chain.stops[state]):
         if chain.successors[entry] != state:
-            outflow, steps = outflow + chain.chances[entry], steps + 1
+            outflow, steps = outflow + chain.probabilities[entry], steps + 1
     return _UNITS / outflow, 1 + _STEP_UNITS * _SHORT_ROW // max(steps, _SHORT_ROW)
 
 
@@ -68,7 +68,9 @@ def _unlink(before: Ints, after: Ints, state: int) -> None:
 
 
 @kernel
-def order_by_inflow(chain: Rows, inflows: Ints, before: Ints, after: Ints, order: Ints) -> None:
+def order_by_inflow(
+    chain: SparseRows, inflows: Ints, before: Ints, after: Ints, order: Ints
+) -> None:
     """Order the states upstream first: each has about the least inflow from those that remain.
 
     An acyclic chain comes out sorted, a band from one end, and a hub last. `inflows` starts as
@@ -80,7 +82,7 @@ def order_by_inflow(chain: Rows, inflows: Ints, before: Ints, after: Ints, order
         scale, base = _units(chain, state)
         for entry in range(chain.starts[state], chain.stops[state]):
             if chain.successors[entry] != state:
-                inflows[chain.successors[entry]] += int(chain.chances[entry] * scale) + base
+                inflows[chain.successors[entry]] += int(chain.probabilities[entry] * scale) + base
     for state in range(np.uint64(n_states)):
         _link(before, after, n_states + _bucket(inflows[state]), state)
     for place in range(n_states):
@@ -93,7 +95,7 @@ def order_by_inflow(chain: Rows, inflows: Ints, before: Ints, after: Ints, order
         for entry in range(chain.starts[chosen], chain.stops[chosen]):
             successor = chain.successors[entry]
             if inflows[successor] > 0:
-                inflows[successor] -= int(chain.chances[entry] * scale) + base
+                inflows[successor] -= int(chain.probabilities[entry] * scale) + base
                 bucket = _bucket(inflows[successor])
                 _unlink(before, after, successor)
                 _link(before, after, n_states + bucket, successor)
@@ -126,7 +128,7 @@ def _pop(heap: Ints, size: int) -> int:
 def eliminate(
     begin: int,
     most_work: int,
-    chain: Rows,
+    chain: SparseRows,
     discount: float,
     threshold: float,
     reduction: Reduction,
@@ -142,16 +144,16 @@ def eliminate(
     Stops when out of room or past `most_work`. Returns the place to go on from, the work done,
     and the weight dropped.
     """
-    order, places, earlier, later, pivots, leaks = reduction
+    order, places, earlier, later, pivots, exit_probabilities = reduction
     work, all_dropped, n_states = 0, 0.0, len(order)
     for place in range(begin, n_states):
         low, high = np.int64(earlier.borders[place]), np.int64(later.borders[place])
-        if work > most_work or max(low, high) + n_states > len(later.chances):
+        if work > most_work or max(low, high) + n_states > len(later.probabilities):
             return place, work, all_dropped
         state, waiting = order[place], 0
-        leak = outflow = leaks[state]
+        exiting = outflow = exit_probabilities[state]
         for entry in range(chain.starts[state], chain.stops[state]):
-            successor, weight = chain.successors[entry], discount * chain.chances[entry]
+            successor, weight = chain.successors[entry], discount * chain.probabilities[entry]
             if successor != state and weight > 0:
                 if weights[successor] == 0 and places[successor] < place:
                     _push(heap, waiting, places[successor])
@@ -167,15 +169,15 @@ def eliminate(
             passed = _pop(heap, waiting)
             via, first, last = order[passed], later.borders[passed], later.borders[passed + 1]
             through, weights[via] = weights[via], 0.0
-            earlier.successors[np.uint64(low)], earlier.chances[np.uint64(low)] = via, through
+            earlier.successors[np.uint64(low)], earlier.probabilities[np.uint64(low)] = via, through
             low += 1
-            leak += through * leaks[via]
+            exiting += through * exit_probabilities[via]
             if through < least and last - first > _SHORT_ROW:
-                dropped += through * (1 - leaks[via])
+                dropped += through * (1 - exit_probabilities[via])
                 continue
             work += last - first
             for entry in range(first, last):
-                successor, weight = later.successors[entry], through * later.chances[entry]
+                successor, weight = later.successors[entry], through * later.probabilities[entry]
                 if weights[successor] > 0:
                     weights[successor] += weight
                 elif successor == state:
@@ -190,16 +192,16 @@ def eliminate(
                     weights[successor], high = weight, high + 1
         earlier.borders[place + 1], later.borders[place + 1] = low, high
         # A little that is dropped is best taken as staying put, and a lot as ending.
-        pivot = leak = leak + dropped * min(1.0, _LEAST_ENDING + (3 * dropped / outflow) ** 2)
+        pivot = exiting = exiting + dropped * min(1.0, _LEAST_ENDING + (3 * dropped / outflow) ** 2)
         for entry in range(later.borders[place], later.borders[place + 1]):
             pivot += weights[later.successors[entry]]
         scale = 1 / pivot
         for entry in range(later.borders[place], later.borders[place + 1]):
-            later.chances[entry] = weights[later.successors[entry]] * scale
+            later.probabilities[entry] = weights[later.successors[entry]] * scale
             weights[later.successors[entry]] = 0.0
         for entry in range(earlier.borders[place], earlier.borders[place + 1]):
-            earlier.chances[entry] *= scale
-        pivots[state], leaks[state] = pivot, leak * scale
+            earlier.probabilities[entry] *= scale
+        pivots[state], exit_probabilities[state] = pivot, exiting * scale
         work += low - earlier.borders[place]
         all_dropped += dropped
     return n_states, work, all_dropped
@@ -212,29 +214,35 @@ def substitute(triangle: Triangle, order: Ints, values: Floats, backwards: bool)
         place = np.uint64(len(order) - 1 - step if backwards else step)
         total = values[order[place]]
         for entry in range(triangle.borders[place], triangle.borders[place + np.uint64(1)]):
-            total += triangle.chances[entry] * values[triangle.successors[entry]]
+            total += triangle.probabilities[entry] * values[triangle.successors[entry]]
         values[order[place]] = total
 
 
 @kernel
 def net_outflows(
-    begin: int, end: int, chain: Rows, discount: float, leaks: Floats, values: Floats, out: Floats
+    begin: int,
+    end: int,
+    chain: SparseRows,
+    discount: float,
+    exit_probabilities: Floats,
+    values: Floats,
+    out: Floats,
 ) -> None:
     """Write ``(I - discount * moves) @ values``, from differences so that no digits cancel."""
     for state in range(np.uint64(begin), np.uint64(end)):
         own, fall = values[state], 0.0
         for entry in range(chain.starts[state], chain.stops[state]):
-            fall += chain.chances[entry] * (own - values[chain.successors[entry]])
-        out[state] = leaks[state] * own + discount * fall
+            fall += chain.probabilities[entry] * (own - values[chain.successors[entry]])
+        out[state] = exit_probabilities[state] * own + discount * fall
 
 
 @kernel
-def add_net_flows(chain: Rows, discount: float, visits: Floats, out: Floats) -> None:
+def add_net_flows(chain: SparseRows, discount: float, visits: Floats, out: Floats) -> None:
     """Add the flow out of each state less the flow into it, given the visits to each."""
     for state in range(np.uint64(len(visits))):
         weight, outflow = discount * visits[state], 0.0
         for entry in range(chain.starts[state], chain.stops[state]):
             if chain.successors[entry] != state:
-                out[chain.successors[entry]] -= weight * chain.chances[entry]
-                outflow += weight * chain.chances[entry]
+                out[chain.successors[entry]] -= weight * chain.probabilities[entry]
+                outflow += weight * chain.probabilities[entry]
         out[state] += outflow

@@ -1,12 +1,16 @@
-"""Where a model can go, whatever the probabilities."""
+"""Where a model can go, whatever the probabilities, and the smaller models that follow from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.model import Model
-from nearsight.exact.backups import best_rows, reduce_rows
-from nearsight.exact.launch import is_small, kernels
+from nearsight.core.policy import NO_ACTION
+from nearsight.exact.backups import best_rows, is_small, kernels, reduce_rows
 
 # Simple pruning takes a round for each layer of states. Deeper models get a kernel.
 _PLAIN_ROUNDS = 3
@@ -29,7 +33,7 @@ def steps_to(graph: csr_array, targets: Bools) -> Floats:
     if targets.all() or not targets.any():
         return np.where(targets, 0.0, np.inf)
     sources = np.flatnonzero(targets)
-    return dijkstra(narrow(_links(graph)).T, indices=sources, unweighted=True, min_only=True)
+    return dijkstra(_links(graph).T, indices=sources, unweighted=True, min_only=True)
 
 
 def steps_to_end(model: Model, kept: Bools) -> Floats:
@@ -98,14 +102,6 @@ def rows_towards(model: Model, distances: Floats, allowed: Bools) -> Ints:
     return best_rows(model, np.where(allowed & advancing, -expected, -np.inf))[1]
 
 
-def narrow(matrix: csr_array) -> csr_array:
-    """Give a matrix 32-bit indices, which older SciPy needs for graphs and factors."""
-    if matrix.indices.dtype == matrix.indptr.dtype == np.int32 or matrix.nnz >= 2**31:
-        return matrix
-    parts = matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
-    return type(matrix)(parts, shape=matrix.shape)
-
-
 def _links(matrix: csr_array) -> csr_array:
     """Drop stored zeros and repeated entries, which SciPy's graph routines take for edges."""
     if matrix.has_canonical_format and matrix.data.all():
@@ -119,7 +115,7 @@ def _links(matrix: csr_array) -> csr_array:
 def _components(graph: csr_array) -> Ints:
     from scipy.sparse.csgraph import connected_components
 
-    return connected_components(narrow(graph), connection="strong")[1]
+    return connected_components(graph, connection="strong")[1]
 
 
 def _crosses(links: csr_array, row_groups: Ints, state_groups: Ints) -> Bools:
@@ -137,3 +133,99 @@ def _drop_dead_ends(model: Model, links: csr_array, kept: Bools, spared: Bools |
     counts = np.bincount(model.row_states[kept], minlength=model.n_states) + spared
     queue = np.empty_like(counts)
     kernels().drop_dead_ends(into.indptr, into.indices, model.row_states, kept, counts, queue)
+
+
+def only_rows(model: Model, rows: Ints) -> Model:
+    """Keep `rows`, which must rise. A state that is left with none becomes terminal."""
+    return replace(
+        model,
+        transitions=model.transitions[rows],
+        rewards=model.rewards[rows],
+        endings=model.endings[rows],
+        first_row=np.searchsorted(rows, model.first_row),
+        row_actions=model.row_actions[rows],
+    )
+
+
+def with_free_endings(model: Model, states: Bools) -> Model:
+    """Give each of `states` a last row that ends the episode for 0."""
+    places, moves = model.first_row[1:][states], model.transitions
+    borders = np.insert(moves.indptr, places, moves.indptr[places])
+    shape = len(borders) - 1, model.n_states
+    return replace(
+        model,
+        transitions=csr_array((moves.data, moves.indices, borders), shape=shape),
+        rewards=np.insert(model.rewards, places, 0.0),
+        endings=np.insert(model.endings, places, 1.0),
+        first_row=model.first_row + np.concatenate([[0], np.cumsum(states)]),
+        row_actions=np.insert(model.row_actions, places, NO_ACTION),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Merged:
+    """A model in which each set of states that can be roamed for free has become one state.
+
+    That state has all their ways out, and a last row that ends for 0, which stands for staying.
+
+    Attributes
+    ----------
+    groups
+        The merged state of each original one.
+    old_rows
+        The original of each merged row, or `NO_ACTION` for one that stands for staying.
+    roaming
+        Which original rows stay inside their set.
+    """
+
+    original: Model
+    model: Model
+    groups: Ints
+    old_rows: Ints
+    roaming: Bools
+
+    def expand(self, rows: Ints) -> Ints:
+        """Translate a policy back: roam to the state that owns the chosen way out, or stay."""
+        original = self.original
+        if not self.roaming.any():
+            return rows
+        played = self.old_rows[rows[rows != NO_ACTION]]
+        played = played[played != NO_ACTION]
+        expanded = np.full(original.n_states, NO_ACTION, np.int64)
+        roaming = np.flatnonzero(self.roaming)
+        roamers, firsts = np.unique(original.row_states[roaming], return_index=True)
+        expanded[roamers] = roaming[firsts]
+        owners = np.zeros(original.n_states, bool)
+        owners[original.row_states[played]] = True
+        distances = steps_to(state_graph(original, self.roaming), owners)
+        leaving = np.isfinite(distances)
+        expanded[leaving] = rows_towards(original, distances, self.roaming)[leaving]
+        expanded[original.row_states[played]] = played
+        return expanded
+
+
+def merge_free_loops(model: Model) -> Merged:
+    components, roaming = end_components(model, model.rewards == 0)
+    if not roaming.any():
+        return Merged(model, model, np.arange(model.n_states), np.arange(model.n_rows), roaming)
+    # Groups keep the order of their first states, so a narrow band stays narrow.
+    _, firsts, component_of = np.unique(components, return_index=True, return_inverse=True)
+    leaders, groups = np.unique(firsts[component_of], return_inverse=True)
+    row_groups = groups[model.row_states]
+    kept = np.flatnonzero(~roaming)
+    kept = kept[np.argsort(row_groups[kept], kind="stable")]
+    moves = model.transitions[kept]
+    parts = moves.data, groups.astype(moves.indices.dtype)[moves.indices], moves.indptr
+    merged = Model(
+        states=model.states[leaders],
+        actions=model.actions,
+        start=np.bincount(groups, model.start).astype(float),
+        transitions=csr_array(parts, shape=(len(kept), len(leaders))),
+        rewards=model.rewards[kept],
+        endings=model.endings[kept],
+        first_row=np.searchsorted(row_groups[kept], np.arange(len(leaders) + 1)),
+        row_actions=model.row_actions[kept],
+    )
+    stoppers = np.bincount(row_groups[roaming], minlength=len(leaders)) > 0
+    old_rows = np.insert(kept, merged.first_row[1:][stoppers], NO_ACTION)
+    return Merged(model, with_free_endings(merged, stoppers), groups, old_rows, roaming)

@@ -1,4 +1,4 @@
-"""The compiled loops. Those that take `begin` and `end` cover that range of states only.
+"""The compiled backups. Those that take `begin` and `end` cover that range of states only.
 
 Small models never import this module, which spares them Numba's start-up.
 """
@@ -9,13 +9,13 @@ import numpy as np
 from numba import njit
 
 from nearsight.core.aliases import Bools, Floats, Ints
-from nearsight.exact.instructions import prefetch
 from nearsight.jit import kernel_cache
+from nearsight.jit.instructions import multiply_add, prefetch
 
 # Numba freezes these into its cache, so they are not imported. A test keeps them in step.
 NO_ACTION = -1
 TIE = 2.0**-51
-# Memory is asked for scattered rows, and for chances in order, this many before they are needed.
+# Scattered rows, and probabilities in order, are fetched this many before they are needed.
 _AHEAD, _STREAMED = 16, np.uint64(128)
 # Adding a plain 1 to an unsigned index would make it signed.
 _ONE, _TWO, _FOUR = np.array([1, 2, 4], np.uint64)
@@ -29,19 +29,22 @@ _OPTIONS: dict[str, Any] = {
 }
 kernel = kernel_cache.kernel(**_OPTIONS)
 inlined = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+_EPSILON = 2.0**-52
+# The compiler must not fuse or reorder these operations.
+strict = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """Sparse rows and their rewards. Unsigned indices spare Numba a test for negative ones."""
 
     starts: Ints
     stops: Ints
     successors: Ints
-    chances: Floats
+    probabilities: Floats
     rewards: Floats
 
 
-class Caps(NamedTuple):
+class RowCeilings(NamedTuple):
     """No row is worth more than its ceiling plus `drift`, or than its reward plus `future`.
 
     `rivals` is scratch space of shape (n_rows, 2).
@@ -54,35 +57,35 @@ class Caps(NamedTuple):
 
 
 @inlined
-def _prefetch_row(table: Rows, row: int) -> None:
+def _prefetch_row(table: SparseRows, row: int) -> None:
     start, last = table.starts[row], table.stops[row] - 1
     prefetch(table.successors, start)
     prefetch(table.successors, last)
-    prefetch(table.chances, start)
-    prefetch(table.chances, (start + last) // 2)
-    prefetch(table.chances, last)
+    prefetch(table.probabilities, start)
+    prefetch(table.probabilities, (start + last) // 2)
+    prefetch(table.probabilities, last)
 
 
 @inlined
-def _two_terms(table: Rows, entry: np.uint64, values: Floats) -> float:
-    first = table.chances[entry] * values[table.successors[entry]]
-    return first + table.chances[entry + _ONE] * values[table.successors[entry + _ONE]]
+def _two_terms(table: SparseRows, entry: np.uint64, values: Floats) -> float:
+    first = table.probabilities[entry] * values[table.successors[entry]]
+    return first + table.probabilities[entry + _ONE] * values[table.successors[entry + _ONE]]
 
 
 @inlined
-def _row_value(table: Rows, row: int, values: Floats, discount: float) -> float:
+def _row_value(table: SparseRows, row: int, values: Floats, discount: float) -> float:
     """Back up a row. Terms are summed in fours, so that few additions wait for one another."""
     entry, stop = np.uint64(table.starts[np.uint64(row)]), np.uint64(table.stops[np.uint64(row)])
     total = 0.0
     while entry + _FOUR <= stop:
-        prefetch(table.chances, entry + _STREAMED)
+        prefetch(table.probabilities, entry + _STREAMED)
         total += _two_terms(table, entry, values) + _two_terms(table, entry + _TWO, values)
         entry += _FOUR
     if entry + _TWO <= stop:
         total += _two_terms(table, entry, values)
         entry += _TWO
     if entry < stop:
-        total += table.chances[entry] * values[table.successors[entry]]
+        total += table.probabilities[entry] * values[table.successors[entry]]
     return table.rewards[np.uint64(row)] + discount * total
 
 
@@ -90,7 +93,7 @@ def _row_value(table: Rows, row: int, values: Floats, discount: float) -> float:
 def back_up(
     begin: int,
     end: int,
-    table: Rows,
+    table: SparseRows,
     first_row: Ints,
     discount: float,
     values: Floats,
@@ -129,7 +132,13 @@ def richest_rows(
 
 @inlined
 def _list_rivals(
-    begin: int, end: int, rewards: Floats, first_row: Ints, best: Floats, rows: Ints, caps: Caps
+    begin: int,
+    end: int,
+    rewards: Floats,
+    first_row: Ints,
+    best: Floats,
+    rows: Ints,
+    caps: RowCeilings,
 ) -> int:
     """List the (state, row) pairs that might beat `best`, and return where the list stops."""
     stop = first_row[begin]
@@ -149,13 +158,13 @@ def _list_rivals(
 def challenge(
     begin: int,
     end: int,
-    table: Rows,
+    table: SparseRows,
     first_row: Ints,
     discount: float,
     values: Floats,
     best: Floats,
     rows: Ints,
-    caps: Caps,
+    caps: RowCeilings,
 ) -> int:
     """Do as `back_up`, given the backups of the current `rows`, skipping rows that cannot win.
 
@@ -179,7 +188,7 @@ def challenge(
 
 @kernel
 def adopt_rows(
-    begin: int, end: int, table: Rows, rows: Ints, held: Ints, chain: Rows, copy: bool
+    begin: int, end: int, table: SparseRows, rows: Ints, held: Ints, chain: SparseRows, copy: bool
 ) -> int:
     """Make `chain` hold `rows`, as a copy in each state's own slot or by pointing into `table`.
 
@@ -198,7 +207,7 @@ def adopt_rows(
             slot = np.uint64(chain.starts[state])
             for entry in range(table.starts[row], table.stops[row]):
                 chain.successors[slot] = table.successors[entry]
-                chain.chances[slot] = table.chances[entry]
+                chain.probabilities[slot] = table.probabilities[entry]
                 slot += _ONE
             chain.stops[state] = slot
         else:
@@ -208,7 +217,7 @@ def adopt_rows(
 
 @kernel
 def follow(
-    begin: int, end: int, chain: Rows, discount: float, values: Floats, backed_up: Floats
+    begin: int, end: int, chain: SparseRows, discount: float, values: Floats, backed_up: Floats
 ) -> tuple[float, float]:
     """Back up a chain, which has one row a state. Return the least and the greatest change."""
     least, greatest = np.inf, -np.inf
@@ -221,7 +230,7 @@ def follow(
 
 @kernel
 def sweep_in_place(
-    table: Rows, first_row: Ints, discount: float, values: Floats, backwards: bool
+    table: SparseRows, first_row: Ints, discount: float, values: Floats, backwards: bool
 ) -> tuple[float, float]:
     """Back up each state from the newest values. Return the largest and the total change."""
     largest, total = 0.0, 0.0
@@ -260,3 +269,48 @@ def drop_dead_ends(
                 if counts[row_states[row]] == 0:
                     queue[waiting] = row_states[row]
                     waiting += 1
+
+
+@strict
+def _two_sum(left: float, right: float) -> tuple[float, float]:
+    """Return a sum and exactly what rounding took from it (Knuth)."""
+    total = left + right
+    part = total - left
+    return total, (left - (total - part)) + (right - part)
+
+
+@strict
+def _add_product(
+    total: float, lost: float, factor: float, high: float, low: float
+) -> tuple[float, float]:
+    """Add ``factor * (high + low)`` to ``total + lost``."""
+    product = factor * high
+    total, error = _two_sum(total, product)
+    return total, lost + (error + multiply_add(factor, high, -product) + factor * low)
+
+
+@kernel_cache.kernel(_nrt=False, no_cfunc_wrapper=True)
+def advantages(
+    table: SparseRows,
+    owners: Ints,
+    endings: Floats,
+    values: Floats,
+    discount: float,
+    found: Floats,
+    errors: Floats,
+) -> None:
+    """Write each row's advantage, summed with its rounding errors, and a limit on what is left."""
+    exiting, exiting_low = _two_sum(1.0, -discount)
+    for row in range(np.uint64(len(owners))):
+        own, reward = values[owners[row]], table.rewards[row]
+        change, lost = _add_product(0.0, 0.0, -endings[row], own, 0.0)
+        size = abs(reward) + abs(exiting * own) + abs(change)
+        for entry in range(table.starts[row], table.stops[row]):
+            step, step_low = _two_sum(values[table.successors[entry]], -own)
+            change, lost = _add_product(change, lost, table.probabilities[entry], step, step_low)
+            size += table.probabilities[entry] * abs(step)
+        total, lost = _add_product(reward, 0.0, discount, change, lost)
+        total, lost = _add_product(total, lost, -own, exiting, exiting_low)
+        found[row] = total + lost
+        terms = table.stops[row] - table.starts[row] + 4.0
+        errors[row] = _EPSILON * abs(found[row]) + (2 * terms * _EPSILON) ** 2 * size

@@ -1,17 +1,25 @@
-"""A chain's linear equations, solved by elimination and a Krylov method together."""
+"""The linear equations of a Markov chain: by elimination, by BiCGSTAB, or by both together."""
 
-from collections.abc import Callable
-from functools import partial
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array
 
-from nearsight.core.aliases import Floats
-from nearsight.exact.brackets import magnitude
-from nearsight.exact.factors import Equations, Factors, upstream_first
-from nearsight.exact.krylov import bicgstab
-from nearsight.exact.launch import Threads, elimination
-from nearsight.exact.work import FACTORING_SWEEPS, ROW, UPDATE, VECTOR_STEPS, Effort
+from nearsight.core.aliases import Floats, Ints
+from nearsight.exact.backups import ROW, Threads, elimination, unsigned
+from nearsight.exact.bellman import FACTORING_SWEEPS, UPDATE, VECTOR_STEPS, WorkCounter, magnitude
+
+if TYPE_CHECKING:
+    from nearsight.exact.elimination import Reduction, Triangle
+    from nearsight.exact.kernels import SparseRows
 
 # The shares of a state's outflow below which elimination drops a new step. The first makes none.
 _THRESHOLDS = (np.inf, 2e-2, 4e-3, 5e-4, 5e-5, 1e-6, 0.0)
@@ -23,6 +31,15 @@ _IMBALANCE, _SURPLUS = 20, 0.5
 # An order serves until this share of the rows has changed, and inexact factors until this.
 _STALE_ORDER, _STALE_FACTORS = 0.1, 0.003
 _LEAST_STEPS, _MAX_RESTARTS = 40, 20
+# A factor may have this many entries, or this many times the chain's, whichever is more.
+MAX_ENTRIES, _MAX_GROWTH = 2**25, 8
+# The kernel returns this often, so that Python can notice Ctrl-C.
+_UPDATES_PER_CALL = 20_000_000
+# Up to this many states, nothing is faster than a direct solve.
+TINY_STATES = 150
+# From this size OpenBLAS uses threads, which on a busy machine mostly wait for each other.
+_FEWEST_SPARSE = 100
+_DENSEST_SPARSE = 0.1
 
 
 class LinearSystem:
@@ -33,11 +50,11 @@ class LinearSystem:
     that fills in little is solved directly, and one that mixes widely is never factored in full.
     """
 
-    def __init__(self, equations: Equations, threads: Threads, effort: Effort) -> None:
-        self._equations, self._threads, self._effort = equations, threads, effort
+    def __init__(self, equations: Equations, threads: Threads, counter: WorkCounter) -> None:
+        self._equations, self._threads, self._counter = equations, threads, counter
         self._level, self._finest_level = 1, len(_THRESHOLDS) - 1
         self._chains = self._next_exact_try = 0
-        # Rows replaced since ordering and since factoring, and the Krylov work on this chain.
+        # SparseRows replaced since ordering and since factoring, and the Krylov work on this chain.
         self._unordered = self._unfactored = self._krylov_work = 0
         self._reorder()
         self._factor_new_chain()
@@ -71,13 +88,13 @@ class LinearSystem:
 
     def solve(self, right: Floats, shrink: float) -> Floats | None:
         """Return a solution whose residual is at most `shrink` times `right`, or None."""
-        leaks = self._equations.leaks
-        if self.is_exact or np.ptp(leaks):
+        exit_probabilities = self._equations.exit_probabilities
+        if self.is_exact or np.ptp(exit_probabilities):
             return self._iterate(self._multiply, Factors.solve, right, shrink)
-        # Where all states leak alike, the slowest error is a constant, which is removed exactly.
+        # Where all states exiting alike, the slowest error is a constant, which is removed exactly.
         found = self._iterate(self._multiply_centred, Factors.solve, right - right.mean(), shrink)
         if found is not None:
-            found += (right - self._multiply(found)).mean() / leaks[0]
+            found += (right - self._multiply(found)).mean() / exit_probabilities[0]
         return found
 
     def solve_transposed(self, right: Floats, shrink: float) -> Floats | None:
@@ -96,13 +113,13 @@ class LinearSystem:
         for _ in range(_MAX_RESTARTS):
             step_work = self._sweep_work + self._factors.size + VECTOR_STEPS * len(right)
             if self.is_exact:
-                self._effort.spend(step_work // 2)
+                self._counter.spend(step_work // 2)
                 return substitute(self._factors, right)
             steps = _LEAST_STEPS + 2 * UPDATE * self._factors.updates // step_work
             iterates = bicgstab(multiply, partial(substitute, self._factors), residual)
             found, left = np.zeros_like(residual), residual
             for found, left in islice(iterates, steps):
-                self._effort.spend(step_work)
+                self._counter.spend(step_work)
                 self._krylov_work += step_work
                 if magnitude(left) <= shrink:
                     return (solution + found) * scale
@@ -117,7 +134,7 @@ class LinearSystem:
     def _reorder(self) -> None:
         self._order, self._unordered = upstream_first(self._equations.chain), 0
         self._sweep_work = self._equations.entries + (ROW - 1) * len(self._order)
-        self._effort.spend(FACTORING_SWEEPS * self._sweep_work)
+        self._counter.spend(FACTORING_SWEEPS * self._sweep_work)
 
     def _factor_new_chain(self) -> None:
         """Try for exact factors on a budget, less and less often while that fails."""
@@ -134,16 +151,16 @@ class LinearSystem:
 
     def _try_threshold(self, threshold: float, most_updates: float = np.inf) -> bool:
         vars(self).pop("_factors", None)  # They are about to be overwritten.
-        factors = self._equations.factorise(self._order, threshold, self._effort, most_updates)
+        factors = self._equations.factorise(self._order, threshold, self._counter, most_updates)
         if factors:
             self._factors: Factors = factors
             self._krylov_work = self._unfactored = 0
-            self._effort.spend(FACTORING_SWEEPS * self._sweep_work)
+            self._counter.spend(FACTORING_SWEEPS * self._sweep_work)
         return bool(factors)
 
     def _multiply(self, values: Floats) -> Floats:
         equations, product = self._equations, np.empty_like(values)
-        parts = equations.chain, equations.discount, equations.leaks, values, product
+        parts = equations.chain, equations.discount, equations.exit_probabilities, values, product
         self._threads.run(elimination().net_outflows, *parts)
         return product
 
@@ -153,6 +170,220 @@ class LinearSystem:
         return product
 
     def _multiply_transposed(self, visits: Floats) -> Floats:
-        equations, product = self._equations, self._equations.leaks * visits
+        equations, product = self._equations, self._equations.exit_probabilities * visits
         elimination().add_net_flows(equations.chain, equations.discount, visits, product)
         return product
+
+
+def upstream_first(chain: SparseRows) -> Ints:
+    """Order the states so that most of the flow goes from earlier ones to later ones."""
+    n_states = len(chain.starts)
+    order = np.empty(n_states, np.uint32)
+    links = np.arange(n_states + elimination().BUCKETS, dtype=np.uint32)
+    elimination().order_by_inflow(chain, np.zeros(n_states, np.int64), links, links.copy(), order)
+    return order
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """`updates` counts the steps that were rerouted, and `is_exact` says that none was dropped."""
+
+    reduction: Reduction
+    updates: int
+    is_exact: bool
+
+    @property
+    def size(self) -> int:
+        return int(self.reduction.earlier.borders[-1]) + int(self.reduction.later.borders[-1])
+
+    def solve(self, right: Floats) -> Floats:
+        order, _, earlier, later, pivots, _ = self.reduction
+        values = right / pivots
+        elimination().substitute(earlier, order, values, False)
+        elimination().substitute(later, order, values, True)
+        return values
+
+    def solve_transposed(self, right: Floats) -> Floats:
+        values, (earlier, later) = right.copy(), self._transposes
+        elimination().substitute(later, self.reduction.order, values, False)
+        elimination().substitute(earlier, self.reduction.order, values, True)
+        return values / self.reduction.pivots
+
+    @cached_property
+    def _transposes(self) -> list[Triangle]:
+        order, places, earlier, later, _, _ = self.reduction
+        transposes = []
+        for borders, successors, probabilities in (earlier, later):
+            parts = probabilities[: borders[-1]], places[successors[: borders[-1]]], borders
+            flipped = csr_array(parts, shape=(len(order), len(order))).tocsc()
+            rows = unsigned(flipped.indptr), order[flipped.indices], flipped.data
+            transposes.append(elimination().Triangle(*rows))
+        return transposes
+
+
+@dataclass(eq=False)
+class Equations:
+    """``I - discount * moves`` of a chain, whose rows sum to `exit_probabilities`.
+
+    Each factorisation overwrites the last, since fresh memory is slow to touch.
+    """
+
+    chain: SparseRows
+    discount: float
+    exit_probabilities: Floats
+    _triangles: list[Triangle] = field(default_factory=list)
+
+    @property
+    def entries(self) -> int:
+        return int((self.chain.stops - self.chain.starts).sum()) + len(self.exit_probabilities)
+
+    def factorise(
+        self, order: Ints, threshold: float, counter: WorkCounter, most_updates: float = math.inf
+    ) -> Factors | None:
+        """Eliminate in `order`, dropping new steps below `threshold`.
+
+        Returns None if the factors outgrow memory or `most_updates`.
+        """
+        n_states, entries = len(order), self.entries
+        triangles = self._triangles
+        if not triangles:
+            triangles += [_empty_triangle(n_states, 4 * entries) for _ in range(2)]
+        places = np.empty_like(order)
+        places[order] = np.arange(n_states, dtype=np.uint32)
+        parts = order, places, *triangles, np.empty(n_states), self.exit_probabilities.copy()
+        reduction = elimination().Reduction(*parts)
+        problem = self.chain, self.discount, threshold
+        scratch = np.zeros(n_states), np.empty(n_states + 1, np.uint32)
+        place, updates, is_exact = 0, 0, True
+        while place < n_states:
+            if updates > most_updates:
+                return None
+            allowed = int(min(most_updates - updates, _UPDATES_PER_CALL))
+            begin = place
+            place, done, dropped = elimination().eliminate(
+                begin, allowed, *problem, reduction, *scratch
+            )
+            counter.spend(UPDATE * done)
+            updates, is_exact = updates + done, is_exact and not dropped
+            if place == begin:
+                room = 2 * len(reduction.later.probabilities)
+                if room > min(max(MAX_ENTRIES, _MAX_GROWTH * entries), 2**32 - 1):
+                    return None
+                triangles[:] = [_grown(each, each.borders[place], room) for each in triangles]
+                reduction = reduction._replace(earlier=triangles[0], later=triangles[1])
+        return Factors(reduction, updates, is_exact)
+
+
+def _empty_triangle(n_states: int, room: int) -> Triangle:
+    borders = np.zeros(n_states + 1, np.uint32)
+    return elimination().Triangle(borders, np.empty(room, np.uint32), np.empty(room))
+
+
+def _grown(triangle: Triangle, used: int, room: int) -> Triangle:
+    grown = _empty_triangle(0, room)
+    grown.successors[:used] = triangle.successors[:used]
+    grown.probabilities[:used] = triangle.probabilities[:used]
+    return grown._replace(borders=triangle.borders)
+
+
+def bicgstab(
+    multiply: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], right: Floats
+) -> Iterator[tuple[Floats, Floats]]:
+    """Yield a solution and its residual after each product, until the method breaks down.
+
+    The arrays are updated in place.
+    """
+    solution, residual, direction = np.zeros(len(right)), right.copy(), right.copy()
+    overlap = _dot(right, residual)
+    while True:
+        step = precondition(direction)
+        image = multiply(step)
+        length = _ratio(overlap, _dot(right, image))
+        if not length:
+            return
+        _add(solution, length, step)
+        residual -= length * image
+        yield solution, residual
+        step = precondition(residual)
+        smoothed = multiply(step)
+        damping = _ratio(_dot(smoothed, residual), _dot(smoothed, smoothed))
+        if not damping:
+            return
+        _add(solution, damping, step)
+        _add(residual, -damping, smoothed)
+        del step, smoothed  # On a large sparse model, vectors are much of the memory.
+        yield solution, residual
+        overlap, earlier_overlap = _dot(right, residual), overlap
+        _add(direction, -damping, image)
+        del image
+        direction *= _ratio(overlap * length, earlier_overlap * damping)
+        direction += residual
+
+
+def _add(total: Floats, factor: float, spent: Floats) -> None:
+    """Add a multiple of `spent`, which is overwritten."""
+    spent *= factor
+    total += spent
+
+
+def _dot(left: Floats, right: Floats) -> float:
+    # BLAS would give a sum that depends on its number of threads.
+    return float(np.einsum("i,i", left, right))
+
+
+def _ratio(above: float, below: float) -> float:
+    return above / below if below and math.isfinite(above / below) else 0.0
+
+
+@dataclass(frozen=True)
+class SmallSystem:
+    """Stands in for a `LinearSystem`, and ignores `shrink` since it solves directly."""
+
+    forwards: Callable[[Floats], Floats]
+    backwards: Callable[[Floats], Floats]
+    is_exact = True
+
+    def solve(self, right: Floats, shrink: float) -> Floats:
+        return self.forwards(right)
+
+    def solve_transposed(self, right: Floats, shrink: float) -> Floats:
+        return self.backwards(right)
+
+
+def small_system(
+    moves: csr_array, discount: float, exit_probabilities: Floats
+) -> SmallSystem | None:
+    """Return None if digits would be lost, which shows in the chance of exiting not being 1."""
+    is_sparse = (
+        len(exit_probabilities) >= _FEWEST_SPARSE
+        and moves.nnz <= _DENSEST_SPARSE * len(exit_probabilities) ** 2
+    )
+    # SuperLU raises RuntimeError on a zero pivot.
+    with suppress(np.linalg.LinAlgError, RuntimeError):
+        system = (_sparse if is_sparse else _dense)(discount * moves, exit_probabilities)
+        if magnitude(system.forwards(exit_probabilities) - 1) < 1e-11:
+            return system
+    return None
+
+
+def _dense(moves: csr_array, exit_probabilities: Floats) -> SmallSystem:
+    matrix = -moves.toarray()
+    np.fill_diagonal(matrix, 0.0)
+    np.fill_diagonal(matrix, exit_probabilities - matrix.sum(axis=1))
+    return SmallSystem(partial(np.linalg.solve, matrix), partial(np.linalg.solve, matrix.T))
+
+
+def _sparse(moves: csr_array, exit_probabilities: Floats) -> SmallSystem:
+    from scipy.sparse.linalg import splu
+
+    states = np.arange(len(exit_probabilities))
+    owners = np.repeat(states, np.diff(moves.indptr))
+    onward = np.where(moves.indices == owners, 0.0, moves.data)
+    entries = np.append(
+        exit_probabilities + np.bincount(owners, onward, len(exit_probabilities)), -onward
+    )
+    places = np.append(states, owners), np.append(states, moves.indices)
+    matrix = csc_array((entries, places), shape=moves.shape)
+    # The diagonal dominates, so pivoting would only add fill.
+    solve = splu(matrix, diag_pivot_thresh=0.0, relax=1, panel_size=4).solve
+    return SmallSystem(solve, partial(solve, trans="T"))

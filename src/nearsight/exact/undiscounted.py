@@ -1,29 +1,94 @@
-"""Discount 1, on a model whose free loops are merged: improve only among policies that end."""
+"""The best policy at discount 1."""
+
+from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from nearsight.core.aliases import Floats, Ints
+from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.errors import InputError
+from nearsight.core.labels import show
 from nearsight.core.model import Model
+from nearsight.core.notes import note
 from nearsight.core.policy import NO_ACTION
-from nearsight.exact.backups import EPSILON, best_rows, row_advantages
-from nearsight.exact.bellman import Bellman
-from nearsight.exact.brackets import magnitude
+from nearsight.exact.backups import EPSILON, LAST_DIGITS, best_rows, is_small, row_advantages
+from nearsight.exact.bellman import Bellman, Optimum, magnitude
 from nearsight.exact.chains import Chain
-from nearsight.exact.graphs import closed_classes, rows_towards, steps_to_end
-from nearsight.exact.launch import is_small
-from nearsight.exact.methods import MAX_POLICIES, PLAIN_POLICIES
-from nearsight.exact.policy_values import first_label, loop_trends
+from nearsight.exact.discounted import MAX_POLICIES, PLAIN_POLICIES
+from nearsight.exact.evaluation import first_label, loop_trends
+from nearsight.exact.graphs import (
+    closed_classes,
+    end_components,
+    merge_free_loops,
+    only_rows,
+    rows_sure_to_end,
+    rows_towards,
+    steps_to_end,
+    with_free_endings,
+)
 
 _PROOF_ROUNDS = 50
 _POLICY_SWEEPS = 10
 
 
+def solve_undiscounted(bellman: Bellman, method: str, tolerance: float) -> Optimum:
+    """Maximise the total reward from every state."""
+    merged = merge_free_loops(bellman.model)
+    rows, values, bound = _solve_around_traps(bellman.on(merged.model), method, tolerance)
+    if bound is not None:
+        bound += LAST_DIGITS * magnitude(values[np.isfinite(values)])
+    return Optimum(merged.expand(rows), values[merged.groups], bound)
+
+
+def _solve_around_traps(
+    bellman: Bellman, method: str, tolerance: float
+) -> tuple[Ints, Floats, float | None]:
+    """Solve a model whose free loops are merged. Return rows, values and a bound on the loss.
+
+    A state is trapped if every policy has some chance of never ending from it.
+    """
+    model = bellman.model
+    safe = np.flatnonzero(rows_sure_to_end(model))
+    if len(safe) == model.n_rows:
+        best, bound = best_ending_policy(bellman, method, tolerance)
+        if bound is None:
+            _all_loops_lose(bellman, ~model.terminal)
+        return best.rows, best.values, bound
+    freed = only_rows(model, safe)
+    trapped = freed.terminal & ~model.terminal
+    _all_loops_lose(bellman, ~model.terminal)  # A loop that gains has a refusal of its own.
+    hopeless = model.start[trapped].any() and not model.start[~freed.terminal].any()
+    if hopeless or not _all_loops_lose(bellman, trapped):
+        raise InputError(
+            f"at discount 1 state {first_label(model, trapped)!r} has no finite return: it can "
+            "neither end nor avoid endless cost; use a discount below 1, or mark terminal states"
+        )
+    note(f"at discount 1 no policy avoids an endless loss from {show(model.states[trapped])}")
+    rows, values = best_rows(model, model.rewards)[1], np.where(trapped, -np.inf, 0.0)
+    if not len(safe):
+        return rows, values, 0.0
+    best, bound = best_ending_policy(bellman.on(freed), method, tolerance)
+    return np.where(best.rows == NO_ACTION, rows, safe[best.rows]), values + best.values, bound
+
+
+def _all_loops_lose(bellman: Bellman, states: Bools) -> bool:
+    """Say whether every loop among `states` is proven to lose. One that gains is refused.
+
+    Only the rows of loops take part, so that no large reward elsewhere can hide a small gain.
+    """
+    model = bellman.model
+    looping = np.flatnonzero(end_components(model, states[model.row_states])[1])
+    if not (model.rewards[looping] > 0).any():
+        return True
+    loops = only_rows(model, looping)
+    stoppable = with_free_endings(loops, ~loops.terminal)
+    return best_ending_policy(bellman.on(stoppable), "auto", 0.0)[1] is not None
+
+
 @dataclass(frozen=True, eq=False)
-class Assessed:
+class EndingPolicy:
     """A policy that ends, its values, and how much each row would gain on them, give or take."""
 
     rows: Ints
@@ -33,15 +98,15 @@ class Assessed:
     errors: Floats
 
 
-def solve_undiscounted(
+def best_ending_policy(
     bellman: Bellman, method: str, tolerance: float
-) -> tuple[Assessed, float | None]:
+) -> tuple[EndingPolicy, float | None]:
     """Return the best policy that ends, and a bound on its loss where one can be proven.
 
     Every state must be able to end.
     """
-    bellman.effort.use("policy-iteration" if method == "auto" else method)
-    policy = assess(bellman, _ending_rows(bellman.model), None)
+    bellman.counter.use("policy-iteration" if method == "auto" else method)
+    policy = evaluated(bellman, _ending_rows(bellman.model), None)
     # A large model can have endless tiny improvements, so chase them only if the proof asks.
     least_gains = [0.0] if is_small(bellman.model) else [tolerance / 1e3, tolerance / 1e6, 0.0]
     for least_gain in least_gains:
@@ -55,8 +120,8 @@ def solve_undiscounted(
 
 
 def _iterate(
-    bellman: Bellman, current: Assessed, method: str, least_gain: float
-) -> tuple[Assessed, bool]:
+    bellman: Bellman, current: EndingPolicy, method: str, least_gain: float
+) -> tuple[EndingPolicy, bool]:
     """Run policy iteration, and say whether it came to rest.
 
     Sweeps alone prove nothing at discount 1, so `method` only says how to look further ahead
@@ -71,18 +136,18 @@ def _iterate(
         if not (dense or method == "policy-iteration"):
             ahead = _swept(bellman, current.values.copy(), method)
             leap = _kept_ending(model, bellman.greedy(ahead, 1.0)[1], current.rows)
-            following = assess(bellman, leap, ahead)
+            following = evaluated(bellman, leap, ahead)
             if _is_clearly_better(following.values, current.values):
                 current = following
                 continue
         rows = _kept_ending(model, rows, current.rows)
         if np.array_equal(rows, current.rows):
             return current, True
-        current = assess(bellman, rows, current.values)
+        current = evaluated(bellman, rows, current.values)
     return current, False
 
 
-def prove_loss(bellman: Bellman, policy: Assessed) -> float | None:
+def prove_loss(bellman: Bellman, policy: EndingPolicy) -> float | None:
     """Bound the loss of a policy, or return None if near-best rows can loop for ever.
 
     Take any `steps` and a `rate` for which no row gains more than `rate` times the steps that it
@@ -93,7 +158,7 @@ def prove_loss(bellman: Bellman, policy: Assessed) -> float | None:
     gains, played = policy.gains + policy.errors, rows[rows != NO_ACTION]
     overstated = None
     for _ in range(_PROOF_ROUNDS):
-        bellman.effort.count()
+        bellman.counter.count()
         steps = chain.total((~model.terminal).astype(float))
         changes, error = _expected_changes(bellman, steps)
         used = -changes - error
@@ -104,10 +169,10 @@ def prove_loss(bellman: Bellman, policy: Assessed) -> float | None:
             overstated = shortfalls.max(initial=0.0) * steps.max()
         advancing = used >= 0.25
         rate = (gains[advancing] / used[advancing]).max(initial=0.0)
-        dawdling = ~advancing & (gains > rate * used)
-        if not dawdling.any():
+        delaying = ~advancing & (gains > rate * used)
+        if not delaying.any():
             return float((overstated + rate * steps.max()) * (1 + 8 * EPSILON))
-        slowest, slower = best_rows(model, np.where(dawdling, -used, -np.inf))
+        slowest, slower = best_rows(model, np.where(delaying, -used, -np.inf))
         rows = np.where(np.isfinite(slowest), slower, rows)
         chain = Chain.of(model, rows, 1.0, bellman.jobs)
         if (closed_classes(chain.moves, chain.endings) >= 0).any():
@@ -125,10 +190,10 @@ def _swept(bellman: Bellman, values: Floats, method: str) -> Floats:
     """Raise a policy's values by sweeps that cost about as much as an exact evaluation."""
     for sweep in range(max(16, 2 * math.isqrt(len(values)))):
         if method in ("auto", "gauss-seidel"):
-            bellman.effort.use("gauss-seidel")
+            bellman.counter.use("gauss-seidel")
             change, _ = bellman.sweep(values, backwards=sweep % 2 == 1)
         else:
-            bellman.effort.count()
+            bellman.counter.count()
             before, (values, rows) = values, bellman.greedy(values, 1.0)
             change = magnitude(values - before)
             if method == "modified-policy-iteration":
@@ -140,16 +205,16 @@ def _swept(bellman: Bellman, values: Floats, method: str) -> Floats:
     return values
 
 
-def assess(bellman: Bellman, rows: Ints, guess: Floats | None) -> Assessed:
+def evaluated(bellman: Bellman, rows: Ints, guess: Floats | None) -> EndingPolicy:
     """Evaluate twice, the second time only what the first left over, for twice the digits."""
     model = bellman.model
-    bellman.effort.count()
+    bellman.counter.count()
     chain = Chain.of(model, rows, 1.0, bellman.jobs)
     values = chain.values(guess)
     gains, errors = row_advantages(model, model.rewards, values, 1.0)
     correction = chain.total(np.where(rows == NO_ACTION, 0.0, gains[rows]))
     changes, error = _expected_changes(bellman, correction)
-    return Assessed(rows, chain, values + correction, gains + changes, 2 * errors + error)
+    return EndingPolicy(rows, chain, values + correction, gains + changes, 2 * errors + error)
 
 
 def _expected_changes(bellman: Bellman, values: Floats) -> tuple[Floats, Floats]:
@@ -160,16 +225,18 @@ def _expected_changes(bellman: Bellman, values: Floats) -> tuple[Floats, Floats]
     return changes, bellman.rounding * sizes
 
 
-def _improved(model: Model, policy: Assessed, least_gain: float) -> Ints:
+def _improved(model: Model, policy: EndingPolicy, least_gain: float) -> Ints:
     """Switch rows only for a gain that rounding cannot explain."""
     rows = policy.rows
-    doubts = np.where(rows == NO_ACTION, 0.0, np.abs(policy.gains[rows]) + policy.errors[rows])
+    uncertainties = np.where(
+        rows == NO_ACTION, 0.0, np.abs(policy.gains[rows]) + policy.errors[rows]
+    )
     gains, better = best_rows(model, policy.gains - policy.errors)
-    doubts = 4 * doubts + EPSILON * np.abs(policy.chain.rewards)
-    switching = gains > max(doubts.max(), least_gain)
-    if not switching.any() and (gains > np.maximum(doubts, least_gain)).any():
-        # Only the doubts that lie ahead of a state count against it, not those of unrelated ones.
-        ahead = np.abs(policy.chain.total(doubts))
+    uncertainties = 4 * uncertainties + EPSILON * np.abs(policy.chain.rewards)
+    switching = gains > max(uncertainties.max(), least_gain)
+    if not switching.any() and (gains > np.maximum(uncertainties, least_gain)).any():
+        # Only the uncertainties that lie ahead of a state count against it.
+        ahead = np.abs(policy.chain.total(uncertainties))
         noise = ahead[model.row_states] + model.transitions @ ahead
         gains, better = best_rows(model, policy.gains - policy.errors - noise)
         switching = gains > least_gain

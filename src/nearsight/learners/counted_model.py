@@ -18,7 +18,7 @@ from nearsight.core.policy import Policy, TabularPolicy
 from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import Fit, Run
 from nearsight.core.streams import TERMINATED
-from nearsight.exact.exact_solver import ExactSolver
+from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import trained
 from nearsight.models.assembly import Moves
 from nearsight.simulation.episodes import Transition, transitions

@@ -11,7 +11,7 @@ from nearsight.core.aliases import Floats
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import NO_ACTION
 from nearsight.core.statistics import TIE
-from nearsight.exact.policy_values import policy_values
+from nearsight.exact.evaluation import policy_values
 from nearsight.logs.counts import Counts
 from nearsight.logs.held_out_models import LabelledModel, Regularities
 

@@ -11,9 +11,8 @@ from scipy.sparse import csr_array
 from nearsight.core.aliases import Bools, Floats
 from nearsight.core.model import Model
 from nearsight.exact.chains import Chain
+from nearsight.exact.evaluation import policy_gains, policy_values
 from nearsight.exact.horizon import horizon_values
-from nearsight.exact.long_run import policy_gains
-from nearsight.exact.policy_values import policy_values
 
 # A linear solve is quicker than steps with few states, or with a chain that is slow to mix.
 _FEW_STATES, _PATIENCE = 100, 300

@@ -6,12 +6,12 @@ from nearsight import theory
 from nearsight.core.aliases import Floats
 from nearsight.core.model import Model
 from nearsight.exact.backups import greedy
-from nearsight.exact.policy_values import policy_values
+from nearsight.exact.evaluation import policy_values
 from nearsight.paper import printed
 from nearsight.paper.drawing import Drawing
 from nearsight.report.style import GREEN, GREY, ORANGE, add_legend, new_figure
 from nearsight.theory.losses import optimal_values
-from nearsight.theory.residuals import greedy_residual_bound
+from nearsight.theory.model_bounds import greedy_residual_bound
 
 DISCOUNT, EPSILON, MAX_REWARD = 0.9, 0.01, 10.0
 

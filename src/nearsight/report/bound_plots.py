@@ -15,7 +15,7 @@ from nearsight.report.style import BLUE, COLORS, GREY, INK, ORANGE, RED, add_leg
 
 if TYPE_CHECKING:
     from nearsight.theory.error_analysis import ErrorAnalysis, ErrorTrace
-    from nearsight.theory.profile import BoundRow
+    from nearsight.theory.losses import BoundRow
 
 
 def bounds_figure(rows: Sequence[BoundRow]) -> Figure:

@@ -11,7 +11,7 @@ from nearsight.report.tables import STATUS_WORDS, Column, Table
 
 if TYPE_CHECKING:
     from nearsight.theory.error_analysis import ErrorAnalysis, Growth
-    from nearsight.theory.profile import BoundRow
+    from nearsight.theory.losses import BoundRow
 
 GROWTH_WORDS = {
     "slower": "below the power assumed",

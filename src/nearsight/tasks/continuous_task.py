@@ -6,13 +6,12 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 from nearsight.core.aliases import Floats
-from nearsight.core.continuous_time import step_discount
 from nearsight.core.errors import InputError
-from nearsight.core.objectives import Average, Horizon
 from nearsight.core.policy import Policy
 from nearsight.core.results import Score, Solution
 from nearsight.core.solver import Fit, Run, Solver
-from nearsight.exact.exact_solver import ExactSolver
+from nearsight.exact.continuous_time import discrete_equivalent, step_discount
+from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import Training
 from nearsight.tasks.model_task import ModelTask
 
@@ -27,7 +26,7 @@ class ContinuousTask(ModelTask):
     """Hands the work to a task on steps, whose rewards are scaled so that all scores agree."""
 
     def opened(self) -> Self:
-        if isinstance(self.objective, Horizon):
+        if self.objective.steps is not None:
             raise InputError(
                 "a horizon counts steps, and this model is in continuous time; give a discount "
                 "per unit of time, or ask for the average"
@@ -76,16 +75,16 @@ class ContinuousTask(ModelTask):
     @property
     def _scale(self) -> float:
         """What turns a step's reward into one per unit of time, or into its present value."""
-        if isinstance(self.objective, Average):
+        if self.objective.is_average:
             return self.problem.event_rate or 1.0
         return step_discount(self.problem, self.objective.discount)
 
     @cached_property
     def _steps(self) -> ModelTask:
-        model, objective = self.problem, self.objective
+        model, discount = discrete_equivalent(self.problem, self.objective.discount)
         return ModelTask(
-            problem=replace(model, rewards=model.rewards * self._scale, event_rate=None),
-            objective=replace(objective, discount=step_discount(model, objective.discount)),
+            problem=replace(model, rewards=self.problem.rewards * self._scale),
+            objective=replace(self.objective, discount=discount),
         )
 
 

@@ -11,18 +11,19 @@ import numpy as np
 
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
-from nearsight.core.iterates import Chooser, Course, ModelSolver
+from nearsight.core.iterates import Chooser, Iterations, ModelSolver
 from nearsight.core.model import Model
-from nearsight.core.objectives import Average, Horizon, Objective
+from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy, TabularPolicy, policy_from_rows, rows_of_policy
 from nearsight.core.results import Comparison, Score
 from nearsight.core.schedule import over_steps
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.core.statistics import TIE, compared, exact_score
 from nearsight.exact.backups import greedy
-from nearsight.exact.earnings import earnings, score_of_values
-from nearsight.exact.exact_solver import ExactSolver
+from nearsight.exact.bellman import Bellman
+from nearsight.exact.evaluation import objective_values, score_of_values
 from nearsight.exact.horizon import solve_horizon
+from nearsight.exact.solver import ExactSolver, default_tolerance
 from nearsight.learners.driver import Training
 from nearsight.tasks.final_rewards import bound_to_states
 from nearsight.tasks.registry import new_solver
@@ -43,7 +44,7 @@ class ModelTask(Task):
     def default_solver(self, *, has_features: bool = False) -> Solver:
         return new_solver("fitted-value-iteration") if has_features else ExactSolver()
 
-    def course(self, solver: Solver, run: Run) -> Course:
+    def course(self, solver: Solver, run: Run) -> Iterations:
         if not isinstance(solver, ModelSolver):
             raise InputError(
                 f"{solver._name} learns by playing a simulator; for a model, leave it out"
@@ -52,14 +53,16 @@ class ModelTask(Task):
             if getattr(solver, unit, None) is not None:
                 note_unplayed(unit)
         if run.current is not None and run.warm_start is None and run.planning_discount < 1:
-            has_horizon = isinstance(self.objective, Horizon)
+            has_horizon = self.objective.steps is not None
             planned = Objective(discount=run.planning_discount)
             first = over_steps(self.problem, run.current, 1 if has_horizon else None)
-            run = replace(run, warm_start=earnings(self.problem, first, planned, run.jobs)[0])
+            run = replace(
+                run, warm_start=objective_values(self.problem, first, planned, run.jobs)[0]
+            )
         return solver._on_model(self.problem, run)
 
     def score(self, policy: Policy, run: Run) -> Score:
-        values, _ = earnings(self.problem, policy, self.objective, run.jobs)
+        values, _ = objective_values(self.problem, policy, self.objective, run.jobs)
         return score_of_values(self.problem, values)
 
     def compare(self, new: Policy, current: Policy | None, run: Run) -> Comparison:
@@ -74,7 +77,9 @@ class ModelTask(Task):
         if isinstance(solver, ExactSolver) and is_true_objective and fit.fitted_values is not None:
             values, relative_values, bound = fit.fitted_values, fit.relative_values, fit.loss_bound
         else:
-            values, relative_values = earnings(self.problem, policy, self.objective, run.jobs)
+            values, relative_values = objective_values(
+                self.problem, policy, self.objective, run.jobs
+            )
             bound = self._loss_bound(fit, values, relative_values, run)
         score = score_of_values(self.problem, values)
         return {
@@ -99,7 +104,7 @@ class ModelTask(Task):
         if (
             not isinstance(solver, ExactSolver)
             or run.discount == 1
-            or isinstance(self.objective, Horizon)
+            or self.objective.steps is not None
         ):
             return run
         quick = replace(solver, method="auto")
@@ -108,7 +113,9 @@ class ModelTask(Task):
 
     def resolution(self, solver: Solver) -> float:
         """Within its tolerance, an exact solver's policy may fall short, and its values again."""
-        return 2 * solver.tolerance if isinstance(solver, ExactSolver) else 0.0
+        if not isinstance(solver, ExactSolver):
+            return 0.0
+        return 2 * (solver.tolerance or default_tolerance(self.problem))
 
     def _best_fit(self, run: Run, fits: Sequence[Fit]) -> tuple[Fit, int]:
         """Score each distinct policy. The later wins a tie, and a run that diverged stays so."""
@@ -126,16 +133,14 @@ class ModelTask(Task):
 
     def _loss_bound(self, fit: Fit, values: Floats, relative_values: Any, run: Run) -> float | None:
         model, objective = self.problem, self.objective
-        if isinstance(objective, Average):
+        if objective.is_average:
             # No policy earns more per step than the most that a backup adds to any values.
             gains = greedy(model, relative_values, 1.0, jobs=run.jobs)[0] - relative_values
             most = max(gains.max(), 0.0 if model.endings.any() else -math.inf)
             return float(max(most - values.min(), 0.0) + 1e-12 * np.abs(relative_values).max())
-        if isinstance(objective, Horizon):
-            final = objective.final_rewards
-            best = solve_horizon(
-                model, objective.steps, run.discount, final_rewards=final, jobs=run.jobs
-            )
+        if objective.steps is not None:
+            bellman = Bellman(model, run.discount, run.jobs)
+            best = solve_horizon(bellman, objective.steps, objective.final_rewards)
             return float((best.values - values).max(initial=0.0) + 2 * (best.loss_bound or 0.0))
         from nearsight.theory.certificates import least_loss_bound
 

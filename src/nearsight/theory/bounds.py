@@ -1,20 +1,21 @@
-"""The bounds of Petrik and Scherrer's sections 3 and 4 that need only numbers.
+"""The bounds of Petrik and Scherrer that need only numbers.
 
 Rewards may have any sign. Where episodes can end, the range of rewards must include 0, which is
-what an ended episode goes on earning; `reward_range` gives a model's.
+what an ended episode goes on earning; `reward_range` gives a model's. The bounds for rewards that
+come rarely take the place of the paper's Theorem 10.
 """
 
+from __future__ import annotations
+
 import math
+from numbers import Real
 from typing import Literal
 
-from nearsight.core.checks import check_count, check_fraction
+from nearsight.core.checks import check_count, check_fraction, check_planning_discount
 from nearsight.core.errors import InputError
-from nearsight.theory.assumptions import (
-    check_below_one,
-    check_discounts,
-    check_number,
-    check_reward_span,
-)
+
+# Small enough that no product in any bound overflows.
+LARGEST = 1e100
 
 
 def horizon_gap(planning_discount: float, discount: float) -> float:
@@ -167,3 +168,120 @@ def residual_bound(
     shift = horizon_gap(planning_discount, discount) * check_reward_span(min_reward, max_reward)
     span = check_number("residual_span", residual_span, least=0)
     return planning_discount * span / (1 - planning_discount) + shift
+
+
+def sparse_reward_bound(
+    *,
+    planning_discount: float,
+    discount: float,
+    rate: float,
+    burst: float,
+    every_state: bool = True,
+    min_reward: float = 0.0,
+) -> float:
+    """Bound how far the optimal value at `discount` lies above that at the planning discount.
+
+    Parameters
+    ----------
+    rate, burst
+        Under every policy, the first m rewards sum to at most ``burst + rate * m`` in
+        expectation, for every m. `reward_rate` finds a model's.
+    every_state
+        False if that is known from one starting state only. The bound is then for that state.
+    min_reward
+        No reward is less. Only the bound for one state needs it.
+
+    Notes
+    -----
+    Lowering the discount takes the weight ``γ^i - β^i`` from step i. These weights rise to one
+    peak and fall, so a burst is lost at most once, at the peak, and the bound is
+    ``rate (1/(1-γ) - 1/(1-β)) + burst * peak``. From one state, the allowance of all the steps
+    before the peak can be saved up for it too.
+    """
+    gap = horizon_gap(planning_discount, discount)
+    check_number("rate", rate)
+    check_number("burst", burst, least=0)
+    step, peak = _peak(planning_discount, discount)
+    if every_state:
+        return rate * gap + burst * peak
+    later = step + 1
+    tail = discount**later / (1 - discount) - planning_discount**later / (1 - planning_discount)
+    extra_rate = (
+        check_number("rate", rate, least=check_number("min_reward", min_reward)) - min_reward
+    )
+    return peak * (burst + extra_rate * later) + extra_rate * tail + min_reward * gap
+
+
+def break_even_epsilon(
+    *,
+    planning_discount: float,
+    discount: float,
+    rate: float,
+    burst: float,
+    every_state: bool = True,
+    min_reward: float = 0.0,
+) -> float:
+    """Return the error per step above which the lower discount is predicted to pay.
+
+    Notes
+    -----
+    Section 5 supposes an approximation error of ``ε/(1-β)``, with ε in units of reward. Above
+    this ε, lowering the discount saves more of it than `sparse_reward_bound` costs. That compares
+    two upper bounds, so it guarantees no improvement.
+    """
+    gap = horizon_gap(planning_discount, discount)
+    if gap == 0:
+        raise InputError(f"nothing breaks even unless planning_discount is below {discount}")
+    cost = sparse_reward_bound(
+        planning_discount=planning_discount,
+        discount=discount,
+        rate=rate,
+        burst=burst,
+        every_state=every_state,
+        min_reward=min_reward,
+    )
+    return cost / gap
+
+
+def _peak(low: float, high: float) -> tuple[int, float]:
+    """Return the step at which ``high**step - low**step`` is largest, and that weight."""
+    if low in (0, high):
+        return 1, high - low
+    # Logarithms of ratios near 1 are taken by log1p, so that neighbouring discounts work too.
+    spread = math.log1p((high - low) / low) if high < 2 * low else math.log(high) - math.log(low)
+    before = max(1, math.floor(math.log1p(spread / -math.log(high)) / spread))
+    weights = {step: -(high**step) * math.expm1(-spread * step) for step in (before, before + 1)}
+    return max(weights.items(), key=lambda item: item[1])
+
+
+def check_below_one(name: str, value: object) -> float:
+    """Require a discount in [0, 1)."""
+    discount = check_fraction(name, value)
+    if discount == 1:
+        raise InputError(
+            f"this bound does not apply at {name} 1, where the horizon is endless; "
+            "use a value below 1, or score the policy with evaluate"
+        )
+    return discount
+
+
+def check_discounts(planning_discount: object, discount: object) -> None:
+    """Require ``0 <= planning_discount <= discount < 1``."""
+    check_planning_discount(planning_discount, check_below_one("discount", discount))
+
+
+def check_number(name: str, value: object, *, least: float = -LARGEST) -> float:
+    """Require a number from `least` to `LARGEST`."""
+    if not isinstance(value, Real) or not least <= float(value) <= LARGEST:
+        raise InputError(f"{name} must be a number from {least:g} to {LARGEST:g}, got {value}")
+    return float(value)
+
+
+def check_reward_span(min_reward: float, max_reward: float) -> float:
+    """Require an ordered range of rewards, and return its width."""
+    if check_number("min_reward", min_reward) > check_number("max_reward", max_reward):
+        raise InputError(
+            f"max_reward {max_reward} is below min_reward {min_reward}; "
+            "give the least reward as min_reward"
+        )
+    return max_reward - min_reward

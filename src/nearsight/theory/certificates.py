@@ -13,10 +13,9 @@ from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, Policy, rows_of_policy
 from nearsight.core.solver import Run
 from nearsight.exact.backups import Lookahead, action_values, greedy
-from nearsight.exact.policy_values import policy_values
-from nearsight.theory.assumptions import check_below_one
-from nearsight.theory.bounds import horizon_gap
-from nearsight.theory.spans import check_model, check_values, range_over
+from nearsight.exact.evaluation import policy_values
+from nearsight.theory.bounds import check_below_one, horizon_gap
+from nearsight.theory.model_bounds import check_model, check_values, range_over
 
 BACKUPS = 20
 # A solver's bound goes on to more backups while they cost only milliseconds in all.

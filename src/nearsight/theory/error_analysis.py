@@ -18,12 +18,12 @@ from nearsight.core.solver import Run, Solver, no_progress, part_of
 from nearsight.core.statistics import CONFIDENCE
 from nearsight.learners.divergence import GrowthWatch, horizon
 from nearsight.learners.fitted_values import FittedValueIteration, ValueFitting
-from nearsight.theory.spans import check_model
+from nearsight.theory.model_bounds import check_model
 from nearsight.theory.step_errors import (
-    Sighting,
+    ResidualSample,
     feature_set_and_plan,
-    model_sightings,
-    simulator_sightings,
+    model_residuals,
+    simulator_residuals,
 )
 
 PLANNING_DISCOUNTS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98)
@@ -76,7 +76,7 @@ class ErrorTrace:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Growth:
+class ErrorGrowth:
     """The power of ``1/(1 - planning_discount)`` that fits the settled errors best.
 
     Attributes
@@ -94,6 +94,9 @@ class Growth:
     verdict: Literal["slower", "as_assumed", "faster", "unclear"]
 
 
+Growth = ErrorGrowth
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ErrorAnalysis:
     """One trace for each planning discount, and how the largest and the typical error grow.
@@ -102,8 +105,8 @@ class ErrorAnalysis:
     """
 
     traces: tuple[ErrorTrace, ...]
-    growth: Growth | None
-    rms_growth: Growth | None
+    growth: ErrorGrowth | None
+    rms_growth: ErrorGrowth | None
     seed: int
 
 
@@ -161,17 +164,17 @@ def analyze_errors(
     )
 
 
-def fit_growth(sizes: dict[float, float]) -> Growth | None:
+def fit_growth(sizes: dict[float, float]) -> ErrorGrowth | None:
     """Regress the logarithm of each planning discount's error on that of its horizon."""
-    from scipy.special import stdtrit
+    from scipy import stats
 
     points = np.log([(horizon(planning), size) for planning, size in sizes.items() if size > 0])
     if len(points) < 3:
         return None
     (exponent, _), covariance = np.polyfit(points[:, 0], points[:, 1], 1, cov=True)
-    reach = math.sqrt(covariance[0, 0]) * stdtrit(len(points) - 2, (1 + CONFIDENCE) / 2)
+    reach = math.sqrt(covariance[0, 0]) * stats.t.ppf((1 + CONFIDENCE) / 2, len(points) - 2)
     low, high = float(exponent - reach), float(exponent + reach)
-    return Growth(exponent=float(exponent), interval=(low, high), verdict=_verdict(low, high))
+    return ErrorGrowth(exponent=float(exponent), interval=(low, high), verdict=_verdict(low, high))
 
 
 def _verdict(low: float, high: float) -> Literal["slower", "as_assumed", "faster", "unclear"]:
@@ -208,15 +211,17 @@ def _checked_discounts(planning_discounts: Sequence[float]) -> list[float]:
     return discounts
 
 
-def _iterates(problem: Model | Simulator, solver: ValueFitting, run: Run) -> Iterator[Sighting]:
+def _iterates(
+    problem: Model | Simulator, solver: ValueFitting, run: Run
+) -> Iterator[ResidualSample]:
     if isinstance(problem, Simulator):
-        return simulator_sightings(problem, *feature_set_and_plan(problem, solver, run), run)
+        return simulator_residuals(problem, *feature_set_and_plan(problem, solver, run), run)
     enough = min(round(HORIZONS * horizon(run.planning_discount)), MOST_ITERATIONS)
-    return model_sightings(problem, solver, run, solver.iterations or enough)
+    return model_residuals(problem, solver, run, solver.iterations or enough)
 
 
 def _trace(
-    iterates: Iterator[Sighting], planning_discount: float, trace_decay: float
+    iterates: Iterator[ResidualSample], planning_discount: float, trace_decay: float
 ) -> ErrorTrace:
     watch, summaries = GrowthWatch(planning_discount, trace_decay), []
     for iterate in iterates:
@@ -245,9 +250,10 @@ def _note_unsettled(traces: list[ErrorTrace], trace_decay: float) -> None:
             return
 
 
-def _summary(iterate: Sighting, planning_discount: float) -> StepError:
+def _summary(iterate: ResidualSample, planning_discount: float) -> StepError:
     errors = iterate.errors
     deviation = errors.std()
+    # scipy.stats has these moments, but is slow to call for each of thousands of iterations.
     standard = (errors - errors.mean()) / (deviation or 1)
     return StepError(
         largest=float(np.abs(errors).max()),

@@ -1,5 +1,9 @@
-"""The one-step errors of a solver, state by state, as it iterates."""
+"""The one-step errors of a solver, and the planning discount that the paper predicts from them."""
 
+from __future__ import annotations
+
+import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -11,8 +15,9 @@ from nearsight.core.aliases import Floats
 from nearsight.core.model import Model
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import FeatureSet, Simulator
-from nearsight.core.solver import Run
-from nearsight.core.streams import TERMINATED, GreedyPlay
+from nearsight.core.solver import Run, Solver, part_of
+from nearsight.core.streams import TERMINATED, Budget, GreedyPlay
+from nearsight.exact.backups import can_end
 from nearsight.learners.fitted_values import ValueFitting
 from nearsight.learners.model_iteration import model_steps
 from nearsight.learners.projection import projection_onto
@@ -21,14 +26,19 @@ from nearsight.learners.simulator_iteration import Plan, SimulatorStep, simulato
 from nearsight.learners.state_values import check_lookahead, model_matrix
 from nearsight.simulation.rollouts import summed_forward
 from nearsight.simulation.stream_openers import greedy_streams
-from nearsight.theory.spans import Range, can_end, range_over
+from nearsight.theory.bounds import global_bound_discount
+from nearsight.theory.model_bounds import Range, range_over
 
 FRESH_STATES = 2000
 # Errors that are all below this share of the values count as none.
 ROUNDING = 1e-10
+# The estimate depends on the discount at which it is measured, so that is fixed.
+PILOT_DISCOUNT = 0.9
+MODEL_ITERATIONS = 60
+SIMULATOR_ITERATIONS, SIMULATOR_STEPS = 20, 10_000
 
 
-class Sighting(NamedTuple):
+class ResidualSample(NamedTuple):
     """One iteration, seen at some states: the values `before` it, their backups, and the fit.
 
     `rewards` is their range, which includes 0 if `can_end`.
@@ -57,9 +67,9 @@ class Sighting(NamedTuple):
         )
 
 
-def model_sightings(
+def model_residuals(
     model: Model, solver: ValueFitting, run: Run, iterations: int
-) -> Iterator[Sighting]:
+) -> Iterator[ResidualSample]:
     """Look at every state that is not terminal."""
     steps = model_steps(
         model, projection_onto(model_matrix(model, solver.features)), run, solver._trace_decay
@@ -68,7 +78,7 @@ def model_sightings(
     for done, step in enumerate(islice(steps, iterations)):
         run.progress("fitting values", done / iterations)
         seen = (step.before[acting], step.targets[acting], step.after[acting])
-        yield Sighting(*seen, rewards, can_end(model))
+        yield ResidualSample(*seen, rewards, can_end(model))
 
 
 def feature_set_and_plan(
@@ -79,9 +89,9 @@ def feature_set_and_plan(
     return feature_set, solver._plan(simulator, feature_set, run.planning_discount)
 
 
-def simulator_sightings(
+def simulator_residuals(
     simulator: Simulator, feature_set: FeatureSet, plan: Plan, run: Run, *, first: int = 0
-) -> Iterator[Sighting]:
+) -> Iterator[ResidualSample]:
     """From iteration `first` on, look at fresh states from the play that each one fitted."""
     done = 0
     overall = replace(
@@ -96,7 +106,9 @@ def simulator_sightings(
         paid = np.append(rewards, 0) if ended else rewards
         least, most = min(least, float(paid.min())), max(most, float(paid.max()))
         before = features @ step.before
-        yield Sighting(before, before + gains, features @ step.after, Range(least, most), ended)
+        yield ResidualSample(
+            before, before + gains, features @ step.after, Range(least, most), ended
+        )
 
 
 def _fresh_play(
@@ -123,3 +135,38 @@ def _fresh_play(
         stretches.append([np.array(part, float) for part in parts])
         left -= len(rewards)
     return [np.concatenate(parts) for parts in zip(*stretches, strict=True)]
+
+
+def predict_discount(
+    problem: Model | Simulator, solver: Solver, search: Run, lookahead_weight: float | None = None
+) -> float | None:
+    """Estimate ε from a short pilot fit, and return the discount that Proposition 6 gives for it.
+
+    It is None unless the solver is fitted value iteration or λ-policy iteration, and None if
+    the pilot's errors overflow or it never sees two different rewards.
+    """
+    if not isinstance(solver, ValueFitting):
+        return None
+    discount = search.discount
+    planning = min(discount, PILOT_DISCOUNT)
+    run = Run.planned(
+        discount=discount,
+        planning_discount=planning,
+        lookahead_weight=lookahead_weight,
+        seed=search.seed,
+        jobs=search.jobs,
+        progress=part_of(search.progress, "pilot fit", 0, 1),
+    )
+    if isinstance(problem, Model):
+        iterates = model_residuals(problem, solver, run, MODEL_ITERATIONS)
+    else:
+        feature_set, plan = feature_set_and_plan(problem, solver, run)
+        budget = Budget(steps=min(plan.budget.steps or SIMULATOR_STEPS, SIMULATOR_STEPS))
+        pilot = replace(plan, iterations=min(plan.iterations, SIMULATOR_ITERATIONS), budget=budget)
+        iterates = simulator_residuals(problem, feature_set, pilot, run, first=pilot.iterations - 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        (last,) = deque(iterates, maxlen=1)
+        epsilon = last.epsilon(planning)
+    if not (last.rewards.span and math.isfinite(epsilon)):
+        return None
+    return global_bound_discount(discount=discount, epsilon=min(epsilon, 1.0))
