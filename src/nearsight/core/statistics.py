@@ -61,34 +61,43 @@ def errors_of(totals: Floats, counts: Floats) -> Floats:
     return np.where(np.abs(errors) > TIE * np.abs(totals), errors, 0.0) / counts.sum()
 
 
-def tail_allowance(errors: Floats) -> float:
-    """Return how much further than Student's an interval must reach on the side of high errors.
+def with_tails(score: Score, errors: Floats) -> Score:
+    """Widen a Student interval on each side, for skew or for a heavy tail.
 
     Student's interval is too short where a few samples carry the variance, because play that met
-    too few of them looks both better and surer than it should. The allowance is the larger of a
-    correction for skew, and of what samples beyond the largest one seen would add under a Pareto
-    tail, whose shape is Hill's estimate. Both vanish beside the standard error if tails are light.
+    too few of them looks both better and surer than it should. If the tails are light, both
+    allowances soon become small beside the standard error.
     """
-    high = np.sort(errors[errors > 0])
-    if not high.size:
-        return 0.0
-    allowance = _SKEW_EVENTS * (high**3).sum() / (errors**2).sum()
-    tail = high[-1 - min(len(errors) // 20, _LONGEST_TAIL) :]
-    if len(tail) > _SHORTEST_TAIL:
-        shape = min(np.log(tail[1:] / tail[0]).mean(), _HEAVIEST_SHAPE)
-        allowance = max(allowance, _MISSED_EVENTS * tail[-1] * shape / (1 - shape))
-    return float(allowance)
-
-
-def with_tails(score: Score, errors: Floats) -> Score:
-    """Widen a Student interval on each side by the allowance for that tail."""
-    return widened(score, tail_allowance(-errors), tail_allowance(errors))
+    below, above = (max(_skew_allowance(one), _tail_allowance(one)) for one in (-errors, errors))
+    return widened(score, below, above)
 
 
 def few_carry_the_variance(errors: Floats) -> bool:
-    """Whether a tail widens the interval by over a third, as fewer than a dozen rare events do."""
+    """Whether under a dozen rare events carry it, or a tail so heavy as to double the interval."""
     reach = 2 * math.sqrt((errors**2).sum())
-    return max(tail_allowance(errors), tail_allowance(-errors)) > reach / 3
+    return any(
+        _skew_allowance(one) > reach / 3 or _tail_allowance(one) > reach
+        for one in (-errors, errors)
+    )
+
+
+def _skew_allowance(errors: Floats) -> float:
+    """Return a multiple of the size of the high errors that carry the variance."""
+    high = errors[errors > 0]
+    return _SKEW_EVENTS * float((high**3).sum() / (errors**2).sum()) if high.size else 0.0
+
+
+def _tail_allowance(errors: Floats) -> float:
+    """Return what errors beyond the highest one seen could add, if their tail is Pareto's.
+
+    Its shape is taken to be Hill's estimate, plus the standard error of that.
+    """
+    tail = np.sort(errors[errors > 0])[-1 - min(len(errors) // 20, _LONGEST_TAIL) :]
+    if len(tail) <= _SHORTEST_TAIL:
+        return 0.0
+    logs = np.log(tail[1:] / tail[0])
+    shape = min(logs.mean() * (1 + 1 / math.sqrt(len(logs))), _HEAVIEST_SHAPE)
+    return float(_MISSED_EVENTS * tail[-1] * shape / (1 - shape))
 
 
 def widened(score: Score, below: float, above: float) -> Score:

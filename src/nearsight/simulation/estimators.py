@@ -313,12 +313,13 @@ class LongRuns(Estimator):
             self.rows = np.array(list(pool.map(play_run, runs)))
 
     def score_of(self, rows: Floats) -> Score:
-        return with_tails(steady_score(_block_means(rows)), _errors_after_warm_up(rows))
+        return with_tails(steady_score(_block_means(rows)), _errors_after(rows, WARM_UP_BLOCKS))
 
     def needs_more_play(self, rows: Floats) -> bool:
         return self._simulator.explicit_states and (
             block_correlation(_block_means(rows)) >= _SETTLED
-            or few_carry_the_variance(_errors_after_warm_up(rows))
+            # A rare loss in the warm-up counts too, but the first block may be odd by right.
+            or few_carry_the_variance(_errors_after(rows, 1))
         )
 
     def rough_rates(self, steps: int) -> Rates:
@@ -370,8 +371,8 @@ def _block_means(rows: Floats) -> Floats:
     return blocks[..., EARNED] / blocks[..., COUNT]
 
 
-def _errors_after_warm_up(rows: Floats) -> Floats:
-    kept = rows[:, rows.shape[1] * WARM_UP_BLOCKS // BLOCKS :]
+def _errors_after(rows: Floats, blocks: int) -> Floats:
+    kept = rows[:, rows.shape[1] * blocks // BLOCKS :]
     return errors_of(kept[..., EARNED].ravel(), kept[..., COUNT].ravel())
 
 
