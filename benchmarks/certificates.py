@@ -17,7 +17,7 @@ from nearsight.domains.tabular import garnet
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import trained
 from nearsight.learners.features import Bins
-from nearsight.learners.fitted_values import FittedValueIteration
+from nearsight.learners.linear.solver import FittedValueIteration
 from nearsight.theory.losses import bound_profile
 
 MODELS, DISCOUNT, PAYING_SHARE = 100, 0.95, 0.05

@@ -8,9 +8,9 @@ import numpy as np
 from nearsight.core.streams import Budget, GreedyPlay
 from nearsight.domains import inventory
 from nearsight.io.python_files import load_problem
-from nearsight.learners.simulator_features import bind_features, count_features
+from nearsight.learners.features.binding import bind_features, count_features
+from nearsight.simulation.greedy import greedy_streams
 from nearsight.simulation.rollouts import play
-from nearsight.simulation.stream_openers import greedy_streams
 
 FISHERY = load_problem(f"{Path(__file__).parents[1] / 'examples' / 'fishery.py'}:problem")
 CASES = {

@@ -13,9 +13,8 @@ import numpy as np
 import operations_problems as problems
 
 import nearsight as ns
-from nearsight.simulation.network_kernels import CHANCE, HEAD, REWARD, SLOT
-from nearsight.simulation.network_play import ORIGIN, Learning
-from nearsight.simulation.outcome_rows import Scenarios
+from nearsight.simulation.lookahead import Learning, Scenarios
+from nearsight.simulation.lookahead_kernels import CHANCE, HEAD, ORIGIN, REWARD, SLOT
 
 # The cases, the seconds for each, and the runs and their steps on which a policy is scored.
 GROUPS = {

@@ -1,12 +1,15 @@
 """Small simulators, and ways to play them."""
 
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 
 from nearsight.core.simulator import Simulator, feature_sets
-from nearsight.core.streams import GreedyPlay, Stretch
-from nearsight.simulation.stream_openers import greedy_streams
+from nearsight.core.streams import GreedyPlay, Player, Stretch
+from nearsight.simulation.greedy import greedy_streams
 
 
 def _walk_step(position, action, rng):
@@ -26,10 +29,16 @@ def walk(**changes):
     return replace(simulator, **changes)
 
 
+def in_plain_python():
+    """Keep the lookaheads that are made within this block from compiling, which takes seconds."""
+    return patch("nearsight.simulation.lookahead.Player", partial(Player, compiles=False))
+
+
 def open_greedy(simulator, weights, *, compiled=False, **settings):
-    settings = {"lookahead_weight": 0.9, "max_steps": simulator.max_steps} | settings
+    settings = {"lookahead_weight": 0.9, "max_steps": simulator.max_steps or 1000} | settings
     play = GreedyPlay(weights=np.array(weights, float), **settings)
-    return greedy_streams(simulator, feature_sets(simulator)["own"], play, compiled=compiled)
+    with nullcontext() if compiled else in_plain_python():
+        return greedy_streams(simulator, feature_sets(simulator)["own"], play)
 
 
 def take(stream, steps):

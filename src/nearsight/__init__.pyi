@@ -21,8 +21,8 @@ from .core.simulator import Simulator as Simulator
 from .environments.reading import read_environment as read_environment
 from .io.logs.reading import read_log as read_log
 from .io.models.reading import read_model as read_model
-from .io.policies import load_policy as load_policy
-from .io.policies import save_policy as save_policy
+from .io.policies.files import load_policy as load_policy
+from .io.policies.files import save_policy as save_policy
 from .learners.action_values.fitted_q import FittedQIteration as FittedQIteration
 from .learners.action_values.lspi import LSPI as LSPI
 from .learners.counted_model import CountedModel as CountedModel
@@ -31,9 +31,9 @@ from .learners.features import OneHot as OneHot
 from .learners.features import Polynomial as Polynomial
 from .learners.features import RadialBasis as RadialBasis
 from .learners.features import TileCoding as TileCoding
-from .learners.fitted_values import FittedValueIteration as FittedValueIteration
-from .learners.fitted_values import LambdaPolicyIteration as LambdaPolicyIteration
-from .learners.linear_program import ApproximateLP as ApproximateLP
-from .learners.neural import NeuralPolicyIteration as NeuralPolicyIteration
+from .learners.linear.program import ApproximateLP as ApproximateLP
+from .learners.linear.solver import FittedValueIteration as FittedValueIteration
+from .learners.linear.solver import LambdaPolicyIteration as LambdaPolicyIteration
+from .learners.neural.solver import NeuralPolicyIteration as NeuralPolicyIteration
 from .report.html import write_report as write_report
 from .simulation.checker import check_simulator as check_simulator

@@ -3,5 +3,5 @@
 from nearsight.core.errors import import_extra
 
 import_extra("gymnasium", extra="gymnasium").register(
-    "nearsight/Tetris-v0", entry_point="domains.tetris.environment:TetrisEnv"
+    "nearsight/Tetris-v0", entry_point="nearsight.domains.tetris.environment:TetrisEnv"
 )

@@ -12,7 +12,7 @@ from nearsight.core.policy import Policy
 from nearsight.environments.gym_simulators import gym_simulator
 from nearsight.environments.reading import make_env, read_environment
 from nearsight.simulation.checker import check_simulator
-from nearsight.simulation.stream_openers import policy_streams
+from nearsight.simulation.play import policy_streams
 from nearsight.simulation.transitions import collect_transitions
 
 

@@ -16,12 +16,12 @@ from nearsight import evaluate, read_log, solve
 from nearsight.core.errors import InputError
 from nearsight.core.policy import TabularPolicy
 from nearsight.io import policies
-from nearsight.io.policies import check_savable, load_policy, save_policy
+from nearsight.io.policies.files import check_savable, load_policy, save_policy
 from nearsight.learners.action_values.fitted_q import FittedQIteration
 from nearsight.learners.action_values.lspi import LSPI
 from nearsight.learners.features import OneHot, RadialBasis
-from nearsight.learners.fitted_values import FittedValueIteration
-from nearsight.learners.linear_program import ApproximateLP
+from nearsight.learners.linear.program import ApproximateLP
+from nearsight.learners.linear.solver import FittedValueIteration
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 BEST = ["left", "right", "right", "right"]

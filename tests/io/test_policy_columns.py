@@ -4,7 +4,7 @@ import pytest
 from workbook_files import write_workbook
 
 import nearsight as ns
-from nearsight.io.policy_tables import read_policy_table
+from nearsight.io.policies.tables import read_policy_table
 
 PLANT = {
     "keep": [[None, "ok", "down"], ["ok", 0.9, 0.1], ["down", 0, 1]],

@@ -10,7 +10,7 @@ import pytest
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, TabularPolicy
-from nearsight.io.policy_tables import read_policy_table
+from nearsight.io.policies.tables import read_policy_table
 from nearsight.io.spreadsheet import write_policy_csv
 from nearsight.io.vector_files import read_feature_table, read_weights
 

@@ -20,7 +20,7 @@ from nearsight.learners.features import (
     labelled_matrix,
     parse_features,
 )
-from nearsight.learners.projection import least_norm_solution, projection_onto
+from nearsight.learners.least_squares import least_norm_solution, projection_onto
 
 BUILT_IN = [Polynomial(3), RadialBasis(3), Bins(3), TileCoding(2, tilings=3), OneHot()]
 seeds = st.integers(0, 10**6)

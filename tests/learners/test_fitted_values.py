@@ -16,10 +16,10 @@ from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.streams import Stretch
 from nearsight.io.models.reading import read_model
 from nearsight.learners.features import OneHot
-from nearsight.learners.fitted_values import FittedValueIteration, LambdaPolicyIteration
-from nearsight.learners.linear_program import ApproximateLP
-from nearsight.learners.model_iteration import model_steps
-from nearsight.learners.projection import projection_onto
+from nearsight.learners.least_squares import projection_onto
+from nearsight.learners.linear.on_model import model_steps
+from nearsight.learners.linear.program import ApproximateLP
+from nearsight.learners.linear.solver import FittedValueIteration, LambdaPolicyIteration
 
 ONE_HOT_SOLVERS = [
     FittedValueIteration("onehot"),

@@ -7,9 +7,9 @@ from value_cases import corridor, corridor_values, fit, indicators
 
 from nearsight.core.errors import InputError, SolverError
 from nearsight.core.simulator import Simulator
-from nearsight.learners import value_programs
 from nearsight.learners.features import OneHot
-from nearsight.learners.linear_program import ApproximateLP
+from nearsight.learners.linear import program as value_programs
+from nearsight.learners.linear.program import ApproximateLP
 
 # Ten states that stay where they are; state s pays s.
 LOOPS = model_of([(state, 0, state, 1, state) for state in range(10)])

@@ -10,15 +10,13 @@ from hypothesis import strategies as st
 from small_simulators import take
 
 import nearsight as ns
-from nearsight.core.policy import FunctionPolicy
-from nearsight.learners.backups import backups_of
-from nearsight.learners.hinge_layout import Values, blank_values
-from nearsight.learners.network_fit import _normal_equations
-from nearsight.simulation import rule_play
-from nearsight.simulation.episodes import PolicyStream
-from nearsight.simulation.network_play import ORIGIN
-from nearsight.simulation.scenario_reduction import cubature_rules, spread_scenarios
-from nearsight.simulation.stream_openers import policy_streams
+from nearsight.core.policy import FunctionPolicy, as_policy
+from nearsight.learners.neural.equations import backups_of
+from nearsight.learners.neural.fitting import _normal_equations
+from nearsight.learners.neural.network import Values, blank_values
+from nearsight.simulation.lookahead_kernels import ORIGIN
+from nearsight.simulation.play import policy_streams
+from nearsight.simulation.scenarios import cubature_rules, spread_scenarios
 
 WEAR = (0.6, 0.3, 0.1)
 
@@ -61,7 +59,7 @@ def exact_average(policy):
 
 def test_it_finds_the_best_average_from_step_alone(policy, caplog):
     assert exact_average(policy) == pytest.approx(ns.solve(MODEL, average=True).score.mean, 1e-3)
-    assert policy._play(MACHINE).is_compiled
+    assert policy.play().is_compiled
 
 
 def test_scenarios_are_the_distinct_outcomes_with_their_chances(policy):
@@ -97,30 +95,35 @@ def test_listed_outcomes_and_endings_give_the_exact_values_in_plain_python(caplo
     assert "plain Python" in caplog.text
 
 
+class Asking(ns.Policy):
+    """Hides a policy's own way to play, so that it is asked for each action in plain Python."""
+
+    def __init__(self, choose):
+        self.action = choose
+
+    action = None
+
+
 @pytest.mark.parametrize("synchronised", [False, True])
 def test_compiled_play_takes_the_actions_that_the_policy_names(policy, synchronised):
     how = {"max_steps": 30, "synchronised": synchronised}
-    asked = PolicyStream(4, simulator=MACHINE, policy=policy, **how)
+    asked = policy_streams(MACHINE, Asking(policy.action), **how)(4)
     played = policy_streams(MACHINE, policy, **how)(4)
     assert take(played, 200).rewards.tolist() == take(asked, 200).rewards.tolist()
 
 
-def test_a_rule_plays_the_same_once_it_is_compiled(monkeypatch):
-    monkeypatch.setattr(rule_play, "PLAIN_STEPS", 100)
-    calls = []
-    monkeypatch.setattr(
-        rule_play,
-        "replayed",
-        lambda fast, plain, given: calls.append(fast) or (fast or plain)(*given),
-    )
+def test_a_rule_of_the_state_and_the_step_plays_the_same_once_it_is_compiled():
     shop = ns.Simulator(
-        reset=lambda rng: 0, step=lambda n, a, rng: (n + 1, a * rng.random(), False), actions=3
+        reset=lambda rng: 0, step=lambda n, a, rng: (n + 2, a * rng.random(), False), actions=3
     )
-    rule = FunctionPolicy(lambda n: n % 3)
-    played = take(policy_streams(shop, rule, max_steps=50)(1), 1000)
-    asked = take(PolicyStream(1, simulator=shop, policy=rule, max_steps=50), 1000)
-    assert played.rewards.tolist() == asked.rewards.tolist()
-    assert calls[0] is None is not calls[-1]
+
+    def rule(n, step):
+        return (n + step // 2) % 3
+
+    played = policy_streams(shop, as_policy(rule), max_steps=50)(1)
+    asked = take(policy_streams(shop, Asking(rule), max_steps=50)(1), 1000)
+    assert played.is_compiled
+    assert take(played, 1000).rewards.tolist() == asked.rewards.tolist()
 
 
 def test_synchronised_policies_meet_the_same_luck_however_much_they_draw():
@@ -173,7 +176,7 @@ def test_what_cannot_be_learned_is_refused(changes, message):
 
 
 def random_values(size, rng):
-    hinges, weights = blank_values(rng.normal(3, 2, (50, size)), 16, rng)
+    hinges, weights = blank_values(rng.normal(3, 2, (50, size)), np.ones(size), 16, rng)
     return Values(hinges, rng.normal(size=len(weights)))
 
 

@@ -1,21 +1,25 @@
 from dataclasses import replace
-from statistics import NormalDist
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from small_simulators import open_greedy, take, walk
+from small_simulators import in_plain_python, open_greedy, take, walk
 
 from nearsight.core.errors import InputError
 from nearsight.core.policy import Policy
-from nearsight.core.simulator import Simulator, feature_sets, state_vector
+from nearsight.core.simulator import Simulator, feature_sets
+from nearsight.core.states import state_vector
 from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED
-from nearsight.jit.generators import new_generator, rewind, words_of
-from nearsight.simulation.fixed_scenarios import SCENARIOS, fixed_scenarios
 from nearsight.simulation.greedy import GreedyPolicy
-from nearsight.simulation.stream_openers import policy_streams
+from nearsight.simulation.play import policy_streams
 from nearsight.simulation.transitions import collect_transitions
+
+
+@pytest.fixture(autouse=True)
+def _plain():
+    with in_plain_python():
+        yield
 
 
 class Asking(Policy):
@@ -40,33 +44,6 @@ def greedy(simulator, weights):
         weights=np.array(weights, float),
         lookahead_weight=0.9,
     )
-
-
-@given(st.integers(0, 2**32), st.integers(0, 3))
-def test_generators_wind_back_even_with_half_a_draw_unused(seed, halves):
-    rng = new_generator(seed)
-    rng.integers(9, size=halves)
-    saved, state = words_of(rng), str(rng.bit_generator.state)
-    rng.integers(9), rng.normal()
-    rewind(rng, saved)
-    assert str(rng.bit_generator.state) == state
-
-
-@pytest.mark.parametrize(
-    "draw",
-    [
-        lambda rng: rng.random(),
-        lambda rng: rng.integers(64) / 64,
-        lambda rng: NormalDist().cdf(rng.normal()),
-    ],
-)
-def test_scenarios_spread_the_first_draw_evenly(draw):
-    rng = new_generator(0)
-    ranges = []
-    for words in fixed_scenarios():
-        rewind(rng, words)
-        ranges.append(int(draw(rng) * SCENARIOS))
-    assert sorted(ranges) == list(range(SCENARIOS))
 
 
 def test_actions_meet_the_same_luck_however_many_numbers_they_draw():
@@ -174,7 +151,7 @@ def test_a_policy_looks_ahead_in_its_own_simulator_wherever_it_plays():
         ({"step": lambda state, action, rng: (state, np.nan, False)}, "the reward nan in state"),
         ({"step": lambda state, action, rng: (state, 0, False, False, {})}, "step must return"),
         ({"features": lambda state: [1, np.inf, 0]}, "features must be finite"),
-        ({"features": lambda state: [1]}, "found 1 features for 3 weights"),
+        ({"features": lambda state: [1]}, "must give 3 numbers or features"),
         ({"lookahead": lambda state, action: (np.nan, np.ones(3))}, "lookahead gave the reward"),
         ({"legal": lambda state: [False, False]}, "no action is legal in state"),
         ({"legal": lambda state: [True]}, "one boolean for each action"),

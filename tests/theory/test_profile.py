@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from theory_cases import ROUNDING, random_case, reference_model, seeds, shares, stream
 
 from nearsight.exact.solver import ExactSolver
-from nearsight.learners.fitted_values import FittedValueIteration
+from nearsight.learners.linear.solver import FittedValueIteration
 from nearsight.report.bound_plots import bounds_figure
 from nearsight.theory.losses import bound_profile
 

@@ -23,7 +23,7 @@ def given_policy(given: Any, problem: Problem, name: str = "policy") -> Policy:
     if isinstance(given, str | os.PathLike):
         return read_policy(Path(given), problem, {})
     if hasattr(given, "columns") and not callable(given):
-        from nearsight.io.policy_tables import read_policy_table
+        from nearsight.io.policies.tables import read_policy_table
 
         return read_policy_table(given, problem, {})
     return as_policy(given, name)
@@ -35,7 +35,7 @@ def given_current(given: Any, problem: Problem) -> Policy | None:
 
 def read_listed_policy(path: Path, model: Problem, simulator: Simulator) -> Policy:
     """Read a policy for a simulator's model. It may still look ahead with the simulator."""
-    from nearsight.io.policies import load_policy, policy_file
+    from nearsight.io.policies.files import load_policy, policy_file
 
     if policy_file(path).suffix.lower() != ".json":
         return read_policy(path, model, {})
@@ -47,12 +47,12 @@ def read_listed_policy(path: Path, model: Problem, simulator: Simulator) -> Poli
 
 def read_policy(path: Path, problem: Problem, columns: Any) -> Policy:
     """Read a saved policy, a folder of results, or a table with the problem's `columns`."""
-    from nearsight.io.policies import load_policy, policy_file
+    from nearsight.io.policies.files import load_policy, policy_file
 
     path = policy_file(path)
     if path.suffix.lower() == ".json":  # which spares the usual case from loading Polars
         return load_policy(path, problem)
-    from nearsight.io.policy_tables import read_policy_table
+    from nearsight.io.policies.tables import read_policy_table
     from nearsight.io.tables.sources import TABLE_SUFFIXES
 
     if path.suffix.lower() not in TABLE_SUFFIXES:

@@ -10,7 +10,7 @@ from nearsight.core.notes import note
 from nearsight.core.policy import Policy, TabularPolicy
 from nearsight.core.problems import Problem
 from nearsight.core.solver import Solver
-from nearsight.io.policies import check_savable, save_policy
+from nearsight.io.policies.files import check_savable, save_policy
 from nearsight.io.spreadsheet import write_policy_csv, write_policy_workbook
 
 JOURNAL = "journal.jsonl"

@@ -3,8 +3,7 @@
 import numpy as np
 
 from nearsight.core.aliases import Bools, Label, State
-from nearsight.core.simulator import state_vector
-from nearsight.core.states import state_label
+from nearsight.core.states import state_label, state_vector
 
 
 def observed(state: State) -> Label:

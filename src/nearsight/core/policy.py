@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -15,8 +16,19 @@ from nearsight.core.aliases import Floats, Ints, Label, Labels, State
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.notes import note
-from nearsight.core.signatures import accepts_state, call_text, check_takes_state, takes_step
-from nearsight.core.states import state_label
+from nearsight.core.records import Record, labels_to_json, unsavable
+from nearsight.core.signatures import (
+    accepts_state,
+    call_text,
+    check_takes_state,
+    takes_step,
+    with_step,
+)
+from nearsight.core.states import listed_key
+from nearsight.core.streams import Player
+
+if TYPE_CHECKING:
+    from nearsight.core.simulator import Simulator
 
 NO_ACTION = -1
 
@@ -37,18 +49,53 @@ PLAIN = Layout()
 
 
 class Policy(ABC):
-    """A rule that chooses an action in each state."""
+    """A rule that chooses an action in each state.
 
-    # The checksum of the log that it was learned from, on which no row is held out from it.
+    Attributes
+    ----------
+    learned_from
+        A fingerprint of the rows of the log that it was learned from, if it was.
+    """
+
+    learned_from: str | None = None
     _learned_from: str | None = None
+    _rule_compiles: ClassVar[bool] = False
 
     @abstractmethod
-    def action(self, state: State) -> Label:
-        """Return the action to take in `state`."""
+    def action(self, state: State, step: int | None = None) -> Label:
+        """Return the action to take in `state`, after `step` earlier steps of the episode.
 
-    def actions(self, states: Iterable[State]) -> list[Label]:
+        Most policies ignore the step. Those that depend on it act as at step 0 if it is left out.
+        """
+
+    def actions(self, states: Iterable[State], step: int | None = None) -> list[Label]:
         """Return the action to take in each of many states."""
-        return list(map(self.action, states))
+        if step is None:
+            return list(map(self.action, states))
+        rule = self._rule()
+        return [rule(state, step) for state in states]
+
+    def with_learned_from(self, fingerprint: str | None) -> Self:
+        """Return a copy that names the log that it was learned from."""
+        marked = copy.copy(self)
+        vars(marked)["learned_from"] = fingerprint
+        return marked
+
+    def _rule(self) -> Callable[[State, int], Label]:
+        """Return a function of the state and the step. A user's subclass may lack the step."""
+        return with_step(self.action)
+
+    def _player(self, simulator: Simulator) -> Player | None:
+        """Return a faster way to play on a simulator than to ask `_rule` at every step."""
+        return None
+
+    def _without_step(self) -> Policy | None:
+        """Return a simpler form of a learned policy that depends on the step, if it is one."""
+        return None
+
+    def _record(self) -> Record:
+        """Return what a saved file holds: the policy's `kind`, and the keys of that kind."""
+        raise unsavable(f"a {type(self).__name__}")
 
     def _choices_at(self, points: Floats, names: Sequence[str] | None) -> tuple[Ints, list[Label]]:
         """Decide at vectors whose numbers may have names. Return positions in a list of actions."""
@@ -59,24 +106,25 @@ class Policy(ABC):
 class FunctionPolicy(Policy):
     """A user's plain function from state to action."""
 
-    function: Callable[[State], Label]
+    function: Callable[..., Label]
+    _rule_compiles: ClassVar[bool] = True
 
-    def action(self, state: State) -> Label:
+    def action(self, state: State, step: int | None = None) -> Label:
         return self.function(state)
 
+    def _rule(self) -> Callable[[State, int], Label]:
+        return with_step(self.function)
 
-@dataclass(frozen=True)
-class StepFunctionPolicy(Policy):
-    """A user's function of the state and `step`, which `over_steps` turns into a schedule."""
 
-    function: Callable[..., Label]
+class StepFunctionPolicy(FunctionPolicy):
+    """A user's function of the state and the step. On a model, `over_steps` tabulates it."""
 
-    def action(self, state: State) -> Label:
-        return self._without_step(state)
+    def action(self, state: State, step: int | None = None) -> Label:
+        return self._of_state_alone(state) if step is None else self._rule()(state, step)
 
     @cached_property
-    def _without_step(self) -> Callable[[State], Label]:
-        limit = f"{call_text(self.function)} is given the step only with a horizon on a model"
+    def _of_state_alone(self) -> Callable[[State], Label]:
+        limit = f"on a model or a log, {call_text(self.function)} gets the step only with a horizon"
         if not accepts_state(self.function):
             raise InputError(f"{limit}; here a policy must be a function of the state alone")
         note(f"{limit}, so here step keeps its default throughout")
@@ -102,7 +150,7 @@ class TabularPolicy(Policy, Mapping[Label, Label]):
         chosen = self.action_labels[self.choices[acting]]
         return dict(zip(self.states[acting].tolist(), chosen.tolist(), strict=True))
 
-    def action(self, state: State) -> Label:
+    def action(self, state: State, step: int | None = None) -> Label:
         return self._table[self._listed(state)]
 
     def _listed(self, state: State) -> Label:
@@ -110,9 +158,20 @@ class TabularPolicy(Policy, Mapping[Label, Label]):
         with suppress(TypeError):  # It cannot be hashed.
             if state in self._table:
                 return state
-        if (label := state_label(state)) in self._table:
-            return label
+        if (key := listed_key(state, self._table)) in self._table:
+            return key
         raise InputError(f"the policy has no action for state {state!r}: terminal or unknown")
+
+    def _record(self) -> Record:
+        choices = [None if choice == NO_ACTION else choice for choice in self.choices.tolist()]
+        return {"kind": "table", **self._labels_record(), "choices": choices}
+
+    def _labels_record(self) -> Record:
+        layout = {
+            key: list(value) for key, value in self.layout._asdict().items() if value is not None
+        }
+        states, actions = labels_to_json(self.states), labels_to_json(self.action_labels)
+        return {"states": states, "actions": actions, **layout}
 
     def __getitem__(self, state: Label) -> Label:
         return self._table[state]
@@ -144,7 +203,7 @@ def as_policy(given: Any, name: str = "policy") -> Policy:
     if callable(given) and not isinstance(given, type):
         if takes_step(given):
             return StepFunctionPolicy(given)
-        check_takes_state(given, name, ", or with a horizon of (state, step)")
+        check_takes_state(given, name, ", or of (state, step)")
         return FunctionPolicy(given)
     raise InputError(
         f"{name} must be a function or a mapping from state to action, or a Policy such as a "

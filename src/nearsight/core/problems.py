@@ -7,9 +7,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nearsight.core.aliases import Label, Labels, State
+from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.model import Model
-from nearsight.core.simulator import Simulator, action_labels
+from nearsight.core.policy import Policy
+from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
 
 Problem: TypeAlias = Model | Simulator | Log
 
@@ -26,8 +28,18 @@ class Outline(NamedTuple):
     model: Model | None = None
     simulator: Simulator | None = None
 
+    def simulator_for(self, need: str) -> Simulator:
+        """Return the simulator that a saved policy needs, or say why it needs one."""
+        if self.simulator is None:
+            raise InputError(
+                f"it {need}, so give the simulator that it was made for as the problem"
+            )
+        return self.simulator
+
 
 NO_PROBLEM = Outline()
+# What reading a saved policy gives. It may run a user's code, whose errors are not the file's.
+Binder: TypeAlias = Callable[[Outline], Policy]
 
 
 @singledispatch
@@ -47,7 +59,8 @@ def _of_simulator(simulator: Simulator) -> Outline:
     def some_state() -> State:
         return simulator.reset(np.random.default_rng(0))
 
-    return Outline(list(action_labels(simulator)), None, some_state, simulator=simulator)
+    labels = list(action_labels(simulator)) if has_listed_actions(simulator) else []
+    return Outline(labels, None, some_state, simulator=simulator)
 
 
 @outline.register

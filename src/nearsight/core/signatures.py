@@ -10,11 +10,28 @@ from nearsight.core.errors import InputError
 
 
 def takes_step(function: Callable[..., Any]) -> bool:
-    """Tell whether a function has a parameter `step` after the state, and no other to fill."""
-    signature = _signature(function)
-    is_fixed = isinstance(function, partial) and "step" in function.keywords
-    is_named = signature is not None and "step" in signature.parameters
-    return is_named and not is_fixed and accepts_state(function, step=0)
+    """Tell whether a function takes the step after the state, under the name `step` or `t`.
+
+    A `step` that defaults to something other than 0 or None is a setting, such as a step size.
+    """
+    if (signature := _signature(function)) is None:
+        return False
+    if named := signature.parameters.get("step"):
+        is_fixed = isinstance(function, partial) and "step" in function.keywords
+        is_clock = any(named.default is unset for unset in (named.empty, None, 0))
+        return is_clock and not is_fixed and accepts_state(function, step=0)
+    return list(signature.parameters)[1:2] == ["t"] and not accepts_state(function)
+
+
+def with_step(function: Callable[..., Any]) -> Callable[[Any, int], Any]:
+    """Return a function of the state and the step, whether or not this one takes the step."""
+    if not takes_step(function):
+        return lambda state, step: function(state)
+    signature: Any = _signature(function)
+    second = list(signature.parameters.values())[1]
+    if second.name in ("step", "t") and second.kind != second.KEYWORD_ONLY:
+        return function
+    return lambda state, step: function(state, step=step)
 
 
 def accepts_state(function: Callable[..., Any], **others: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nearsight.core.actions import Action, ActionSpace, Box
 from nearsight.core.aliases import Bools, Floats, Label, State
 from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.errors import InputError
@@ -18,6 +19,7 @@ from nearsight.core.streams import GreedyPlay, Stream
 
 OWN_FEATURES = "own"
 MOST_ACTIONS = 100_000
+_FUNCTIONS = "reset", "step", "outcomes", "legal", "allowed", "observe", "features", "lookahead"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,9 +59,14 @@ class Simulator:
         In the place of `step`, ``outcomes(state, action)`` lists or yields items
         ``(probability, next_state, reward)``, with `terminated` as a fourth if wanted.
     actions
-        How many there are, for actions 0, 1, 2 and so on, or their labels.
+        How many there are, for actions 0, 1, 2 and so on, or their labels, or a `Box` of numbers.
     legal
         ``legal(state)`` returns one boolean for each action. By default all are legal.
+    allowed
+        In place of `legal`, ``allowed(state, action)`` tells whether one action may be taken.
+    observe
+        ``observe(state)`` returns the part of the state that is known when deciding. A policy is
+        then a function of that alone.
     features
         ``features(state)`` returns a vector of numbers.
     lookahead
@@ -68,7 +75,7 @@ class Simulator:
     explicit_states
         False if `step` can only continue from the state it last returned, as in Gymnasium.
     max_steps
-        Episodes are truncated at this length. None lets them run to their end.
+        Episodes are cut off at this length. By default they run to their end.
     discount, lookahead_weight, solver, eval_steps
         Defaults for `solve`, `evaluate` and `tune`.
     steady_endings
@@ -84,12 +91,14 @@ class Simulator:
     reset: Callable[[np.random.Generator], State]
     step: Callable[[State, Any, np.random.Generator], tuple[Any, ...]] = None  # type: ignore[assignment]
     outcomes: Callable[[State, Any], Iterable[tuple[Any, ...]]] | None = None
-    actions: int | Sequence[Label]
+    actions: int | Sequence[Label] | Box | ActionSpace
     legal: Callable[[State], Bools] | None = None
+    allowed: Callable[[State, Action], bool] | None = None
+    observe: Callable[[State], Any] | None = None
     features: Callable[[State], Floats] | None = None
     lookahead: Callable[[State, Any], tuple[float, Floats]] | None = None
     explicit_states: bool = True
-    max_steps: int | None = 1000
+    max_steps: int | None = None
     discount: float | None = None
     lookahead_weight: float | None = None
     solver: Solver | None = None
@@ -101,19 +110,24 @@ class Simulator:
     _named_features: Mapping[str, FeatureSet] = field(default_factory=dict)
     # A built-in domain may turn the transitions of an episode into pictures, for a replay.
     _frames: Callable[[Iterable[Any]], Iterator[Any]] | None = None
+    # Paid on truncation, given the state reached and the episode's length. A horizon sets it.
+    _final_reward: Callable[[State, int], float] | None = None
 
     def __post_init__(self) -> None:
         if self.outcomes is not None and (self.step is None or hasattr(self.step, "drawn_from")):
             object.__setattr__(self, "step", drawing_step(self.outcomes))
         if self.step is None:
             raise InputError("step must be a function, unless outcomes is given")
-        for name in ("reset", "step", "outcomes", "legal", "features", "lookahead"):
+        for name in _FUNCTIONS:
             function = getattr(self, name)
             if not callable(function) and (function is not None or name in ("reset", "step")):
                 raise InputError(f"{name} must be a function, got {function!r}")
         if self.lookahead is not None and self.features is None:
             raise InputError("lookahead gives expected features, so give features as well")
-        object.__setattr__(self, "actions", _checked_actions(self.actions))
+        if self.legal is not None and (self.allowed is not None or isinstance(self.actions, Box)):
+            raise InputError("give legal only for a list of actions, and not together with allowed")
+        if has_listed_actions(self):
+            object.__setattr__(self, "actions", _checked_actions(self.actions))
         if self.max_steps is not None:
             check_count("max_steps", self.max_steps)
         check_count("eval_steps", self.eval_steps)
@@ -134,9 +148,18 @@ def _checked_actions(actions: Any) -> int | Sequence[Label]:
     )
 
 
+def has_listed_actions(simulator: Simulator) -> bool:
+    return not isinstance(simulator.actions, Box | ActionSpace)
+
+
 def action_labels(simulator: Simulator) -> Sequence[Label]:
     """Return what `step` takes as actions, in the order of `legal`."""
     actions = simulator.actions
+    if isinstance(actions, Box | ActionSpace):
+        raise InputError(
+            "this method tries every action, so it needs a list of them; leave out the solver, "
+            "or list the actions"
+        )
     return range(actions) if isinstance(actions, int | np.integer) else actions
 
 
@@ -146,19 +169,3 @@ def feature_sets(simulator: Simulator) -> Mapping[str, FeatureSet]:
         return simulator._named_features
     own = FeatureSet(function=simulator.features, lookahead=simulator.lookahead)
     return {OWN_FEATURES: own, **simulator._named_features}
-
-
-def state_vector(state: State) -> Floats:
-    """Copy the numbers of a state into one flat vector, a dictionary in the order of its keys."""
-    if isinstance(state, Mapping):
-        state = [state[key] for key in sorted(state, key=str)]
-    try:
-        if not (state is None or isinstance(state, str)):
-            return np.array(state, dtype=np.float64).ravel()
-    except (TypeError, ValueError):
-        if isinstance(state, tuple | list):
-            return np.concatenate([state_vector(part) for part in state])
-    raise InputError(
-        f"the state holds {state!r}, which is no number; make states of numbers, arrays, tuples "
-        "and dictionaries, or give the simulator features and use FittedValueIteration"
-    )

@@ -1,7 +1,8 @@
 """The contract between whatever plays episodes and whatever learns from them or scores them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.checks import check_count
@@ -59,6 +60,37 @@ class Stream(Protocol):
         It plays at least one step, and returns within a fraction of a second so that the
         caller can be interrupted. Where it stops must not depend on the clock.
         """
+
+
+class Player(NamedTuple):
+    """A way to choose actions in the play loop.
+
+    Attributes
+    ----------
+    decide
+        ``decide(state, step, index, rng, spare, memory)`` returns an action, and False if the
+        stretch must end after this step. `step` counts within the episode, and `index` within the
+        stretch. It runs plain or compiled.
+    workspace
+        Returns `spare`, a generator for looking ahead, and `memory`, for one stream. Their types
+        never vary, so one compilation of `decide` serves any weights that `memory` holds.
+    looks
+        About how many next states a decision looks at.
+    compiles, is_eager
+        Whether to try compiling, and whether to do so at once and tell the user if it fails.
+    on_truncation
+        ``on_truncation(state, step, index, memory)`` is shown the state where an episode is cut.
+    rollouts
+        In place of all that, ``rollouts(max_steps, seed)`` opens a domain's own stream.
+    """
+
+    decide: Any = None
+    workspace: Callable[[], tuple[Any, Any]] = lambda: (None, None)
+    looks: int = 1
+    compiles: bool = True
+    is_eager: bool = False
+    on_truncation: Any = lambda state, step, index, memory: None
+    rollouts: Callable[[int | None, int], Stream] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

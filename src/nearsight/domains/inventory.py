@@ -70,7 +70,7 @@ def inventory(
             expected += chances[demand] * features(_advanced(state, order, state[0] - demand))
         return -mean_costs[state[0]], expected
 
-    from nearsight.learners.fitted_values import LambdaPolicyIteration  # It loads Numba.
+    from nearsight.learners.linear.solver import LambdaPolicyIteration
 
     return Simulator(
         reset=reset,

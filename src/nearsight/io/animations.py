@@ -10,7 +10,7 @@ from nearsight.core.files import written_atomically
 from nearsight.core.policy import Policy
 from nearsight.core.problems import Problem
 from nearsight.core.simulator import Simulator
-from nearsight.simulation.episodes import Transition, transitions
+from nearsight.simulation.play import Transition, transitions
 
 STEPS_SHOWN = 150
 _MILLISECONDS = 140

@@ -21,7 +21,7 @@ from nearsight.core.streams import TERMINATED
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import trained
 from nearsight.models.assembly import Moves
-from nearsight.simulation.episodes import Transition, transitions
+from nearsight.simulation.play import Transition, transitions
 
 ROUNDS, STEPS_PER_ROUND = 10, 10_000
 # The share of a round's steps that seek novelty, when it otherwise follows the latest policy.

@@ -14,9 +14,8 @@ from nearsight.core.aliases import Floats
 from nearsight.core.simulator import Simulator
 from nearsight.core.streams import GreedyPlay
 from nearsight.learners.action_values.policies import LinearActionPolicy
-from nearsight.simulation.episodes import transitions
 from nearsight.simulation.greedy import GreedyPolicy
-from nearsight.simulation.stream_openers import policy_streams
+from nearsight.simulation.play import policy_streams, transitions
 
 WeightedPolicy = GreedyPolicy | LinearActionPolicy
 

@@ -9,7 +9,7 @@ from nearsight.core.model import Model
 from nearsight.core.solver import Run
 from nearsight.learners.driver import trained
 from nearsight.learners.features import Polynomial
-from nearsight.learners.fitted_values import FittedValueIteration
+from nearsight.learners.linear.solver import FittedValueIteration
 from nearsight.paper.bound_figures import even_grid
 from nearsight.paper.drawing import Drawing
 from nearsight.report.style import BLUE, GREY, ORANGE, add_legend, new_figure

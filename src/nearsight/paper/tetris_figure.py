@@ -15,7 +15,7 @@ from nearsight.core.seeds import child_seed, root_seed
 from nearsight.core.solver import Run
 from nearsight.domains import tetris
 from nearsight.learners.driver import trained
-from nearsight.learners.fitted_values import FittedValueIteration
+from nearsight.learners.linear.solver import FittedValueIteration
 from nearsight.paper.drawing import Drawing
 from nearsight.report.sentences import format_number
 from nearsight.report.style import COLORS, add_legend, new_figure

@@ -62,7 +62,7 @@ def of_explanation(why: Explanation) -> Evidence:
 
 
 def _played_grid(simulator: Simulator, policy: Policy) -> StateGrid | None:
-    from nearsight.simulation.episodes import transitions
+    from nearsight.simulation.play import transitions
 
     length = min(simulator.max_steps or _SAMPLED_EPISODE, _SAMPLED_EPISODE)
     play = transitions(simulator, policy, seed=0, max_steps=length, record=_labelled)
@@ -137,7 +137,7 @@ def _returns(simulator: Simulator, policy: Policy, run: Run) -> Iterator[float]:
 
 def _windows(simulator: Simulator, policy: Policy, run: Run) -> Iterator[float]:
     """Cut one long run into windows, after a warm-up, until it ends."""
-    from nearsight.simulation.stream_openers import policy_streams
+    from nearsight.simulation.play import policy_streams
 
     longest = WINDOW * (_WARM_UP_WINDOWS + _MOST_RETURNS) + 1
     stream = policy_streams(simulator, policy, max_steps=longest)(run.seed)

@@ -18,7 +18,8 @@ from nearsight.core.seeds import child_seed, root_seed
 from nearsight.core.simulator import FeatureSet, Simulator, action_labels, feature_sets
 from nearsight.jit.generators import new_generator
 from nearsight.jit.references import global_names
-from nearsight.simulation.dynamics import mover, option_lister
+from nearsight.simulation.action_spaces import option_lister
+from nearsight.simulation.play import mover
 
 _USE_RNG = "draw every random number from the rng argument"
 BRIEF_STEPS = 40

@@ -35,6 +35,7 @@ from nearsight.core.statistics import (
     with_tails,
 )
 from nearsight.core.streams import TERMINATED, TRUNCATED, Budget, Stream
+from nearsight.simulation.play import policy_streams
 from nearsight.simulation.rollouts import (
     ABANDONED,
     COUNT,
@@ -49,7 +50,6 @@ from nearsight.simulation.rollouts import (
     amounts,
     stream_shares,
 )
-from nearsight.simulation.stream_openers import policy_streams
 
 # A step that is discounted below this no longer counts.
 NEGLIGIBLE = 1e-9

@@ -24,8 +24,8 @@ from nearsight.simulation.estimators import (
     estimator,
     steady_ending_score,
 )
+from nearsight.simulation.play import policy_streams
 from nearsight.simulation.rollouts import UNLIMITED, Batch, Rates, play
-from nearsight.simulation.stream_openers import policy_streams
 
 # By default a score takes a second or a few. Work is counted in the next states that decisions look
 # at, and never by the clock, so that the seed alone fixes the result.

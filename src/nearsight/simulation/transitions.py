@@ -8,10 +8,11 @@ from nearsight.core.aliases import Floats, Progress
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.policy import Policy
-from nearsight.core.simulator import Simulator, action_labels, state_vector
+from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import no_progress
+from nearsight.core.states import state_vector
 from nearsight.core.streams import GOING_ON, TERMINATED
-from nearsight.simulation.episodes import transitions
+from nearsight.simulation.play import transitions
 
 
 def collect_transitions(

@@ -8,7 +8,7 @@ from nearsight.core.objectives import Average
 from nearsight.core.simulator import Simulator
 from nearsight.environments.gym_simulators import EnvPlayer
 from nearsight.jit.digest import digest
-from nearsight.simulation.episodes import transitions
+from nearsight.simulation.play import transitions
 from nearsight.tasks.job import Job
 
 _PLAYED_STEPS = 200

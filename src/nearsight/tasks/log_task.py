@@ -23,7 +23,7 @@ from nearsight.exact.backups import SMALL_STATES
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.action_values.solver import ActionValueSolver
 from nearsight.learners.driver import trained
-from nearsight.learners.state_values import ACTION_VALUE_SOLVERS
+from nearsight.learners.features.binding import ACTION_VALUE_SOLVERS
 from nearsight.logs.caution import noise_of, penalised
 from nearsight.logs.counts import Counts, Tally, continued, waiting
 from nearsight.logs.cross_validation import (

@@ -93,7 +93,7 @@ class ModelTask(Task):
         return partial(self._best_fit, training.run)
 
     def greedy_policy(self, features: Any, weights: Floats, lookahead_weight: float) -> Policy:
-        from nearsight.learners.state_values import greedy_rows, model_matrix
+        from nearsight.learners.linear.on_model import greedy_rows, model_matrix
 
         model, matrix = self.problem, model_matrix(self.problem, features)
         check_weights(weights, matrix.shape[1])

@@ -17,13 +17,13 @@ TASKS: tuple[tuple[Callable[[Any], object], str], ...] = (
 )
 # The approximate ones, by their names in --method.
 SOLVERS = {
-    "neural-policy-iteration": "learners.neural:NeuralPolicyIteration",
-    "fitted-value-iteration": "learners.fitted_values:FittedValueIteration",
-    "lambda-policy-iteration": "learners.fitted_values:LambdaPolicyIteration",
+    "neural-policy-iteration": "learners.neural.solver:NeuralPolicyIteration",
+    "fitted-value-iteration": "learners.linear.solver:FittedValueIteration",
+    "lambda-policy-iteration": "learners.linear.solver:LambdaPolicyIteration",
     "lspi": "learners.action_values.lspi:LSPI",
     "fitted-q-iteration": "learners.action_values.fitted_q:FittedQIteration",
     "counted-model": "learners.counted_model:CountedModel",
-    "approximate-lp": "learners.linear_program:ApproximateLP",
+    "approximate-lp": "learners.linear.program:ApproximateLP",
 }
 # By their names in a candidate's settings.
 AXES = {

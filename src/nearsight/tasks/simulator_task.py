@@ -19,8 +19,7 @@ from nearsight.core.solver import Fit, Run, Solver, no_progress
 from nearsight.core.statistics import compared, unpaired_difference
 from nearsight.core.streams import Budget
 from nearsight.learners.driver import Training
-from nearsight.learners.simulator_features import bind_features, count_features
-from nearsight.learners.state_values import check_lookahead
+from nearsight.learners.features.binding import bind_features, check_lookahead, count_features
 from nearsight.simulation import scoring
 from nearsight.simulation.checker import check_briefly
 from nearsight.simulation.greedy import GreedyPolicy

@@ -16,11 +16,11 @@ from nearsight.core.statistics import unpaired_difference
 from nearsight.core.streams import Budget
 from nearsight.learners.search_directions import WeightedPolicy
 from nearsight.simulation.estimators import episode_limit
+from nearsight.simulation.play import policy_streams
 from nearsight.simulation.returns import in_order, separate_episodes
 from nearsight.simulation.rollouts import play
 from nearsight.simulation.scoring import FADED, paired_scores
 from nearsight.simulation.splitting import Rates, Splittable, pooled_score, split_rates
-from nearsight.simulation.stream_openers import policy_streams
 
 # An episode without a limit of its own is cut off at this many times the effort.
 _PATIENCE = 4

@@ -17,7 +17,7 @@ from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run, Solver, no_progress, part_of
 from nearsight.core.statistics import CONFIDENCE
 from nearsight.learners.divergence import GrowthWatch, horizon
-from nearsight.learners.fitted_values import FittedValueIteration, ValueFitting
+from nearsight.learners.linear.solver import FittedValueIteration, ValueFitting
 from nearsight.theory.model_bounds import check_model
 from nearsight.theory.step_errors import (
     ResidualSample,

@@ -18,14 +18,13 @@ from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.solver import Run, Solver, part_of
 from nearsight.core.streams import TERMINATED, Budget, GreedyPlay
 from nearsight.exact.backups import can_end
-from nearsight.learners.fitted_values import ValueFitting
-from nearsight.learners.model_iteration import model_steps
-from nearsight.learners.projection import projection_onto
-from nearsight.learners.simulator_features import bind_features
-from nearsight.learners.simulator_iteration import Plan, SimulatorStep, simulator_steps
-from nearsight.learners.state_values import check_lookahead, model_matrix
+from nearsight.learners.features.binding import bind_features, check_lookahead
+from nearsight.learners.least_squares import projection_onto
+from nearsight.learners.linear.on_model import model_matrix, model_steps
+from nearsight.learners.linear.on_simulator import Plan, SimulatorStep, simulator_steps
+from nearsight.learners.linear.solver import ValueFitting
+from nearsight.simulation.greedy import greedy_streams
 from nearsight.simulation.rollouts import summed_forward
-from nearsight.simulation.stream_openers import greedy_streams
 from nearsight.theory.bounds import global_bound_discount
 from nearsight.theory.model_bounds import Range, range_over
 

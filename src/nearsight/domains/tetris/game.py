@@ -16,7 +16,7 @@ from nearsight.domains.tetris import rules
 from nearsight.domains.tetris.features import FEATURE_SETS, position_features, start_weights
 from nearsight.domains.tetris.rules import Move, Position
 from nearsight.domains.tetris.stream import TetrisStream
-from nearsight.learners.fitted_values import FittedValueIteration
+from nearsight.learners.linear.solver import FittedValueIteration
 
 N_ACTIONS = rules.MOST_ROTATIONS * rules.WIDTH
 # Above 24 a column, with the piece on top of it, no longer fits the kernel's arithmetic.

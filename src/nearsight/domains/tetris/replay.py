@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from nearsight.core.aliases import Ints
 from nearsight.domains.tetris import rules
 from nearsight.domains.tetris.game import unpack
-from nearsight.simulation.episodes import Transition
+from nearsight.simulation.play import Transition
 
 _CELL, _CAPTION = 16, 22
 # The background, the seven pieces, and a row that is about to clear.

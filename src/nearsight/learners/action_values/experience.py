@@ -21,7 +21,7 @@ from nearsight.learners.action_values.policies import (
 from nearsight.learners.divergence import horizon
 from nearsight.learners.features import Features, Matrix, OneHot, Polynomial, RadialBasis
 from nearsight.learners.features.base import MAX_ENTRIES, check_size
-from nearsight.learners.projection import projection_onto
+from nearsight.learners.least_squares import projection_onto
 from nearsight.logs.counts import Counts
 
 # An action replaces another only if it is better by this share of its value's size.

@@ -16,7 +16,7 @@ from nearsight.learners.action_values.experience import Experience, by_least_squ
 from nearsight.learners.action_values.solver import ActionValueSolver, FitMaker
 from nearsight.learners.divergence import horizon
 from nearsight.learners.features import Features, FeaturesLike, Polynomial
-from nearsight.learners.relative import has_relative_values, relative_step
+from nearsight.learners.least_squares import has_relative_values, relative_step
 
 # It has converged when the values are within this share of their size from their limit.
 TOLERANCE = 1e-10

@@ -22,8 +22,7 @@ from nearsight.learners.action_values.solver import ActionValueSolver, FitMaker
 from nearsight.learners.divergence import horizon
 from nearsight.learners.features import FeaturesLike, Matrix
 from nearsight.learners.features.base import MAX_ENTRIES
-from nearsight.learners.projection import MAX_COUPLED_FEATURES
-from nearsight.learners.relative import has_relative_values
+from nearsight.learners.least_squares import MAX_COUPLED_FEATURES, has_relative_values
 
 # With dense features, a policy that is still changing after this many improvements only chatters.
 DENSE_IMPROVEMENTS = 20

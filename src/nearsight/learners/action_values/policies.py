@@ -11,9 +11,9 @@ from nearsight.core.aliases import Bools, Floats, Ints, Label, State
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.policy import Policy
-from nearsight.core.simulator import state_vector
+from nearsight.core.states import state_vector
 from nearsight.learners.features import Features, Matrix, OneHot
-from nearsight.learners.features.ranged import RangedFeatures
+from nearsight.learners.features.grids import RangedFeatures
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -36,10 +36,9 @@ from nearsight.learners.features import (
     as_features,
     labelled_matrix,
 )
-from nearsight.learners.simulator_features import chosen_features
-from nearsight.learners.state_values import check_features
+from nearsight.learners.features.binding import check_features, chosen_features
 from nearsight.logs.counts import Counts, Tally
-from nearsight.simulation.dynamics import option_lister
+from nearsight.simulation.action_spaces import option_lister
 from nearsight.simulation.transitions import collect_transitions
 
 ROUNDS = 5

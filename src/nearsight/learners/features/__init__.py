@@ -1,11 +1,10 @@
 """Features: the vectors of numbers by which approximate solvers see states."""
 
 from nearsight.learners.features.base import Features, Matrix
+from nearsight.learners.features.grids import Bins, Polynomial, RadialBasis, TileCoding
 from nearsight.learners.features.labelled import labelled_matrix
 from nearsight.learners.features.lookup import FeatureFunction, FeatureTable, OneHot
-from nearsight.learners.features.smooth import Polynomial, RadialBasis
 from nearsight.learners.features.specs import FeaturesLike, as_features, parse_features
-from nearsight.learners.features.tiles import Bins, TileCoding
 
 __all__ = [
     "Bins",

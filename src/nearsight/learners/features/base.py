@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from nearsight.core.aliases import Floats, Ints, State
 from nearsight.core.errors import InputError
+from nearsight.core.records import Record
 
 MAX_FEATURES = 10_000_000
 MAX_ENTRIES = 100_000_000
@@ -32,6 +33,13 @@ class Features(ABC):
     def _reads_numbers(self) -> bool:
         """Whether `_function` needs a state that NumPy can turn into an array of floats."""
         return False
+
+    def _record(self) -> Record:
+        """Describe fitted features in a saved policy. Those that need a user's code are refused."""
+        raise InputError(
+            "a policy whose features come from a function cannot be saved, because a file holds no "
+            "code; make it the features of the Simulator, or use built-in features or a table"
+        )
 
     @abstractmethod
     def _matrix(self, states: States) -> Matrix:

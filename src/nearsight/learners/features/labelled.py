@@ -8,8 +8,8 @@ from scipy.sparse import csr_array, diags_array
 from nearsight.core.aliases import Bools, Floats, Labels
 from nearsight.core.errors import InputError
 from nearsight.learners.features.base import Features, Matrix, indicator_matrix
+from nearsight.learners.features.grids import RangedFeatures
 from nearsight.learners.features.lookup import FeatureTable, OneHot
-from nearsight.learners.features.ranged import RangedFeatures
 
 
 def labelled_matrix(

@@ -1,5 +1,6 @@
 """Features of states of any type: looked up by label, or computed by a user's function."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,8 @@ from scipy.sparse import csr_array, issparse
 
 from nearsight.core.aliases import Floats, Label, State
 from nearsight.core.errors import InputError
+from nearsight.core.records import Record, labels_to_json
+from nearsight.core.states import state_label
 from nearsight.jit.kernel_cache import kernel
 from nearsight.learners.features.base import (
     Features,
@@ -22,11 +25,8 @@ from nearsight.learners.features.base import (
 
 def lookup_key(state: State) -> Label:
     """Make a state hashable, in the same way whichever container holds its parts."""
-    if isinstance(state, Mapping):
-        state = [state[key] for key in sorted(state, key=str)]
-    if isinstance(state, np.ndarray | np.generic):
-        state = state.ravel().tolist()
-    if isinstance(state, list | tuple):
+    state = tuple(state.ravel().tolist()) if isinstance(state, np.ndarray) else state_label(state)
+    if isinstance(state, tuple):
         return lookup_key(state[0]) if len(state) == 1 else tuple(map(lookup_key, state))
     try:
         hash(state)
@@ -96,6 +96,18 @@ class OneHot(Features):
         exact = points.dtype.kind in "biuf" and (abs(points) < 2**53).all()
         return points.astype(float) if exact and self.group is None else None
 
+    def _record(self) -> Record:
+        if callable(self.group):
+            return super()._record()
+        record = {
+            "kind": "one-hot",
+            "labels": labels_to_json(() if self.labels is None else self.labels),
+        }
+        if self.group is not None:
+            record["states"] = labels_to_json(self.group)
+            record["groups"] = labels_to_json(self.group.values())
+        return record
+
     def _reads_numbers(self) -> bool:
         return self._points is not None
 
@@ -148,6 +160,13 @@ class FeatureTable(Features):
         if issparse(self.vectors):
             return lambda state: self.vectors[[self._row_of(state)]].toarray()[0]
         return lambda state: self.vectors[self._row_of(state)]
+
+    def _record(self) -> Record:
+        vectors = self.vectors
+        check_size("the saved table of features", 1, math.prod(vectors.shape))
+        labels = range(vectors.shape[0]) if self.labels is None else self.labels
+        dense = vectors.toarray() if issparse(vectors) else vectors
+        return {"kind": "table", "labels": labels_to_json(labels), "vectors": dense.tolist()}
 
     def __repr__(self) -> str:
         return "FeatureTable({:,} states, {:,} features)".format(*self.vectors.shape)

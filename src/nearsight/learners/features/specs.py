@@ -1,4 +1,4 @@
-"""The ways in which a user may say which features to use."""
+"""The ways in which a user or a saved policy may say which features to use."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -8,14 +8,21 @@ from scipy.sparse import issparse
 
 from nearsight.core.aliases import State
 from nearsight.core.errors import InputError
+from nearsight.core.records import Record, labels_from_json, tuple_from_json
 from nearsight.learners.features.base import Features, Matrix
+from nearsight.learners.features.grids import (
+    Bins,
+    Polynomial,
+    RadialBasis,
+    RangedFeatures,
+    TileCoding,
+)
 from nearsight.learners.features.lookup import FeatureFunction, FeatureTable, OneHot
-from nearsight.learners.features.smooth import Polynomial, RadialBasis
-from nearsight.learners.features.tiles import Bins, TileCoding
 
 FeaturesLike: TypeAlias = (
     Features | str | Callable[[State], Any] | Mapping[Any, Any] | Matrix | Sequence[Any]
 )
+_RANGED: dict[str, Any] = {one._kind: one for one in (Polynomial, Bins, RadialBasis, TileCoding)}
 SPECS = "poly:DEGREE, bins:COUNT, radial:COUNT, tiles:COUNT, tiles:COUNT:TILINGS or onehot"
 
 
@@ -55,3 +62,28 @@ def as_features(features: FeaturesLike, *, own: Sequence[str] = ()) -> Features:
         "features must be an object such as Polynomial(2), a name such as 'poly:2', a function, "
         f"a mapping from state to vector or a matrix, got {features!r}"
     )
+
+
+def features_from_json(record: Record) -> tuple[Features, int]:
+    """Rebuild fitted features, and count them."""
+    kind = record["kind"]
+    if kind in _RANGED:
+        ranged: RangedFeatures = _RANGED[kind](**{k: v for k, v in record.items() if k != "kind"})
+        if ranged.ranges is None:
+            raise KeyError("ranges")
+        return ranged, ranged._matrix([[low for low, _ in ranged.ranges]]).shape[1]
+    if kind == "table":
+        table = FeatureTable(labels=labels_from_json(record["labels"]), vectors=record["vectors"])
+        return table, table.vectors.shape[1]
+    if kind == "one-hot":
+        labels, group = labels_from_json(record["labels"]), None
+        if "groups" in record:
+            states, groups = labels_from_json(record["states"]), tuple_from_json(record["groups"])
+            group = dict(zip(states, groups, strict=True))
+        return OneHot(labels=labels, group=group), len(labels)
+    raise InputError(f"it has features of the unknown kind {kind!r}")
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """Return what stands in a file for a simulator's function."""
+    return getattr(function, "__name__", type(function).__name__)

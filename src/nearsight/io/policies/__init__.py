@@ -1,0 +1,1 @@
+"""Policies as JSON files and as tables."""

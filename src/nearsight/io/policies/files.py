@@ -1,0 +1,169 @@
+"""Saving policies as JSON, and binding them to a problem again."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nearsight.core.aliases import Label
+from nearsight.core.checks import check_count
+from nearsight.core.errors import InputError
+from nearsight.core.files import written_atomically
+from nearsight.core.policy import Policy, TabularPolicy
+from nearsight.core.problems import NO_PROBLEM, Binder, Problem, outline
+from nearsight.core.records import Record, labels_to_json, unsavable
+from nearsight.core.schedule import ScheduledPolicy
+from nearsight.core.solver import Solver
+from nearsight.environments.reading import checked_problem
+from nearsight.io.policies.records import read_record
+from nearsight.learners.action_values.policies import LinearActionPolicy
+from nearsight.learners.counted_model import ObservedPolicy
+from nearsight.learners.features import FeatureFunction, Features, OneHot, as_features
+from nearsight.learners.features.binding import chosen_features
+from nearsight.learners.features.lookup import lookup_key
+from nearsight.learners.features.specs import function_name
+
+FORMAT, VERSION = "nearsight-policy", 1
+MAX_BYTES = 2**30
+
+
+def save_policy(policy: Policy | Mapping[Label, Label], path: str | os.PathLike[str]) -> None:
+    """Write a policy, or a mapping from state to action, to a JSON file, whole or not at all.
+
+    The file holds no code: a simulator's own features are saved by name.
+
+    Raises
+    ------
+    InputError
+        If the policy needs code to act, such as a regressor, or its labels are not numbers,
+        text or tuples of them.
+    """
+    record = {"format": FORMAT, "version": VERSION, **_describe(policy)}
+    if source := getattr(policy, "learned_from", None) or getattr(policy, "_learned_from", None):
+        record["learned_from"] = source
+    encode = json.JSONEncoder(allow_nan=False, default=np.generic.item).encode
+    text = "{\n" + ",\n".join(f'  "{key}": {encode(record[key])}' for key in record) + "\n}\n"
+    if len(text) > MAX_BYTES:
+        raise InputError(f"cannot write {path}: a saved policy is limited to {MAX_BYTES:,} bytes")
+    with written_atomically(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def load_policy(path: str | os.PathLike[str], problem: Problem | Any = None) -> Policy:
+    """Read a policy that `save_policy` wrote, or that of a folder of results.
+
+    Parameters
+    ----------
+    problem
+        What the policy is to play, in any form that `solve` takes; a mismatch is refused. It is
+        required if the policy looks ahead with a simulator, or uses its features or its legal
+        actions. A policy that looks ahead does so with this one, wherever it is played later.
+    """
+    problem = None if problem is None else checked_problem(problem)
+    path = policy_file(path)
+    record = _read_json(path)
+    try:
+        policy = _parsed(record)(NO_PROBLEM if problem is None else outline(problem))
+    except InputError as error:
+        raise InputError(f"cannot use the policy in {path}: {error}") from None
+    if isinstance(source := record.get("learned_from"), str):
+        policy = policy.with_learned_from(source)
+        object.__setattr__(policy, "_learned_from", source)
+    return policy
+
+
+def policy_file(path: str | os.PathLike[str]) -> Path:
+    """Return the path itself, or the saved policy in it if it is a folder of results."""
+    return Path(path, "policy.json") if Path(path).is_dir() else Path(path)
+
+
+def check_savable(problem: Problem, solver: Solver | str | None) -> None:
+    """Refuse, before any training, a job whose policy `save_policy` would refuse."""
+    shown = outline(problem)
+    labels_to_json(shown.actions)
+    if shown.states is not None:
+        labels_to_json(shown.states)
+        return
+    if getattr(solver, "regressor", None) is not None:
+        raise unsavable("a regressor")
+    if (given := getattr(solver, "features", None)) is None:
+        return
+    features = chosen_features(shown.simulator, given) if shown.simulator else as_features(given)
+    if isinstance(features, Features):
+        features._record()
+    if shown.simulator and isinstance(features, OneHot) and features.group is None:
+        labels_to_json([lookup_key(shown.some_state())])
+
+
+def _describe(policy: Policy | Mapping[Label, Label]) -> Record:
+    if not isinstance(policy, Policy):
+        policy = _as_table(policy)
+    if isinstance(policy, ScheduledPolicy):
+        return {
+            "kind": "schedule",
+            **policy._labels_record(),
+            "schedule": policy.schedule.as_lists(),
+        }
+    if isinstance(policy, ObservedPolicy):
+        return {**policy._record(), "complete": False}
+    if isinstance(policy, LinearActionPolicy):
+        features = policy.features
+        return {
+            "kind": "action-values",
+            "actions": labels_to_json(policy.action_labels),
+            "features": {"kind": "function", "name": function_name(features.function)}
+            if isinstance(features, FeatureFunction)
+            else features._record(),
+            "legal": policy.legal is not None,
+            **({} if policy.components is None else {"components": list(policy.components)}),
+            "weights": policy.weights.tolist(),
+        }
+    return policy._record()
+
+
+def _as_table(table: Any) -> TabularPolicy:
+    if not isinstance(table, Mapping):
+        raise InputError(
+            "policy must be a Policy or a mapping from state to action, not a "
+            f"{type(table).__name__}; a result holds its own in .policy"
+        )
+    if not table:
+        raise InputError("the policy is an empty mapping; give an action for each state")
+    labels_to_json(list(table.values()))  # refuses an action that could not be hashed below
+    positions = {action: index for index, action in enumerate(dict.fromkeys(table.values()))}
+    choices = np.array([positions[action] for action in table.values()])
+    return TabularPolicy(np.fromiter(table, object), np.fromiter(positions, object), choices)
+
+
+def _read_json(path: Path) -> Record:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"it is over the limit of {MAX_BYTES:,} bytes")
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a saved policy: {error}") from None
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise InputError(f'{path} is not a saved policy: it lacks "format": "{FORMAT}"')
+    version = check_count(f"the version in {path}", record.get("version"))
+    if version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this nearsight reads up to {VERSION}; "
+            "upgrade nearsight"
+        )
+    return record
+
+
+def _parsed(record: Record) -> Binder:
+    try:
+        return read_record(record)
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"it lacks the key {error}") from None
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"it is malformed ({error})") from None

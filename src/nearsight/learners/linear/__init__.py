@@ -1,0 +1,1 @@
+"""Solvers that fit state values which are linear in features."""

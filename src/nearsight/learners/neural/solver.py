@@ -1,0 +1,108 @@
+"""The solver that needs no features."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+from nearsight.core.checks import check_count, check_fraction
+from nearsight.core.errors import InputError
+from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
+from nearsight.core.simulator import Simulator, action_labels
+from nearsight.core.solver import Fit, Run
+from nearsight.core.states import state_vector
+from nearsight.jit.generators import new_generator
+from nearsight.learners.horizon import learned_by_step
+from nearsight.learners.neural.learner import Learner, Settings
+from nearsight.learners.neural.policy import MOST_UNITS
+from nearsight.learners.neural.table import solved_table
+from nearsight.simulation.greedy import MOST_SAVED_SCENARIOS
+
+ITERATIONS, TRIAL_ITERATIONS = 45, 22
+MOST_NUMBERS = 1000
+# By default a decision looks at about this many next states, within these numbers of scenarios.
+_LOOKS, _FEWEST_SCENARIOS, _USUAL_SCENARIOS = 512, 16, 64
+# A table is first tried in this iteration. It ends the run no sooner than the second, so that
+# play has had time to meet rare events.
+_FIRST_TABLE, _FINAL_TABLE = 9, 27
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuralPolicyIteration(SimulatorSolver):
+    """Policy iteration on a simulator whose states are numbers, with values in a small network.
+
+    It finds its own scaling and features. Each iteration plays the greedy policy, and fits the
+    network to that policy's Bellman equations at the states that it meets. If the states turn out
+    to be few, it lists them and solves the problem exactly.
+
+    Parameters
+    ----------
+    iterations
+        The most to run. None runs for as long as `max_seconds` allows, or else for 45.
+    steps
+        How many states each iteration fits to. None lets them grow from 1,500 to 24,000.
+    units
+        The most hinges in the network, rounded up to a multiple of 16.
+    scenarios
+        The most with which to try each action. None means 16 to 64, fewer with more actions.
+    exploration
+        The chance of another action than the greedy one while learning; mostly a runner-up.
+    """
+
+    _name: ClassVar[str] = "neural-policy-iteration"
+
+    iterations: int | None = None
+    steps: int | None = None
+    units: int = 64
+    scenarios: int | None = None
+    exploration: float = 0.2
+
+    def __post_init__(self) -> None:
+        limits = {"iterations": 10**9, "steps": 10**6, "scenarios": MOST_SAVED_SCENARIOS}
+        for name, most in limits.items():
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), most=most)
+        check_count("units", self.units, most=MOST_UNITS)
+        check_fraction("exploration", self.exploration)
+
+    def _on_simulator(self, simulator: Simulator, run: Run) -> Iterations:
+        if not simulator.explicit_states or simulator.observe is not None:
+            raise InputError(
+                "NeuralPolicyIteration looks ahead from the whole state, which this simulator does "
+                "not show; leave out the solver, or use LSPI"
+            )
+        if run.objective.steps is not None:
+            return learned_by_step(self, simulator, run)
+        size = len(state_vector(simulator.reset(new_generator(0))))
+        if not 0 < size <= MOST_NUMBERS:
+            raise InputError(
+                f"NeuralPolicyIteration takes states of 1 to {MOST_NUMBERS:,} numbers, and these "
+                f"hold {size:,}; give the simulator features and use FittedValueIteration"
+            )
+        affordable = _LOOKS // len(action_labels(simulator))
+        scenarios = self.scenarios or min(max(affordable, _FEWEST_SCENARIOS), _USUAL_SCENARIOS)
+        settings = Settings(self.units, scenarios, self.exploration, self.steps)
+        return Iterations(
+            iterates=_iterates(simulator, settings, run),
+            cap=self.iterations or (TRIAL_ITERATIONS if run.is_trial else ITERATIONS),
+            is_open_ended=self.iterations is None,
+        )
+
+
+def _iterates(simulator: Simulator, settings: Settings, run: Run) -> Iterator[Iterate]:
+    learner, next_table = Learner(simulator, settings, run), _FIRST_TABLE
+    while True:
+        batch, policy, is_final = learner.improve(), learner.policy(), False
+        if learner.iteration == next_table:
+            next_table *= 3
+            if table := solved_table(learner):
+                policy = replace(policy, table=(table.points, table.choices))
+                is_final = table.is_exact and learner.iteration >= _FINAL_TABLE
+        yield Iterate(
+            partial(Fit, policy=policy, weights=policy.weights),
+            "converged" if is_final else None,
+            steps=batch.steps,
+            mean_return=batch.earned / batch.steps
+            if run.objective.is_average
+            else batch.mean_return,
+        )

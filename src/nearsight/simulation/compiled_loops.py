@@ -1,0 +1,167 @@
+"""Compiling a play loop, and checking all through a run that it plays as plain Python does."""
+
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from nearsight.core.aliases import State
+from nearsight.core.errors import InputError
+from nearsight.core.notes import note
+from nearsight.core.simulator import Simulator
+from nearsight.core.states import state_vector
+from nearsight.core.streams import Player
+from nearsight.jit import compiler
+from nearsight.jit.generators import new_generator
+
+# Play that has looked at so many next states is likely to go on long enough to repay compiling.
+LOOKS_WORTH_COMPILING = 100_000
+# The steps that are compared straight after compiling, and the next states they may look at.
+_FIRST_STEPS, _FIRST_LOOKS = 40, 4000
+# Python is some hundred times slower, so comparing one step in this many costs about 1%.
+_STEPS_BETWEEN_CHECKS = 20_000
+# A state or a reward is also checked when it is this many times the largest so far.
+_RECORD = 1.5
+_DIFFERS = "compiled, it gives other results than Python does"
+
+
+class Played(NamedTuple):
+    """Where a call of the play loop got to.
+
+    Attributes
+    ----------
+    count
+        The steps that it played.
+    largest_reward, extreme_states
+        The size of the largest reward; the state before the one that paid it, and that one.
+    """
+
+    state: State
+    episode: int
+    step: int
+    count: int
+    largest_reward: float
+    extreme_states: tuple[State, State]
+
+
+@dataclass
+class _Code:
+    """What the process knows about one piece of code, which it compiles at most once."""
+
+    fast: Callable[..., Any] | None = None
+    obstacle: str = ""
+    plain_looks: int = 0
+    unchecked_steps: int = 0
+    largest_reward: float = 0.0
+    largest_state: float = 0.0
+
+
+_by_code_key: dict[str, _Code] = {}
+# A simulator that fills a cache or counts its calls has a new key each time, and would fail anew.
+_self_changing: WeakKeyDictionary[Simulator, _Code] = WeakKeyDictionary()
+_COMPILING = threading.RLock()
+
+
+class CheckedLoop:
+    """A player's loop, which runs compiled for as long as that agrees with Python."""
+
+    def __init__(self, plain: Callable[..., Any], simulator: Simulator, player: Player) -> None:
+        self.plain, self._simulator, self._player = plain, simulator, player
+        self._code = _self_changing.get(simulator) or _Code()
+        if player.compiles and not self._code.obstacle:
+            self._key = compiler.code_key(plain)
+            self._code = _by_code_key.setdefault(self._key, self._code)
+
+    def compile(self) -> bool:
+        """Compile the loop unless that has been tried, and return whether it runs compiled."""
+        code = self._code
+        if self._player.compiles and not (code.fast or code.obstacle):
+            with _COMPILING:
+                if not (code.fast or code.obstacle):
+                    code.fast, code.obstacle = self._compiled()
+                if code.obstacle and compiler.code_key(self.plain) != self._key:
+                    _self_changing[self._simulator] = code
+        if code.obstacle and self._player.is_eager:
+            note(f"the simulator runs as plain Python, which is much slower: {code.obstacle}")
+        return code.fast is not None
+
+    def run(self, *arguments: Any) -> Played:
+        """Play a stretch. Compiled errors have no traceback, so Python plays that stretch again."""
+        code, failure, rng = self._code, None, arguments[3]
+        if code.plain_looks > LOOKS_WORTH_COMPILING and not code.fast:
+            self.compile()
+        if fast := code.fast:
+            rng_before = rng.bit_generator.state
+            try:
+                played = Played(*fast(*arguments))
+            except Exception as error:
+                failure = error
+            else:
+                if all(self._agrees(fast, state, played.step) for state in self._due(played)):
+                    return played
+                code.fast, code.obstacle = None, _DIFFERS
+            rng.bit_generator.state = rng_before
+        played = Played(*self.plain(*arguments))
+        code.plain_looks += played.count * self._player.looks
+        if isinstance(failure, IndexError):  # missed by a function that the user compiled
+            failure.add_note("in a function of the simulator; NUMBA_DISABLE_JIT=1 shows the line")
+            raise failure
+        return played
+
+    def _compiled(self) -> tuple[Callable[..., Any] | None, str]:
+        """Return the compiled loop, or else the reason that there is none."""
+        state, player = self._simulator.reset(new_generator(0)), self._player
+        steps = min(_FIRST_STEPS, max(_FIRST_LOOKS // player.looks, 1))
+        expected = _sample(self.plain, state, player, steps)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                fast = compiler.compiled_once(self.plain, state)
+                found = _sample(fast, state, player, steps)
+        except IndexError:  # Python missed it in a function that the user compiled.
+            return fast, ""
+        except Exception as error:
+            return None, compiler.obstacle(error)
+        return (fast, "") if _are_close(found, expected) else (None, _DIFFERS)
+
+    def _due(self, played: Played) -> list[State]:
+        """Pick a thin sample of states to check, and those more extreme than any before."""
+        code, due = self._code, []
+        size = max(map(abs, _numbers(played.state).tolist()), default=0.0)
+        code.unchecked_steps += played.count
+        if code.unchecked_steps > _STEPS_BETWEEN_CHECKS or size > _RECORD * code.largest_state:
+            code.unchecked_steps, code.largest_state = 0, max(size, code.largest_state)
+            due.append(played.state)
+        if played.largest_reward > _RECORD * code.largest_reward:
+            code.largest_reward = played.largest_reward
+            due.append(played.extreme_states[1])
+        return due
+
+    def _agrees(self, fast: Callable[..., Any], state: State, step: int) -> bool:
+        try:
+            found = _sample(fast, state, self._player, 1, step)
+        except Exception:  # Python takes over wherever compiled code raises.
+            return True
+        return _are_close(found, _sample(self.plain, state, self._player, 1, step))
+
+
+def _sample(loop: Any, state: State, player: Player, steps: int, step: int = 0) -> Any:
+    """Play a few steps on a fixed seed, and return all the numbers that came of them."""
+    out = np.zeros(steps), np.zeros(steps, np.int8)
+    counts = 0, step, steps, _FIRST_STEPS * 3 // 4 if steps > 1 else 0, -1
+    reached = loop(state, counts, out, new_generator(0), *player.workspace())[0]
+    return np.concatenate([*out, _numbers(reached)])
+
+
+def _numbers(state: State) -> Any:
+    with suppress(InputError, OverflowError):
+        return state_vector(state)
+    return np.empty(0)
+
+
+def _are_close(found: Any, expected: Any) -> bool:
+    return found.shape == expected.shape and np.allclose(found, expected, 1e-5, 1e-7, True)

@@ -1,0 +1,304 @@
+"""Playing episodes: one loop, plain or compiled, whatever chooses the actions."""
+
+import copy
+import math
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearsight.core.actions import Action
+from nearsight.core.aliases import State
+from nearsight.core.objectives import Objective
+from nearsight.core.policy import Policy
+from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
+from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED, Player, Stream, Stretch
+from nearsight.jit.generators import new_generator, reseed
+from nearsight.jit.refusals import refuse
+from nearsight.simulation.action_spaces import action_space, labeller
+from nearsight.simulation.compiled_loops import LOOKS_WORTH_COMPILING, CheckedLoop, Played
+
+# How many next states one call of `advance` may look at.
+PLAIN_LOOKS, COMPILED_LOOKS = 8_000, 500_000
+_LONGEST_STRETCH = 32_768
+# Where samples of play are wanted and episodes have no limit, play starts afresh after this long.
+SAMPLED_EPISODE_STEPS, _LONGEST_EPISODE = 1000, 100_000
+_HIDDEN_STATE = threading.RLock()
+
+
+def checked_step(simulator: Simulator) -> Callable[..., tuple[State, float, bool, bool]]:
+    """Return a `step` that always gives ``(next_state, reward, terminated, truncated)``."""
+    step = simulator.step
+
+    def move(state: State, action: Action, rng: np.random.Generator) -> Any:
+        result = step(state, action, rng)
+        if not 3 <= len(result) <= 4:
+            refuse(
+                "step must return (next_state, reward, terminated), but in state {!r} gave {!r}",
+                state,
+                result,
+            )
+        if not math.isfinite(result[1]):
+            refuse(
+                "step gave the reward {} in state {!r}; keep rewards finite, and forbid actions "
+                "with legal",
+                result[1],
+                state,
+            )
+        return result[0], result[1] + 0.0, bool(result[2]), len(result) == 4 and bool(result[-1])
+
+    return move
+
+
+def mover(simulator: Simulator) -> Callable[..., tuple[State, float, bool, bool]]:
+    """Return a `checked_step` that takes an action's position."""
+    step, label = checked_step(simulator), labeller(simulator)
+    return lambda state, choice, rng: step(state, label(choice), rng)
+
+
+def play_loop(simulator: Simulator, player: Player) -> Any:
+    """Return a function that fills arrays of rewards and endings, and returns a `Played`."""
+    reset, move = simulator.reset, checked_step(simulator)
+    decide, on_truncation = player.decide, player.on_truncation
+    final_reward = simulator._final_reward or (lambda state, steps: 0.0)
+
+    def loop(state: State, counts: Any, out: Any, rng: Any, spare: Any, memory: Any) -> Any:
+        (episode, step, last_episode, max_steps, key), (rewards, endings) = counts, out
+        index, has_room = np.int64(0), True  # A literal 0 would have `decide` compiled twice.
+        previous, extreme, largest = state, (state, state), -1.0
+        while has_room and index < len(rewards) and episode < last_episode:
+            action, has_room = decide(state, step, index, rng, spare, memory)
+            step += 1
+            _synchronise(rng, key, episode, step)
+            reached, reward, terminated, truncated = move(state, action, rng)
+            if abs(reward) > largest:
+                extreme, largest = (previous, state), abs(reward)
+            previous, state, ending = state, reached, GOING_ON
+            if terminated:
+                ending = TERMINATED
+            elif truncated or 0 < max_steps <= step:
+                reward, ending = reward + final_reward(state, step), TRUNCATED
+                on_truncation(state, step, index, memory)
+            rewards[index], endings[index] = reward, ending
+            index += 1
+            if ending != GOING_ON:
+                episode, step = episode + 1, 0
+                _synchronise(rng, key, episode, step)
+                state = reset(rng)
+        return state, episode, step, index, largest, extreme
+
+    return loop
+
+
+def _synchronise(rng: np.random.Generator, key: int, episode: int, step: int) -> None:
+    """Unless `key` is negative, make the coming draws independent of how many came before."""
+    if key >= 0:
+        reseed(rng, key, episode, step)
+
+
+class Play:
+    """Opens streams of one player on a simulator with explicit states.
+
+    The loop is compiled once it has played for long, or when `is_compiled` is asked. Compiling
+    changes no result.
+    """
+
+    def __init__(self, simulator: Simulator, player: Player) -> None:
+        self.simulator, self.player = simulator, player
+        self.loop = CheckedLoop(play_loop(simulator, player), simulator, player)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.loop.compile()
+
+    def open(self, seed: int, *, max_steps: int | None, synchronised: bool = False) -> "LoopStream":
+        return LoopStream(self, seed, max_steps, synchronised)
+
+
+class LoopStream:
+    """A `Stream` that the play loop fills.
+
+    Attributes
+    ----------
+    state, step
+        Where the next step is taken from, and how many steps its episode has had.
+    memory
+        The player's own, for this stream.
+    latest
+        What the loop returned for the latest stretch.
+    """
+
+    latest: Played
+
+    def __init__(self, play: Play, seed: int, max_steps: int | None, synchronised: bool) -> None:
+        self._play, self.looks = play, play.player.looks
+        self._max_steps, self._key = int(max_steps or 0), seed if synchronised else -1
+        self._rng, self._episode, self.step, self._played = new_generator(seed), 0, 0, 0
+        self._spare, self.memory = play.player.workspace()
+        _synchronise(self._rng, self._key, 0, 0)
+        self.state = play.simulator.reset(self._rng)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._play.is_compiled
+
+    def advance(self, steps: int, episodes: int, *, plain: bool = False) -> Stretch:
+        loop, player = self._play.loop, self._play.player
+        # The length of a stretch must not depend on what other threads have compiled by now.
+        is_long = player.is_eager or self._played * self.looks > LOOKS_WORTH_COMPILING
+        looks = COMPILED_LOOKS if is_long and self.is_compiled else PLAIN_LOOKS
+        steps = min(steps, max(looks // self.looks, 1), _LONGEST_STRETCH)
+        out = np.empty(steps), np.empty(steps, np.int8)
+        last_episode = self._episode + int(min(episodes, steps))
+        counts = self._episode, self.step, last_episode, self._max_steps, self._key
+        arguments = self.state, counts, out, self._rng, self._spare, self.memory
+        self.latest = Played(*loop.plain(*arguments)) if plain else loop.run(*arguments)
+        self.state, self._episode, self.step, played = self.latest[:4]
+        self._played += played
+        return Stretch(out[0][:played], out[1][:played])
+
+
+def policy_streams(
+    simulator: Simulator,
+    policy: Policy | None,
+    *,
+    max_steps: int | None,
+    synchronised: bool = False,
+) -> Callable[[int], Stream]:
+    """Return a function from a seed to a stream of any policy's play; None plays at random.
+
+    If `synchronised`, each step of each episode has draws of its own. Two policies then meet the
+    same luck at every step, however many numbers they drew before.
+    """
+    player = None if policy is None else policy._player(simulator)
+    if player is not None and player.rollouts is not None:
+        return partial(player.rollouts, max_steps)
+    how: dict[str, Any] = {"max_steps": max_steps, "synchronised": synchronised}
+    if not simulator.explicit_states:
+        return lambda seed: _TransitionStream(transitions(simulator, policy, seed=seed, **how))
+    return partial(Play(simulator, player or rule_player(simulator, policy)).open, **how)
+
+
+def rule_player(simulator: Simulator, policy: Policy | None, exploration: float = 0.0) -> Player:
+    """Return a player that asks a policy for each action, and checks it. None plays at random."""
+    space = action_space(simulator)
+    sample = space.sampler()
+    if policy is None:
+        return Player(lambda state, step, index, rng, spare, memory: (sample(state, rng), True))
+    rule, checked = policy._rule(), space.checker()
+    observe = simulator.observe or (lambda state: state)
+
+    def obey(state: State, step: int, index: int, rng: Any, spare: Any, memory: Any) -> Any:
+        return checked(state, rule(observe(state), step)), True
+
+    def explore(state: State, step: int, index: int, rng: Any, spare: Any, memory: Any) -> Any:
+        if rng.random() < exploration:
+            return sample(state, rng), True
+        return obey(state, step, index, rng, spare, memory)
+
+    return Player(explore if exploration else obey, compiles=policy._rule_compiles)
+
+
+def training_limit(simulator: Simulator, objective: Objective) -> int | None:
+    """Return where to cut a learner's episodes, so that it does not stay too long in any one."""
+    if simulator.max_steps or simulator.steady_endings:
+        return simulator.max_steps
+    if objective.is_average:
+        return SAMPLED_EPISODE_STEPS
+    return max(objective.steps_that_count(0.01) or _LONGEST_EPISODE, SAMPLED_EPISODE_STEPS)
+
+
+class Transition(NamedTuple):
+    """One step. `choice` is the action's position, or -1 where actions are not listed."""
+
+    origin: State
+    choice: int
+    reward: float
+    destination: State
+    ending: int
+    action: Action = None
+
+
+def transitions(
+    simulator: Simulator,
+    policy: Policy | None,
+    *,
+    seed: int,
+    max_steps: int | None,
+    exploration: float = 0.0,
+    record: Callable[[State], State] = lambda state: state,
+    synchronised: bool = False,
+) -> Iterator[Transition]:
+    """Play without end in plain Python, and keep ``record(state)`` of each state.
+
+    Any number of these may be under way at once, even if the simulator hides its state.
+    """
+    simulator, is_shared = _own_copy(simulator)
+    labels = action_labels(simulator) if has_listed_actions(simulator) else ()
+    positions = {label: position for position, label in enumerate(labels)}
+    move, moves = checked_step(simulator), []
+
+    def recorded_step(state: State, action: Action, rng: np.random.Generator) -> Any:
+        origin, result = record(state), move(state, action, rng)
+        moves.append((origin, action, origin if result[2] else record(result[0])))
+        return result
+
+    # Each episode is begun below, so that shared hidden state is reset only under the lock.
+    recording = replace(simulator, step=recorded_step, outcomes=None, reset=lambda rng: None)
+    loop = play_loop(recording, rule_player(simulator, policy, exploration))
+    rng, key = new_generator(seed), seed if synchronised else -1
+    rewards, endings = out = np.empty(1), np.empty(1, np.int8)
+    limit = max_steps or (_LONGEST_EPISODE if is_shared else 0)
+
+    def episode(number: int) -> Iterator[Transition]:
+        _synchronise(rng, key, number, 0)
+        state = simulator.reset(rng)
+        for step in count():
+            state = loop(state, (number, step, number + 1, limit, key), out, rng, None, None)[0]
+            (origin, action, destination), ending = moves.pop(), endings.item()
+            choice = positions[action] if positions else -1
+            yield Transition(origin, choice, rewards.item(), destination, ending, action)
+            if ending != GOING_ON:
+                return
+
+    def undisturbed_episode(number: int) -> list[Transition]:
+        with _HIDDEN_STATE:
+            return list(episode(number))
+
+    for number in count():
+        yield from undisturbed_episode(number) if is_shared else episode(number)
+
+
+def _own_copy(simulator: Simulator) -> tuple[Simulator, bool]:
+    """Return a simulator with hidden state of its own if it can, and whether any is shared."""
+    if simulator.explicit_states:
+        return simulator, False
+    owner = getattr(simulator.step, "__self__", None)
+    if hasattr(owner, "__deepcopy__") and getattr(simulator.reset, "__self__", None) is owner:
+        reset, step, legal = copy.deepcopy((simulator.reset, simulator.step, simulator.legal))
+        return replace(simulator, reset=reset, step=step, legal=legal), False
+    return simulator, True
+
+
+class _TransitionStream:
+    """A `Stream` on a simulator that hides its state."""
+
+    is_compiled, looks = False, 1
+    _STRIDE = 128
+
+    def __init__(self, played: Iterator[Transition]) -> None:
+        self._played = played
+
+    def advance(self, steps: int, episodes: int) -> Stretch:
+        rewards: list[float] = []
+        endings: list[int] = []
+        while len(rewards) < min(steps, self._STRIDE) and episodes > 0:
+            transition = next(self._played)
+            rewards.append(transition.reward)
+            endings.append(transition.ending)
+            episodes -= transition.ending != GOING_ON
+        return Stretch(np.array(rewards, np.float64), np.array(endings, np.int8))
