@@ -212,6 +212,11 @@ class Model:
         return np.diff(self.first_row) == 0
 
     @cached_property
+    def can_end(self) -> bool:
+        """Whether an episode can end."""
+        return bool(self.endings.any() or self.terminal.any())
+
+    @cached_property
     def row_states(self) -> Ints:
         """Each row's position in `states`."""
         return np.repeat(np.arange(self.n_states, dtype=np.int32), np.diff(self.first_row))

@@ -6,7 +6,6 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,10 +34,6 @@ _ROLES = {name.lower(): role for role, names in _NAMES.items() for name in names
 }
 # QuantEcon's and ICU-Sepsis's names, which settle the layout.
 _STATE_FIRST = {"Q", "tx_mat"}
-
-
-def is_npz(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
 
 
 def read_npz(source: str | os.PathLike[str]) -> tuple[StateActionRows, dict[str, Any]]:

@@ -13,15 +13,24 @@ from nearsight.core.notes import note
 from nearsight.io.logs.reading import CountsError, read_log
 from nearsight.io.models.reading import opened, read_model
 from nearsight.io.models.wide_tables import is_wide
-from nearsight.io.npz import holds_log, is_npz
+from nearsight.io.npz import holds_log
 from nearsight.io.tables.columns import Columns, how_to_name
 from nearsight.io.tables.labels import state_columns
 from nearsight.io.tables.numbers import any_number
-from nearsight.io.tables.table import Table
+from nearsight.io.tables.table import Table, is_npz
 from nearsight.models.assembly import ROUGH_TOLERANCE, WrongSumError
 
 _SAMPLE_ROWS = 1000
-_LOG_SETTINGS = ("early_exit", "state_kind")
+_LOG_SETTINGS = (
+    "early_exit",
+    "state_kind",
+    "reward_row",
+    "time_limit",
+    "reset_rows",
+    "add_to_state",
+    "last_periods",
+    "assume_markov",
+)
 
 
 @keeps_notes

@@ -9,10 +9,10 @@ from nearsight.core.errors import InputError
 from nearsight.core.notes import note
 from nearsight.io.logs.periods import PARTS_OF_A_YEAR
 from nearsight.io.tables.columns import how_to_name
-from nearsight.io.tables.flags import sampled_flags
 from nearsight.io.tables.labels import StateColumns, state_columns
 from nearsight.io.tables.numbers import any_number
 from nearsight.io.tables.table import Table
+from nearsight.io.tables.unused import sampled_flags
 
 STATE_KINDS = ("labels", "vectors")
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|no|number|uuid)($|[\W_]))|[a-z]I[Dd]$")

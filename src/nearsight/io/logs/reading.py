@@ -26,10 +26,9 @@ from nearsight.io.logs.panels import (
     time_order,
     timeline,
 )
-from nearsight.io.npz import is_npz, read_npz_columns
+from nearsight.io.npz import read_npz_columns
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import Columns, plain_name
-from nearsight.io.tables.flags import ask_about_endings
 from nearsight.io.tables.frames import frame_table
 from nearsight.io.tables.labels import (
     log_order,
@@ -40,6 +39,8 @@ from nearsight.io.tables.labels import (
     with_vector_cells,
 )
 from nearsight.io.tables.sources import open_table
+from nearsight.io.tables.table import is_npz
+from nearsight.io.tables.unused import ask_about_endings
 from nearsight.models.distinct_rows import first_rows
 
 # Each counted transition becomes a row.

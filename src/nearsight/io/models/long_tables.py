@@ -11,7 +11,6 @@ from nearsight.core.labels import NOT_FOUND, LabelIndex, show, two_readings
 from nearsight.core.notes import note
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import WIDE_STATES, Header
-from nearsight.io.tables.flags import ask_about_availability, ask_about_endings
 from nearsight.io.tables.labels import (
     note_unused_pairs,
     read_labels,
@@ -20,6 +19,7 @@ from nearsight.io.tables.labels import (
     user_order,
 )
 from nearsight.io.tables.table import Table
+from nearsight.io.tables.unused import ask_about_endings
 from nearsight.models.assembly import Transitions
 from nearsight.models.distinct_rows import number_rows
 from nearsight.models.state_numbers import SUM_TOLERANCE
@@ -48,7 +48,6 @@ def read_long_table(table: Table, *, separate_rewards: bool) -> Transitions:
     states, (origins, destinations) = read_states(cells, columns, needed=needed)
     actions, choices = read_labels(cells, action)
     note_unused_pairs(cells, columns)
-    ask_about_availability(cells)
     if ending is None and header.besides(cells.used):
         ask_about_endings(cells, np.isin(destinations, origins) & (destinations != origins))
     moves = Transitions(

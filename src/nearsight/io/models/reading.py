@@ -21,12 +21,12 @@ from nearsight.io.models.workbooks import (
     reward_sheet,
     with_reward_sheet,
 )
-from nearsight.io.npz import is_npz, read_npz
+from nearsight.io.npz import read_npz
 from nearsight.io.tables.columns import Columns, without_flags
 from nearsight.io.tables.keyed import numbers_as_columns, open_keyed, read_start
-from nearsight.io.tables.sheets import Sheet, is_workbook, read_sheets, table_sheet
+from nearsight.io.tables.sheets import Sheet, read_sheets, table_sheet
 from nearsight.io.tables.sources import open_table
-from nearsight.io.tables.table import Table
+from nearsight.io.tables.table import Table, is_npz, is_workbook
 from nearsight.models.assembly import Transitions
 
 

@@ -15,9 +15,9 @@ from nearsight.io.spreadsheet import cell_text, is_schedule
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import Columns, without_flags
 from nearsight.io.tables.keyed import key_columns, open_keyed, read_listed_states
-from nearsight.io.tables.sheets import Sheet, is_workbook, read_sheets
+from nearsight.io.tables.sheets import Sheet, read_sheets
 from nearsight.io.tables.sources import open_table
-from nearsight.io.tables.table import Table
+from nearsight.io.tables.table import Table, is_workbook
 from nearsight.io.tables.unused import holds_labels
 
 _VALUE_COLUMNS = ("value", "estimated_value")

@@ -16,12 +16,12 @@ from nearsight.io.tables.numbers import (
     COMMA,
     POINT,
     Notation,
+    any_number,
     decimal_comma_votes,
     is_ambiguous,
     plain_number,
 )
 from nearsight.io.tables.table import Table
-from nearsight.io.tables.unused import note_unused
 from nearsight.models.distinct_rows import first_rows, number_hashes, number_rows
 
 _SAMPLE_ROWS = 10_000
@@ -29,6 +29,10 @@ _NUMBER, _UNIT = r"[-+−]?\d[\d.,'\s]*", r"[^-+−\d.,'\s%()]+"
 _NUMBER_WITH_UNIT = re.compile(rf"{_NUMBER}{_UNIT}|-?{_UNIT}\s*{_NUMBER}")
 _ACCOUNTING = re.compile(rf"\({_NUMBER}\)|{_NUMBER}-")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+# How programs write that there is no value. A dash may also be an accountant's 0, and #N/A a lookup
+# that failed, so neither may stand for every blank.
+_NO_VALUE, _DASH = "n/?a|nan|null|<na>", "[-–—.]"
+MISSING = f"(?i)^({_NO_VALUE}|#n/a)$"
 FLAGS = dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1) | dict.fromkeys(
     ["0", "0.0", "false", "f", "no", "n"], 0
 )
@@ -56,6 +60,7 @@ class Cells:
         self._worded = list(filter(table.holds_text, self._numbers))
         self.notation: Notation | None = None
         self._episode = list(episode)
+        self._marked: dict[str, pl.DataFrame] = {}
         # Trimming every cell is slow, and seldom needed.
         self._frame = self._load(trimmed=False)
         if self._has_unread() or any(_has_spaces(self._texts(own)) for own in self._labels):
@@ -68,13 +73,13 @@ class Cells:
                 f"{self.place(overflow.arg_true()[0])} has more cells than the header has names; "
                 "quote any cell that holds the separator, or name the extra column"
             )
-        if self._has_unread() or (table.separator == ";" and self._worded):
+        if self._has_unread() or (table.expects_commas and self._worded):
             self.notation = self._find_notation()
             if self.notation:
                 self._frame = self._load()
                 self._drop_total()
         self.used = self._labels + self._numbers + self._episode
-        note_unused(table, self.used)
+        table.note_unused(self.used)
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -87,12 +92,13 @@ class Cells:
         infinite: bool = False,
         blank: float | None = None,
     ) -> Floats:
-        """Require finite numbers, in all rows or those `needed`. An empty cell may be `blank`."""
+        """Require finite numbers, in all rows or those `needed`. A missing one may be `blank`."""
         cells = self._frame[str(column)]
         values = cells.to_numpy(writable=True)
         wrong = np.isnan(values) if infinite else ~np.isfinite(values)
-        if blank is not None and cells.has_nulls():
-            empty = cells.is_null().to_numpy()
+        if blank is not None and wrong.any():
+            marks = f"{_NO_VALUE}|{_DASH}" if blank == 0 else _NO_VALUE
+            empty = self.missing(column, f"(?i)^({marks})$")
             values[empty], wrong[empty] = blank, False
         if needed is not None:
             wrong &= needed
@@ -129,7 +135,11 @@ class Cells:
         codes = positions.take(physical)
         if needed is not None:
             codes[~needed] = -1
-        return texts.gather(met), codes
+        texts = texts.gather(met)
+        if self.table.failures:
+            failed = np.flatnonzero(texts.is_in(list(self.table.failures)))
+            self.check(np.isin(codes, failed), column, "must hold a label")
+        return texts, codes
 
     def episodes(self) -> Ints:
         """Number each row's episode, in the order of their names. Without any, all are one."""
@@ -146,6 +156,48 @@ class Cells:
 
     def filled(self, column: int) -> Bools:
         return self._frame[str(column)].is_not_null().to_numpy()
+
+    def missing(self, column: int, marks: str = MISSING) -> Bools:
+        """Tell which cells are empty, or say that there is no value, as NA does."""
+        cells = self._frame[str(column)]
+        if cells.dtype == pl.Categorical:
+            codes = self._texts(column).str.contains(marks).arg_true()
+            return cells.to_physical().is_in(codes.to_list()).fill_null(True).to_numpy()
+        if cells.dtype == pl.String:
+            return cells.str.contains(marks).fill_null(True).to_numpy()
+        if column not in self._worded or not cells.is_nan().any():
+            return cells.is_null().to_numpy()
+        if marks not in self._marked:  # One more pass over the file serves every column.
+            tests = (self.table.text(own).str.contains(marks) for own in self._worded)
+            self._marked[marks] = self.table.collect(self.table.rows.select(tests))
+        return (
+            self._marked[marks][str(column)].gather(self._frame["row"]).fill_null(True).to_numpy()
+        )
+
+    def unused(self) -> list[int]:
+        """Return the named columns that are neither used nor ignored on purpose."""
+        header = self.table.header
+        return [column for column in header.besides(self.used) if header.names[column]]
+
+    def peek(self, column: int) -> pl.Series:
+        """Read the text of a column that is not used, to see whether it should be."""
+        texts = self.table.collect(self.table.rows.select(self.table.text(column))).to_series()
+        return texts.gather(self._frame["row"])
+
+    def peek_numbers(self, column: int) -> Floats:
+        """Like `peek`, for any column. The result is NaN where a cell holds no number."""
+        if column in self._numbers:
+            return self._frame[str(column)].to_numpy()
+        return (
+            self.peek(column).to_frame("text").select(any_number(pl.col("text"))).to_numpy()[:, 0]
+        )
+
+    def set_aside(self, columns: list[int]) -> None:
+        """Give up columns that were loaded in case they were needed."""
+        self.used = [column for column in self.used if column not in columns]
+        header = self.table.header
+        if columns:
+            note(f"these columns of {header.source} are not used: {header.show(columns)}")
 
     def check(self, wrong: Bools, column: int, rule: str, hint: str = "") -> None:
         """Refuse the first row that is `wrong`."""

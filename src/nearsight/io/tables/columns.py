@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import TypeAlias
 
+from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 
@@ -26,6 +27,7 @@ SPELLINGS = {
     "terminated": "done terminal isdone isterminal isterminated termination ended",
     "truncated": "timeout istruncated truncation",
 }
+_SUBJECTS = "customer client user account subscriber member patient subject unit machine asset"
 # These may be anything else too, so they count only where a reader misses the role.
 _LOOSE_SPELLINGS = {
     "action": "decision choice",
@@ -33,25 +35,9 @@ _LOOSE_SPELLINGS = {
     "rate": "transitionrate intensity",
     "reward_rate": "",
     "count": "freq frequency occurrence nobs ntransition numtransition timesseen",
-    "episode": "id "
-    + " ".join(
-        who + ending
-        for who in [
-            "customer",
-            "client",
-            "user",
-            "account",
-            "subscriber",
-            "member",
-            "patient",
-            "subject",
-            "unit",
-            "machine",
-            "asset",
-        ]
-        for ending in ("", "id", "no", "number")
-    ),
+    "episode": "id " + " ".join(f"{who} {who}id {who}no {who}number" for who in _SUBJECTS.split()),
     "time": "t period step timestep timestamp date datetime day week month quarter year wave",
+    "continues": "",
     "ignore": "",
 }
 _ALL_ROLES = [*(SPELLINGS | _LOOSE_SPELLINGS)]
@@ -68,6 +54,7 @@ _EARLIER_WORDS = [
     for earlier, later in (("from", "to"), ("current", "next"), ("before", "after"))
 ]
 _COST_WORD = re.compile(r"\w*(costs?|kosten)|expenses?|loss(es)?|penalty|penalties")
+_GAIN_WORD = re.compile(r"net|profits?|rewards?|revenues?|less|minus|after|neg|negative|savings?")
 _TUPLE_NAME = re.compile(r"\(?'?([^,|']*)'?[,|].+")
 
 
@@ -95,7 +82,7 @@ def without_flags() -> Iterator[None]:
 @lru_cache(maxsize=2**14)
 def plain_name(name: str) -> str:
     """Drop case, spaces and punctuation, so that "Next State" is "next_state"."""
-    return re.sub(r"[^\w']|_", "", name.casefold()) or name.strip()
+    return re.sub(r"[^\w']|_", "", re.sub("[’′´`]", "'", name.casefold())) or name.strip()
 
 
 _ROLES = {
@@ -202,6 +189,8 @@ class Header:
                     "state,action,next_state,probability,reward"
                 )
             self.check_flat(role)
+            if not count_known(self.names, self.columns):
+                advice = f"it is no table of states and actions, and no labelled matrix; {advice}"
             raise FlagAdviceError.of(
                 f"{self.source} has no {role} column among {show(self.names) or 'none'}",
                 f"{advice}if it has another name, {how_to_name(role)}",
@@ -289,10 +278,22 @@ def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text.strip()))
 
 
+def name_words(name: str) -> list[str]:
+    """Split a name such as "repairCost_EUR" into its words, in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
+
+
 def names_cost(name: str) -> bool:
-    """Tell whether a column's name says that less is better."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
-    return any(_COST_WORD.fullmatch(word.lower()) for word in words)
+    """Tell whether a name says that less is better, as "repair cost" does and "net of cost" not."""
+    words = name_words(name)
+    return any(map(_COST_WORD.fullmatch, words)) and not any(map(_GAIN_WORD.fullmatch, words))
+
+
+def cost_evidence(header: Header, column: int, rewards: Floats) -> str | None:
+    """Return why a column of rewards must be minimised, unless its signs were already turned."""
+    if not (names_cost(header.names[column]) and (rewards > 0).any()):
+        return None
+    return f"column {header.show([column])} of {header.source} holds costs (if not, rename it)"
 
 
 def how_to_name(role: str, name: str | None = None) -> str:

@@ -20,18 +20,18 @@ _Named = list[tuple[Any, Any]]
 def frame_table(frame: Any, columns: Columns, source: str = "the table") -> Table:
     """Open a Polars or pandas frame, a mapping of columns, or a list of records."""
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return typed_table(source, frame.lazy(), columns)
+        return _typed_table(source, frame.lazy(), columns)
     named = _named_columns(frame, columns)
     originals: dict[str, Label] = {}
     with reading(source):
         series = [_as_series(cells, originals).alias(str(name)) for name, cells in named]
-        table = typed_table(source, pl.LazyFrame(series), columns)
+        table = _typed_table(source, pl.LazyFrame(series), columns)
     ordered = [(name, cells) for name, cells in named if getattr(cells, "cat", None) is not None]
     categories = {str(name): list(own.cat.categories) for name, own in ordered if own.cat.ordered}
     return replace(table, originals=originals, categories=categories)
 
 
-def typed_table(source: str, frame: pl.LazyFrame, columns: Columns) -> Table:
+def _typed_table(source: str, frame: pl.LazyFrame, columns: Columns) -> Table:
     """Open rows whose cells have types. A vector in each cell becomes name_0, name_1 and so on."""
     check_limit(source, frame.select(pl.len()).collect().item(), MAX_ROWS, "rows")
     names: list[str] = []

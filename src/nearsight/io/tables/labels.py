@@ -75,21 +75,26 @@ def note_unused_pairs(cells: Cells, columns: StateColumns) -> None:
 
 
 def read_states(
-    cells: Cells, columns: StateColumns, *, needed: Bools | None = None
+    cells: Cells, columns: StateColumns, *, needed: Bools | None = None, known: Bools | None = None
 ) -> tuple[Labels, list[Ints]]:
     """Return the states in order, and each row's state and next state among them.
 
-    A next state that is not `needed` is the row's own state.
+    A next state that is not `needed` is the row's own state. A row's own state is read only if it
+    is `known`, and is otherwise any of the states.
     """
     parts = [
-        read_label_pair(cells, before, columns.after[part], needed=needed)
+        _read_label_pair(cells, before, columns.after[part], needed=needed, known=known)
         if columns.after
-        else read_labels(cells, before)
+        else read_labels(cells, before, needed=known)
         for part, before in enumerate(columns.before)
     ]
     if len(parts) == 1:
         return parts[0][0], list(parts[0][1:])
     codes = [np.concatenate(part[1:]) for part in parts]
+    if known is not None:
+        unread = np.concatenate([~known, ~(known | (True if needed is None else needed))])
+        for own in codes:
+            own[unread[: len(own)]] = own[known.argmax()]
     positions, firsts = number_rows(codes, [len(part[0]) for part in parts])
     labels = (part[0][own[firsts]].tolist() for part, own in zip(parts, codes, strict=True))
     return label_array(list(zip(*labels, strict=True))), np.split(positions, len(parts[0]) - 1)
@@ -113,7 +118,13 @@ def with_vector_cells(table: Table, columns: StateColumns) -> Table:
     cells += [pl.col(str(width))] * (len(table.types) > width)
     rows = table.rows.select(cell.alias(str(column)) for column, cell in enumerate(cells))
     split = Header(header.source, names, named)
-    return Table(header=split, rows=rows, first_line=table.first_line, separator=table.separator)
+    return Table(
+        header=split,
+        rows=rows,
+        first_line=table.first_line,
+        separator=table.separator,
+        expects_commas=table.expects_commas,
+    )
 
 
 def _vector_size(cells: pl.Series) -> int:
@@ -139,11 +150,11 @@ def read_labels(cells: Cells, column: int, *, needed: Bools | None = None) -> tu
     return labels, codes if needed is None and _is_identity(positions) else positions.take(codes)
 
 
-def read_label_pair(
-    cells: Cells, origin: int, destination: int, *, needed: Bools | None
+def _read_label_pair(
+    cells: Cells, origin: int, destination: int, *, needed: Bools | None, known: Bools | None
 ) -> tuple[Labels, Ints, Ints]:
     """Like `read_labels` for two columns. A destination that is not `needed` is the origin."""
-    left, origins = cells.codes(origin)
+    left, origins = cells.codes(origin, needed=known)
     reached, destinations = cells.codes(destination, needed=needed)
     labels, positions = unify_labels(cells, origin, pl.concat([left, reached]), len(left))
     destinations = np.where(destinations >= 0, destinations + len(left), origins)

@@ -1,16 +1,16 @@
 """The sheets of an Excel or OpenDocument workbook, and the tables on them."""
 
-import os
 import zipfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import call
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
+import fastexcel
 import numpy as np
 import polars as pl
 
@@ -18,19 +18,19 @@ from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.notes import note
-from nearsight.core.pool import interrupts_held
+from nearsight.core.pool import Pool
 from nearsight.io.tables.columns import HEAD_LINES, Columns, FlagAdviceError, Header, count_known
 from nearsight.io.tables.table import MAX_COLUMNS, Table, check_limit, existing_file, reading
 from nearsight.io.tables.workbook_parts import (
     MAX_WORKBOOK_CELLS,
-    Faults,
+    Marks,
     address,
     check_size,
-    failed_formulas,
+    sheet_marks,
 )
 
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _HEAD_COLUMNS = 60
+_WITH_COMMA = r"^\s*[-+−]?[\d. ]*\d,\d[\d.,]*\s*%?\s*$"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,6 +45,8 @@ class Sheet:
     texts: pl.DataFrame
     numbers: Floats
     first_column: int
+    marks: Marks
+    expects_commas: bool
 
     @cached_property
     def head(self) -> list[list[str]]:
@@ -68,17 +70,37 @@ class Sheet:
     def table(self, columns: Columns, corner: tuple[int, int] | None = None) -> "SheetTable":
         """Return the table with a given top left cell, or else under the row that names roles."""
         row, first = corner or (self.known_roles(columns)[1], 0)
-        body = self.texts[row + 1 :, first:]
+        texts, numbers = self._unmerged(row + 1, first)
+        body = texts[row + 1 :, first:]
         body.columns = list(map(str, range(body.width)))
-        names = [(cell or "").strip() for cell in self.texts.row(row)[first:]]
-        header = Header(f"{self.path}, sheet {self.name!r}", names, columns)
+        names = [(cell or "").strip() for cell in texts.row(row)[first:]]
         return SheetTable(
-            header=header,
+            header=Header(f"{self.path}, sheet {self.name!r}", names, columns),
             rows=body.lazy(),
             first_line=row + 2,
+            expects_commas=self.expects_commas,
+            failures=set(self.marks.failures.values()),
             sheet=self,
             corner=(row, first),
+            texts=body,
+            numbers=numbers[row + 1 :, first:],
         )
+
+    def _unmerged(self, top: int, left: int) -> tuple[pl.DataFrame, Floats]:
+        """Copy each merged cell of a table's body into all the cells that it covers."""
+        merges = [merge for merge in self.marks.merges if merge[0] >= top]
+        if not merges:
+            return self.texts, self.numbers
+        sources = np.arange(self.numbers.size).reshape(self.numbers.shape, order="F")
+        for row, column, last_row, last_column in merges:
+            first, last = column - self.first_column, last_column - self.first_column
+            # What spreads sideways from the first column is a remark or a total's label.
+            if left <= first < self.texts.width and row < self.texts.height:
+                last = first if first == left else last
+                sources[row : last_row + 1, first : last + 1] = sources[row, first]
+        cells = pl.concat(self.texts.get_columns())
+        texts = pl.DataFrame({str(n): cells.gather(own) for n, own in enumerate(sources.T)})
+        return texts, self.numbers.ravel(order="F")[sources]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -87,18 +109,18 @@ class SheetTable(Table):
 
     sheet: Sheet
     corner: tuple[int, int]
+    texts: pl.DataFrame
+    numbers: Floats
 
     def stored_numbers(self, column: int) -> Floats | None:
-        return self.sheet.numbers[self.corner[0] + 1 :, self.corner[1] + column]
+        return self.numbers[:, column]
 
     def holds_text(self, column: int) -> bool:
         return bool(self._text_counts[column])
 
     @cached_property
     def _text_counts(self) -> Ints:
-        row, first = self.corner[0] + 1, self.corner[1]
-        blanks = np.array(self.sheet.texts[row:, first:].null_count().row(0))
-        return np.isnan(self.sheet.numbers[row:, first:]).sum(axis=0) - blanks
+        return np.isnan(self.numbers).sum(axis=0) - self.texts.null_count().row(0)
 
     def note_numbers_outside(self) -> None:
         """Name the numbers above the header or to its left, which no column accounts for."""
@@ -117,47 +139,59 @@ class SheetTable(Table):
         return f"{self.header.source}, cell {cell}"
 
 
-def is_workbook(source: object) -> bool:
-    is_path = isinstance(source, str | os.PathLike)
-    return is_path and Path(source).suffix.lower() in WORKBOOK_SUFFIXES  # type: ignore[arg-type]
-
-
 def read_sheets(source: Any, only: str | None = None) -> list[Sheet]:
     """Load the sheets that are not empty, or `only` the one with that name."""
-    import fastexcel
-
     path = existing_file(source)
-    with _reading_workbook(path), ThreadPoolExecutor(1) as helper:
+    with _reading_workbook(path), Pool(2) as pool:
         check_size(path, only)
-        # Each sheet is read as text, and as numbers. Newer formats parse it anew each time.
-        is_parsed_once = path.suffix.lower() in (".ods", ".xls")
-        with interrupts_held():
-            faults = helper.submit(failed_formulas, path, only)
-            if not is_parsed_once:
-                stored = helper.submit(lambda: _stored_numbers(fastexcel.read_excel(path), only))
         book = fastexcel.read_excel(path)
         if only is not None and only not in book.sheet_names:
             raise InputError(f"{path} has no sheet {only!r}; it has {show(book.sheet_names)}")
-        texts, cells = [], 0
-        for name in book.sheet_names if only is None else [only]:
-            loaded = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-            cells += loaded.height * loaded.width
-            check_limit(path, cells, MAX_WORKBOOK_CELLS, "cells")
-            check_limit(f"{path}, sheet {name!r},", loaded.width, MAX_COLUMNS, "columns")
-            if loaded.width:
-                texts.append((name, loaded.to_polars(), loaded.selected_columns[0].absolute_index))
-        if is_parsed_once:
-            numbers = _stored_numbers(book, only)
-        with interrupts_held():
-            if not is_parsed_once:
-                numbers = stored.result()
-            failed = faults.result()
-    sheets = [_sheet(path, *own, numbers[own[0]], failed.get(own[0], {})) for own in texts]
+        names = book.sheet_names if only is None else [only]
+        # Text loses digits, so the sheets are loaded again as numbers. The older formats are parsed
+        # on opening. The newer are parsed at each load, which another thread does meanwhile.
+        is_parsed = path.suffix.lower() in (".ods", ".xls")
+        tasks: list[Any] = [partial(sheet_marks, path, only)]
+        tasks += [lambda: _load(fastexcel.read_excel(path), path, names, "float")] * (not is_parsed)
+        others = pool.map(call, tasks)
+        texts, marks = _load(book, path, names, "string"), next(others)
+        stored = _load(book, path, names, "float") if is_parsed else next(others)
+        # fastexcel turns the text 1.250 into 1.25. That matters only beside decimal commas, and a
+        # load as truth values then shows which cells are text, since it leaves those out.
+        has_commas = any(_has_commas(own) for own, _ in texts.values())
+        truths = _load(book, path, names, "boolean") if has_commas else {}
+    sheets = []
+    for name, (cells, first_column) in texts.items():
+        numbers = stored[name][0].to_numpy(writable=True, order="fortran")
+        # Dates and truth values are stored as numbers too, but are spelled with a colon or an e.
+        is_text = pl.concat(cells.get_columns()).str.contains_any([":", "ue", "se"])
+        if has_commas:
+            is_text |= pl.concat(truths[name][0].get_columns()).is_null()
+        numbers[is_text.fill_null(False).to_numpy().reshape(numbers.shape, order="F")] = np.nan
+        sheet = Sheet(
+            path=path,
+            name=name,
+            texts=cells,
+            numbers=numbers,
+            first_column=first_column,
+            marks=marks.get(name, Marks({}, [])),
+            expects_commas=has_commas,
+        )
+        sheets.append(_with_failures(sheet))
     if not sheets:
         raise InputError(
             f"{path} is empty" if only is None else f"{path}, sheet {only!r}, is empty"
         )
     return sheets
+
+
+def only_table(sheets: list[Sheet], columns: Columns, other: Sheet | None = None) -> SheetTable:
+    """Return the table of the one sheet that holds one, and name what else is not used."""
+    chosen = table_sheet([sheet for sheet in sheets if sheet is not other], columns)
+    note_other_sheets(sheets, [chosen, other])
+    table = chosen.table(columns)
+    table.note_numbers_outside()
+    return table
 
 
 def table_sheet(sheets: list[Sheet], columns: Columns) -> Sheet:
@@ -180,43 +214,50 @@ def note_other_sheets(sheets: list[Sheet], used: list[Sheet | None]) -> None:
         note(f"these sheets of {sheets[0].path} are not used: {show(others)}")
 
 
-def _stored_numbers(book: Any, only: str | None) -> dict[str, pl.DataFrame]:
-    return {
-        name: book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
-        for name in book.sheet_names
-        if only in (None, name)
-    }
+def _load(
+    book: Any, path: Path, names: list[str], kind: str
+) -> dict[str, tuple[pl.DataFrame, int]]:
+    """Load each sheet that is not empty as one kind of cell, with the column where it begins."""
+    sheets, cells = {}, 0
+    for name in names:
+        loaded = book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
+        cells += loaded.height * loaded.width
+        check_limit(path, cells, MAX_WORKBOOK_CELLS, "cells")
+        check_limit(f"{path}, sheet {name!r},", loaded.width, MAX_COLUMNS, "columns")
+        if loaded.width:
+            sheets[name] = loaded.to_polars(), loaded.selected_columns[0].absolute_index
+    return sheets
 
 
-def _sheet(
-    path: Path,
-    name: str,
-    texts: pl.DataFrame,
-    first_column: int,
-    stored: pl.DataFrame,
-    faults: Faults,
-) -> Sheet:
-    numbers = stored.to_numpy(writable=True, order="fortran")
-    # Dates and truth values are stored as numbers too, but are spelled with a colon or an e.
-    spelled = pl.concat(texts.get_columns()).str.contains_any([":", "ue", "se"])
-    numbers[spelled.fill_null(False).to_numpy().reshape(numbers.shape, order="F")] = np.nan
+def _has_commas(texts: pl.DataFrame) -> bool:
+    cells = pl.concat(texts.get_columns())
+    return cells.filter(cells.str.contains(",", literal=True)).str.contains(_WITH_COMMA).any()
+
+
+def _with_failures(sheet: Sheet) -> Sheet:
+    """Put the text of each failed formula in its cell, so that whatever reads it is stopped."""
+    failures = sheet.marks.failures
+    if not failures:
+        return sheet
+    more = max(0, max(failures)[0] + 1 - sheet.texts.height)
+    texts = pl.concat([sheet.texts, sheet.texts.clear(more)])
+    numbers = np.pad(sheet.numbers, ((0, more), (0, 0)), constant_values=np.nan)
     by_column: dict[int, dict[int, str]] = {}
-    for (row, column), text in faults.items():
-        if row < texts.height and 0 <= column - first_column < texts.width:
-            by_column.setdefault(column - first_column, {})[row] = text
-    for column, shown in by_column.items():
-        texts.replace_column(column, texts[:, column].scatter(list(shown), list(shown.values())))
-    return Sheet(path=path, name=name, texts=texts, numbers=numbers, first_column=first_column)
+    for (row, column), text in failures.items():
+        by_column.setdefault(column - sheet.first_column, {})[row] = text
+    for column in by_column.keys() & range(texts.width):
+        rows, shown = list(by_column[column]), list(by_column[column].values())
+        texts.replace_column(column, texts[:, column].scatter(rows, shown))
+        numbers[rows, column] = np.nan
+    return replace(sheet, texts=texts, numbers=numbers)
 
 
 @contextmanager
 def _reading_workbook(path: Path) -> Iterator[None]:
-    from fastexcel import FastExcelError
-
     try:
         with reading(path):
             yield
-    except (FastExcelError, zipfile.BadZipFile, ParseError, KeyError) as error:
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, ParseError, KeyError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"cannot read {path} as a workbook; it may be damaged, locked with a password, "

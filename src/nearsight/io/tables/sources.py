@@ -2,9 +2,10 @@
 
 import csv
 import gzip
-import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +15,24 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.io.tables.columns import HEAD_LINES, Columns, Header, count_known, is_number
-from nearsight.io.tables.frames import frame_table, typed_table
-from nearsight.io.tables.sheets import (
-    WORKBOOK_SUFFIXES,
-    is_workbook,
-    note_other_sheets,
-    read_sheets,
-    table_sheet,
-)
 from nearsight.io.tables.table import (
     MAX_COLUMNS,
     MAX_ROWS,
+    WORKBOOK_SUFFIXES,
     Table,
     check_limit,
     existing_file,
+    is_workbook,
     opener,
     reading,
+    suffix_of,
 )
 
 MAX_TEXT_BYTES = 4 * 10**9
 _HEAD_CHARACTERS = 2**20
 _SEPARATORS = ",;\t|"
+# A cell between runs of spaces, which may be quoted.
+_SPACED_CELL = r'"[^"]*"|\S+'
 _BEST_GZIP_RATIO = 1032
 _PARQUET = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".gz", *_PARQUET, *WORKBOOK_SUFFIXES)
@@ -53,21 +51,20 @@ def open_table(source: Any, columns: Columns | None = None, sheet: str | None = 
             return source
         return replace(source, header=Header(source.header.source, source.header.names, columns))
     if is_workbook(source):
-        sheets = read_sheets(source, sheet)
-        chosen = table_sheet(sheets, columns)
-        note_other_sheets(sheets, [chosen])
-        table = chosen.table(columns)
-        table.note_numbers_outside()
-        return table
+        from nearsight.io.tables.sheets import only_table, read_sheets
+
+        return only_table(read_sheets(source, sheet), columns)
     if sheet is not None:
         raise InputError("a sheet can be named only in a workbook, such as an .xlsx or .ods file")
-    if not isinstance(source, str | os.PathLike):
+    if suffix_of(source) not in (None, *_PARQUET):
+        with reading(source):
+            return _open_text(existing_file(source), columns)
+    from nearsight.io.tables.frames import frame_table
+
+    if suffix_of(source) is None:
         return frame_table(source, columns)
-    path = existing_file(source)
-    with reading(path):
-        if path.suffix.lower() in _PARQUET:
-            return typed_table(str(path), pl.scan_parquet(path.absolute(), glob=False), columns)
-        return _open_text(path, columns)
+    with reading(path := existing_file(source)):
+        return frame_table(pl.scan_parquet(path.absolute(), glob=False), columns, str(path))
 
 
 def _open_text(path: Path, columns: Columns) -> Table:
@@ -78,24 +75,40 @@ def _open_text(path: Path, columns: Columns) -> Table:
     if not names:
         raise InputError(f"{path} is empty; it needs a line of column names, then the rows")
     check_limit(path, len(names), MAX_COLUMNS, "columns")
-    _note_rows_above(path, head[:line], separator)
+    # Titles are skipped in silence, but not a line with a cell that is a number.
+    above = [n + 1 for n in range(line) if any(map(is_number, _split(head[n], separator)))]
+    if above:
+        note(f"these lines of {path} are above its header, and are not used: {show(above)}")
     line_end = "\r" if head[line].endswith("\r") else "\n"
-    rows = pl.scan_csv(
+    scan = partial(
+        pl.scan_csv,
         path.absolute(),
         glob=False,
         has_header=False,
-        separator=separator,
         eol_char=line_end,
         skip_lines="".join(head[:line]).count(line_end) + 1,
-        schema={str(column): pl.String for column in range(len(names) + 1)},
         missing_columns="insert",
         truncate_ragged_lines=True,
         raise_if_empty=False,
     )
-    if any(f'{separator} "' in text for text in head):  # Polars keeps quotes that follow a space
-        rows = rows.select(pl.all().str.replace(r'^ +"(.*)" *$', "${1}"))
-    header = Header(str(path), names, columns)
-    table = Table(header=header, rows=rows, first_line=line + 2, separator=separator)
+    schema = {str(column): pl.String for column in range(len(names) + 1)}
+    if separator == " ":
+        _check_spaced(path, head, line)
+        cells = pl.col("line").str.extract_all(_SPACED_CELL)
+        lines = scan(separator="\0", quote_char=None, schema={"line": pl.String}).select(cells)
+        parts = (pl.col("line").list.get(int(n), null_on_oob=True).alias(n) for n in schema)
+        rows = lines.select(part.str.strip_chars('"') for part in parts)
+    else:
+        rows = scan(separator=separator, schema=schema)
+        if any(f'{separator} "' in text for text in head):  # Polars keeps quotes after a space
+            rows = rows.select(pl.all().str.replace(r'^ +"(.*)" *$', "${1}"))
+    table = Table(
+        header=Header(str(path), names, columns),
+        rows=rows,
+        first_line=line + 2,
+        separator=separator,
+        expects_commas=separator == ";",
+    )
     if size > MAX_ROWS * len(names):  # each cell takes a byte or more
         check_limit(path, table.collect(rows.select(pl.len())).item(), MAX_ROWS, "rows")
     return table
@@ -103,26 +116,45 @@ def _open_text(path: Path, columns: Columns) -> Table:
 
 def _find_header(head: list[str], columns: Columns) -> tuple[int, str, list[str]]:
     """Pick the first line, and the separator, that name the most roles."""
-    best: tuple[int, str, list[str]] = (0, ",", [])
-    best_score = (0, 0)
-    for line, text in enumerate(head):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
-            names = [cell.strip() for cell in cells]
-            while names and not names[-1]:
-                names.pop()
-            score = (count_known(names, columns) * (len(names) > 1), len(names))
-            if score > best_score:
-                best, best_score = (line, separator, names), score
-    return best
+
+    def best(separators: str) -> tuple[int, tuple[int, str, list[str]]]:
+        splits = [
+            (n, sign, _split(text, sign)) for n, text in enumerate(head) for sign in separators
+        ]
+        scores = [
+            (count_known(names, columns) * (len(names) > 1), len(names)) for *_, names in splits
+        ]
+        return max(scores)[0], splits[scores.index(max(scores))]
+
+    known, header = best(_SEPARATORS)
+    # Titles and labels hold spaces too, so those count only where no other sign divides the names.
+    if not known:
+        known, spaced = best(" ")
+        if known > 1 and not any(map(head[spaced[0]].count, ",;|")):
+            return spaced
+    return header
 
 
-def _note_rows_above(path: Path, titles: list[str], separator: str) -> None:
-    """Titles are skipped in silence, but not a line with a cell that is a number."""
-    rows = (next(csv.reader([text], delimiter=separator), []) for text in titles)
-    lines = [line for line, row in enumerate(rows, 1) if any(map(is_number, row))]
-    if lines:
-        note(f"these lines of {path} are above its header, and are not used: {show(lines)}")
+def _split(line: str, separator: str) -> list[str]:
+    """Return a line's cells, up to the last that is filled."""
+    if separator == " ":
+        return [cell.strip('"') for cell in re.findall(_SPACED_CELL, line)]
+    row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _check_spaced(path: Path, head: list[str], header: int) -> None:
+    """Spaces cannot mark an empty cell, so every line must have as many cells as the header."""
+    counts = [len(_split(text, " ")) for text in head]
+    for line, count in enumerate(counts[header:], header + 1):
+        if count not in (0, counts[header]):
+            raise InputError(
+                f"{path} seems to be separated by spaces, but line {line} has {count} cells under "
+                f"{counts[header]} names; separate the columns by commas or tabs"
+            )
 
 
 def _text_size_bound(path: Path) -> int:

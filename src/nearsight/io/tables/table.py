@@ -4,7 +4,7 @@ import csv
 import gzip
 import os
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,10 +15,12 @@ import polars as pl
 
 from nearsight.core.aliases import Floats, Label
 from nearsight.core.errors import InputError
+from nearsight.core.notes import note
 from nearsight.io.tables.columns import Header
 
 MAX_ROWS = 100_000_000
 MAX_COLUMNS = 10_000
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 20_000, 100
 
 
@@ -33,6 +35,10 @@ class Table:
         A text file has one more column, for any cell beyond its header.
     first_line
         In a text file or a sheet, the line of row 0. None where cells have types of their own.
+    expects_commas
+        Whether decimal commas are likely enough that 1.250 may not be taken for a plain number.
+    failures
+        The texts that stand in the cells of a sheet's failed formulas.
     originals
         Labels that Polars holds as text but the user gave as something else.
     categories
@@ -43,6 +49,8 @@ class Table:
     rows: pl.LazyFrame
     first_line: int | None = None
     separator: str | None = None
+    expects_commas: bool = False
+    failures: Collection[str] = ()
     originals: Mapping[str, Label] = field(default_factory=dict)
     categories: Mapping[str, Sequence[Label]] = field(default_factory=dict)
 
@@ -98,6 +106,28 @@ class Table:
         extra_lines = self.collect(self.rows.head(row).select(quoted_breaks)).item()
         return f"{self.header.source}, line {self.first_line + row + extra_lines}{named}"
 
+    def note_unused(self, used: Collection[int]) -> None:
+        """Name every column that holds something and is neither used nor ignored on purpose."""
+        header, unused = self.header, self.header.besides(used)
+        if named := [column for column in unused if header.names[column]]:
+            note(f"these columns of {header.source} are not used: {header.show(named)}")
+        for column in unused:
+            if not header.names[column] and not _is_blank_or_index(self.sample[:, column]):
+                note(f"column {column + 1} of {header.source} has no name, and is not used")
+
+
+def suffix_of(source: object) -> str | None:
+    """Return a path's suffix in lower case, or None for what is no path."""
+    return Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else None
+
+
+def is_workbook(source: object) -> bool:
+    return suffix_of(source) in WORKBOOK_SUFFIXES
+
+
+def is_npz(source: object) -> bool:
+    return suffix_of(source) == ".npz"
+
 
 def check_limit(source: object, count: int, limit: int, unit: str) -> None:
     if count > limit:
@@ -140,3 +170,8 @@ def _refuse_damaged_line(source: str, first_line: int) -> None:
     raise InputError(
         f"{where} has a stray quotation mark; quote the whole cell, and double any mark inside it"
     )
+
+
+def _is_blank_or_index(cells: pl.Series) -> bool:
+    numbers = cells.cast(pl.Int64, strict=False)
+    return cells.is_null().all() or (not numbers.has_nulls() and numbers.is_unique().all())

@@ -1,14 +1,16 @@
-"""What fastexcel does not tell of a workbook: its size before loading, and its failed formulas.
+"""What fastexcel does not tell of a workbook: its size, failed formulas and merged cells.
 
-Both are found in the XML of a zipped workbook, by searches much quicker than parsing it.
+In a zipped workbook these are found by searching the XML, which is much quicker than parsing it.
 """
 
 import html
+import io
 import re
 import zipfile
 from collections.abc import Iterator
-from itertools import chain
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from nearsight.core.errors import InputError
@@ -24,13 +26,22 @@ _OPEN_DOCUMENT = "content.xml"
 _SHEET_OR_ROW = re.compile(
     rb'<table:table (?:[^>]* )?table:name="([^"]*)"|<table:table-row\b([^>]*)>'
 )
-_REPEATS = re.compile(rb'-repeated="(\d+)"')
+_OPEN_CELL = re.compile(rb"<table:(?:covered-)?table-cell\b([^>]*)>(?:<text:p>([^<]*))?")
+_MERGE = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"')
 _ERROR = re.compile(rb' t="e"')
 _UNCALCULATED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
-_NO_RESULT = "a formula with no saved result"
+_ZERO, _OTHER_RESULT = re.compile(rb"</f><v>0</v>"), re.compile(rb"</f><v>(?!0?<)")
+_NO_RESULT = "a formula with no saved result: recalculate and save"
 
-# What some cells show, by row and column from 0.
-Faults = dict[tuple[int, int], str]
+
+class Marks(NamedTuple):
+    """What a sheet's failed formulas show, and the first and last cell of each merged range.
+
+    Cells are given by row and column, from 0.
+    """
+
+    failures: dict[tuple[int, int], str]
+    merges: list[tuple[int, int, int, int]]
 
 
 def check_size(path: Path, only: str | None) -> None:
@@ -52,14 +63,14 @@ def check_size(path: Path, only: str | None) -> None:
             cells += rows * columns
 
 
-def failed_formulas(path: Path, only: str | None) -> dict[str, Faults]:
-    """Return what each sheet's failed formulas show, since they would read as blanks."""
+def sheet_marks(path: Path, only: str | None) -> dict[str, Marks]:
+    """Find each sheet's failed formulas and merged cells, both of which would read as blanks."""
     if not zipfile.is_zipfile(path):
-        return {}
+        return _old_excel_marks(path)
     with zipfile.ZipFile(path) as archive:
         if _OPEN_DOCUMENT in archive.namelist():
-            return _open_document_faults(archive)
-        return {name: _excel_faults(archive, part) for name, part in _parts(archive, only)}
+            return _open_document_marks(archive)
+        return {name: _excel_marks(archive, part) for name, part in _parts(archive, only)}
 
 
 def address(row: int, column: int) -> str:
@@ -94,11 +105,11 @@ def _parts(archive: zipfile.ZipFile, only: str | None) -> Iterator[tuple[str, st
 
 
 def _chunks(archive: zipfile.ZipFile, part: str) -> Iterator[bytes]:
-    """Yield the XML in pieces that split no cell."""
-    rest = b""
+    """Yield the XML in pieces that split no row."""
+    rest, row_end = b"", b"</table:table-row>" if part == _OPEN_DOCUMENT else b"row>"
     with archive.open(part) as file:
         while chunk := file.read(_CHUNK_BYTES):
-            whole, border, rest = (rest + chunk).rpartition(b"row>")
+            whole, border, rest = (rest + chunk).rpartition(row_end)
             yield whole + border
     yield rest
 
@@ -119,65 +130,105 @@ def _extent(archive: zipfile.ZipFile, part: str) -> tuple[int, int]:
     return rows, columns
 
 
-def _excel_faults(archive: zipfile.ZipFile, part: str) -> Faults:
-    faults = {}
+def _excel_marks(archive: zipfile.ZipFile, part: str) -> Marks:
+    # A program that cannot calculate asks Excel to do so on opening, and saves 0 for each result.
+    has_placeholders = b"fullCalcOnLoad" in archive.read("xl/workbook.xml")
+    marks, zeros = Marks({}, []), {}
     for chunk in _chunks(archive, part):
-        suspects = [(_ERROR, b'"e"'), (_UNCALCULATED, b"</f>")]
-        searches = [pattern.finditer(chunk) for pattern, sign in suspects if sign in chunk]
-        for found in chain(*searches):
-            cell = chunk[chunk.rfind(b"<c ", 0, found.start()) : chunk.find(b"</c>", found.start())]
-            # A formula may return empty text on purpose.
-            if (place := _ADDRESS.search(cell)) and b't="str"' not in cell:
-                shown = re.search(rb"<v>(.+)</v>", cell)
-                text = html.unescape(shown[1].decode()) if shown else _NO_RESULT
-                faults[int(place[2]) - 1, _column_count(place[1]) - 1] = text
-    return faults
+        if b'"e"' in chunk:
+            marks.failures.update(_cells_with(_ERROR, chunk))
+        if b"</f>" in chunk:
+            marks.failures.update(dict.fromkeys(_cells_with(_UNCALCULATED, chunk), _NO_RESULT))
+            has_placeholders = has_placeholders and not _OTHER_RESULT.search(chunk)
+            zeros |= _cells_with(_ZERO, chunk) if has_placeholders else {}
+    for left, top, right, bottom in _MERGE.findall(chunk):  # They follow the last row.
+        marks.merges.append((*_position(left, top), *_position(right, bottom)))
+    marks.failures.update(dict.fromkeys(zeros if has_placeholders else (), _NO_RESULT))
+    return marks
 
 
-def _open_document_extents(archive: zipfile.ZipFile) -> Iterator[tuple[str, int, int]]:
-    """Measure each sheet up to its last value. Rows and cells may each stand for many."""
-    name, row, rows, columns = "", 0, 0, 0
+def _cells_with(pattern: re.Pattern[bytes], xml: bytes) -> dict[tuple[int, int], str]:
+    """Return the value that each matching cell shows."""
+    cells = {}
+    for found in pattern.finditer(xml):
+        cell = xml[xml.rfind(b"<c ", 0, found.start()) : xml.find(b"</c>", found.start())]
+        # A formula may return empty text on purpose.
+        if (place := _ADDRESS.search(cell)) and b't="str"' not in cell:
+            shown = re.search(rb"<v>(.+)</v>", cell)
+            cells[_position(*place.groups())] = shown[1].decode() if shown else _NO_RESULT
+    return cells
+
+
+def _position(letters: bytes, digits: bytes) -> tuple[int, int]:
+    return int(digits) - 1, _column_count(letters) - 1
+
+
+def _old_excel_marks(path: Path) -> dict[str, Marks]:
+    import xlrd
+
+    try:
+        book = xlrd.open_workbook(path, formatting_info=True, logfile=io.StringIO())
+    except (xlrd.XLRDError, xlrd.compdoc.CompDocError) as error:
+        raise zipfile.BadZipFile(error) from None
+    marks = {}
+    for sheet in book.sheets():
+        failures = {
+            (row, column): xlrd.error_text_from_code.get(sheet.cell_value(row, column), "#ERROR")
+            for row in range(sheet.nrows)
+            for column, kind in enumerate(sheet.row_types(row))
+            if kind == xlrd.XL_CELL_ERROR
+        }
+        merges = [(top, left, end - 1, right - 1) for top, end, left, right in sheet.merged_cells]
+        marks[sheet.name] = Marks(failures, merges)
+    return marks
+
+
+def _open_document_rows(archive: zipfile.ZipFile) -> Iterator[tuple[str, range, bytes]]:
+    """Yield the XML of each row, with its sheet and the numbers of the rows that it stands for."""
+    name, rows = "", range(0)
     for chunk in _chunks(archive, _OPEN_DOCUMENT):
-        if b"-repeated=" not in chunk and b"<table:table " not in chunk:
-            # Such rows take up as much in the file as in memory, so the last may stand for all.
-            earlier, border, last_row = chunk.rpartition(b"<table:table-row")
-            row, chunk = row + earlier.count(border) * bool(border), border + last_row
         pieces = _SHEET_OR_ROW.split(chunk)
         for sheet, settings, cells in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
             if sheet is not None:
-                yield name, rows, columns
-                name, row, rows, columns = html.unescape(sheet.decode()), 0, 0, 0
-                continue
-            row += 1 + _repeats(settings)
-            if (last := cells.rfind(b"office:value-type=")) >= 0:
-                filled = cells[: cells.find(b">", last)]
-                width = filled.count(b"<table:table-cell") + filled.count(b"<table:covered")
-                rows, columns = row, max(columns, width + _repeats(filled))
-        if rows * columns > MAX_WORKBOOK_CELLS:
-            break
-    yield name, rows, columns
+                name, rows = html.unescape(sheet.decode()), range(0)
+            else:
+                rows = range(rows.stop, rows.stop + 1 + _more(b"repeated", settings))
+                yield name, rows, cells
 
 
-def _repeats(xml: bytes) -> int:
-    return sum(int(count) - 1 for count in _REPEATS.findall(xml))
+def _open_document_extents(archive: zipfile.ZipFile) -> Iterator[tuple[str, int, int]]:
+    """Measure each sheet up to its last value."""
+    extents: dict[str, tuple[int, int]] = {}
+    for name, rows, cells in _open_document_rows(archive):
+        if (last := cells.rfind(b"office:value-type=")) >= 0:
+            filled = cells[: cells.find(b">", last)]
+            width = filled.count(b"<table:table-cell") + filled.count(b"<table:covered")
+            width = max(width + _more(b"repeated", filled), extents.get(name, (0, 0))[1])
+            extents[name] = rows.stop, width
+            if rows.stop * width > MAX_WORKBOOK_CELLS:
+                break
+    return ((name, *extent) for name, extent in extents.items())
 
 
-def _open_document_faults(archive: zipfile.ZipFile) -> dict[str, Faults]:
-    if not any(b'value-type="error"' in chunk for chunk in _chunks(archive, _OPEN_DOCUMENT)):
-        return {}
-    faults: dict[str, Faults] = {}
-    for sheet in ElementTree.fromstring(archive.read(_OPEN_DOCUMENT)).iterfind(".//{*}table"):
-        own = faults[_attributes(sheet)["name"]] = {}
-        row = 0
-        for line in sheet.iterfind(".//{*}table-row"):
-            column = 0
-            for cell in line:
-                if "error" in cell.attrib.values():
-                    own[row, column] = "".join(cell.itertext())
-                column += int(_attributes(cell).get("number-columns-repeated", 1))
-            row += int(_attributes(line).get("number-rows-repeated", 1))
-    return faults
+def _more(attribute: bytes, xml: bytes) -> int:
+    """Count the further rows or cells that are repeated or spanned, besides those written out."""
+    if attribute not in xml:
+        return 0
+    return sum(int(count) - 1 for count in re.findall(attribute + rb'="(\d+)"', xml))
 
 
-def _attributes(element: ElementTree.Element) -> dict[str, str]:
-    return {key.rpartition("}")[2]: value for key, value in element.items()}
+def _open_document_marks(archive: zipfile.ZipFile) -> dict[str, Marks]:
+    marks: dict[str, Marks] = {}
+    for name, rows, cells in _open_document_rows(archive):
+        if b'value-type="error"' not in cells and b"-spanned=" not in cells:
+            continue
+        own, column = marks.setdefault(name, Marks({}, [])), 0
+        for settings, text in _OPEN_CELL.findall(cells):
+            columns = range(column, column + 1 + _more(b"repeated", settings))
+            if b'value-type="error"' in settings:
+                own.failures.update(dict.fromkeys(product(rows, columns), text.decode() or "#N/A"))
+            down, across = (_more(way, settings) for way in (b"rows-spanned", b"columns-spanned"))
+            if down or across:
+                own.merges.append((rows.start, column, rows.start + down, column + across))
+            column = columns.stop
+    return marks
