@@ -2,12 +2,21 @@
 
 import datetime
 import zipfile
+from typing import NamedTuple
 from xml.sax.saxutils import escape, quoteattr
 
 import xlsxwriter
 
 SPACE = "urn:oasis:names:tc:opendocument:xmlns"
 KIND = "application/vnd.oasis.opendocument.spreadsheet"
+
+
+class Merged(NamedTuple):
+    """A cell that covers others, which are given as None."""
+
+    value: object
+    down: int = 1
+    across: int = 1
 
 
 def write_workbook(path, sheets):
@@ -22,7 +31,10 @@ def write_excel(path, sheets):
             sheet = book.add_worksheet(name)
             for row, cells in enumerate(rows):
                 for column, cell in enumerate(cells):
-                    if str(cell).startswith("#"):
+                    if isinstance(cell, Merged):
+                        last = row + cell.down - 1, column + cell.across - 1
+                        sheet.merge_range(row, column, *last, cell.value)
+                    elif str(cell).startswith("#"):
                         sheet.write_formula(row, column, "=1/0", None, cell)
                     else:
                         sheet.write(row, column, cell)
@@ -49,6 +61,11 @@ def row_xml(cells):
 def cell_xml(cell):
     if cell is None:
         return "<table:table-cell/>"
+    if isinstance(cell, Merged):
+        spans = (
+            f'table:number-rows-spanned="{cell.down}" table:number-columns-spanned="{cell.across}"'
+        )
+        return cell_xml(cell.value).replace(" ", f" {spans} ", 1)
     if isinstance(cell, datetime.date):
         kind = f'"date" office:date-value="{cell}"'
     elif not isinstance(cell, str):

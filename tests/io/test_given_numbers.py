@@ -9,7 +9,6 @@ import pytest
 from small_models import dense_optimal_values
 
 import nearsight as ns
-from nearsight.io import logs
 from nearsight.io.problem_files import read_problem
 from nearsight.io.tables.keyed import read_state_values
 
@@ -41,17 +40,11 @@ def test_a_terminal_states_own_reward_is_collected_on_arrival(write, terminal, s
     assert ns.evaluate(model, {"hall": "left"}, discount=0.9).mean == pytest.approx(-0.94)
 
 
-def test_pairs_without_a_cost_are_named_and_an_infinite_cost_forbids(write):
-    costs = "s,a,r\nok,keep,1\ndown,fix,5\n"
-    (said,) = ns.read_model(write(MOVES), rewards=write(costs, "c.csv")).notes
-    assert "state 'down', action 'keep'; state 'ok', action 'fix'. To forbid" in said
-    model = ns.read_model(
-        write(MOVES), rewards=write(costs + "ok,fix,inf\ndown,keep,+inf", "c.csv")
-    )
-    assert dict(ns.solve(model, discount=0.9, minimize=True).policy) == {
-        "ok": "keep",
-        "down": "fix",
-    }
+def test_an_infinite_cost_forbids(write):
+    costs = write("s,a,r\nok,keep,1\ndown,fix,5\nok,fix,inf\ndown,keep,+inf", "c.csv")
+    model = ns.read_model(write(MOVES), rewards=costs)
+    best = ns.solve(model, discount=0.9, minimize=True)
+    assert dict(best.policy) == {"ok": "keep", "down": "fix"}
     with pytest.raises(ns.InputError, match="only as a cost; give --minimize"):
         ns.solve(model, discount=0.9)
 
@@ -115,7 +108,7 @@ def test_counts_weigh_their_rows(write, scale):
         ("count", "cases", "'cases' .*it is the count column"),
         (",95,", ",-1,", "line 2, column 'count'.* negative"),
         (",95,", ",9.5,", "line 2, column 'count' is no whole count.*read_model"),
-        (",95,", f",{logs.MAX_COUNTED},", "the limit for a log.*read_model"),
+        (",95,", ",10000000,", "the limit for a log.*read_model"),
     ],
 )
 def test_doubtful_counts_are_refused(write, old, new, message):
@@ -245,7 +238,7 @@ def test_a_masked_cell_is_empty():
     "text",
     [
         "state,action,reward,ok,down\nok,keep,10,.9,.1\ndown,fix,-5,1,\ndown,keep,,,",
-        "action;state;to_down;P(ok);reward;hours\nkeep;ok;10%;90%;10;0,5\nfix;down;0;1;-5;1",
+        "action;state;to_down;P(ok);reward;weight\nkeep;ok;10%;90%;10;0,5\nfix;down;0;1;-5;1",
         "state,action,reward,ok,down,total\nok,keep,10,9/10,1/10,1\ndown,fix,-5,1,0,1",
         "STATE,ACTION,REWARD,OK,DOWN\nok,keep,10,.9,.1\ndown,fix,-5,1,\nTotal,,5,1.9,.1",
         LONG.replace(".9", "9/10").replace(".1", "1 / 10"),

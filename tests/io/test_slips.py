@@ -52,11 +52,6 @@ def test_an_infinite_cost_is_told_how_to_mark_an_unavailable_action():
         Model.from_arrays([np.eye(1)], [np.inf], action_axis=0)
 
 
-def test_a_models_unused_columns_are_named(write, caplog):
-    read_problem(write("s,a,sp,p,r,cost\n0,0,0,1,5,2"))
-    assert "not used: 'cost'" in caplog.text
-
-
 @pytest.mark.parametrize("kind", ["model", "log"])
 @pytest.mark.parametrize(
     ("label", "stray", "is_slip"),

@@ -27,6 +27,8 @@ SAVED_FORMS = {
     "quoted decimal commas": CLEAN.replace("0.5", '"0,5"').replace("-2.5", '"-2,5"'),
     "thousands": CLEAN.replace("1250", '"1,250"'),
     "percentages and a true minus": CLEAN.replace("0.5", "50%").replace("-", "−"),
+    "spaces between columns": "The pump\n" + CLEAN.replace(",", "   ").replace("go", '"go"'),
+    "a typographic prime": "s,a,s\u2019,p,r\n" + ROWS,
     "tabs": CLEAN.replace(",", "\t"),
     "byte-order mark": "\ufeff" + CLEAN,
     "Windows": CLEAN.replace("\n", "\r\n"),

@@ -1,9 +1,10 @@
 import datetime
+from pathlib import Path
 
 import pytest
 import xlsxwriter
 from small_models import dense_optimal_values
-from workbook_files import write_workbook
+from workbook_files import Merged, write_workbook
 
 import nearsight as ns
 from nearsight.io.problem_files import read_problem
@@ -82,9 +83,72 @@ def test_a_number_above_a_table_is_named(book, sheets, name):
     assert f"sheet '{name}' has numbers outside its table, not used: 'B1'" in said
 
 
-def test_a_corner_that_suggests_the_other_way_round_is_noted(book):
-    model = ns.read_model(book(PLANT | {"keep": [["To / From", *KEEP[0][1:]], *KEEP[1:]]}))
-    assert "rows are taken as the states left" in model.notes[0]
+def test_a_corner_that_suggests_the_other_way_round_matters_only_if_both_ways_fit(book):
+    assert values(book(PLANT | {"keep": [["To / From", *KEEP[0][1:]], *KEEP[1:]]})) == BEST
+    cycle = [["To / From", "a", "b", "c"], ["a", 0, 1, 0], ["b", 0, 0, 1], ["c", 1, 0, 0]]
+    with pytest.raises(ns.InputError, match="each row is the state that is left"):
+        read_problem(book({"go": cycle, "Rewards": [["state", "reward"], ["a", 1]]}))
+
+
+@pytest.mark.parametrize(
+    ("rewards", "expected"),
+    [
+        ([["ok", Merged(4, across=2)], ["down", -1, -5]], pytest.approx([31, 40])),
+        ([["ok", 10, Merged(-5, down=2)], ["down", None]], BEST),
+    ],
+)
+def test_a_merged_reward_counts_in_each_of_its_cells(book, rewards, expected):
+    title = [Merged("Rewards a month", across=3)]
+    assert values(book(PLANT | {"Rewards": [title, REWARDS[0], *rewards]})) == expected
+
+
+def test_merged_labels_count_in_each_of_their_rows(book):
+    first = [Merged("ok", down=2), Merged("keep", down=2), "ok", 0.9, Merged(10, down=2)]
+    assert values(book({"Data": [LONG[0], first, [None, None, "down", 0.1], LONG[3]]})) == BEST
+
+
+def test_an_old_workbook_shows_its_merged_cells_and_failed_formulas():
+    folder = Path(__file__).parents[1] / "fixtures"
+    assert read_problem(folder / "merged.xls", sheet="Merged").rewards.tolist() == [4, 4]
+    with pytest.raises(ns.InputError, match=r"cell E2: .*#REF!"):
+        read_problem(folder / "merged.xls", sheet="Failed")
+
+
+def test_numbers_typed_as_text_are_read_as_in_a_text_file(book, write):
+    rows = [LONG[0], ["a", "go", "a", "0,5", "1.250"], ["a", "go", "b", "0,5", "900,5"]]
+    text = write("\n".join(map(";".join, rows)))
+    for path in (text, book({"Data": rows})):
+        assert read_problem(path).rewards.tolist() == [1075.25]
+    rows[1][4] = 1.251
+    assert read_problem(book({"Data": rows})).rewards == pytest.approx([450.8755])
+
+
+def test_a_matrix_may_have_a_rare_absorbing_state_and_marks_for_blanks(book):
+    hold = [["grade", "A", "B", "D", "Weight"], ["A", 0.999, "-", 0.001, 0.3], ["B", "NA", 1, 0, 1]]
+    path = book({"hold": hold, "Rewards": [["state", "reward"], ["A", 1]]})
+    assert values(path) == pytest.approx([1 / (1 - 0.9 * 0.999), 0, 0])
+
+
+STACKED = [["keep"], *KEEP, [], ["fix"], KEEP[0], ["ok", 1, 0], ["down", 1, 0]]
+SIDE_BY_SIDE = [[*row, None, *row] for row in KEEP]
+RECORDS = [["Year", "Plant", "in", "out"], [2023, "A", 0, 7], [2024, "A", 7, 0], [2025, "A", 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("sheets", "message"),
+    [
+        ({"Both": STACKED, "Rewards": REWARDS}, "'Both' holds several matrices"),
+        ({"Both": SIDE_BY_SIDE, "Rewards": REWARDS}, "'Both' holds several matrices"),
+        ({"Flows": RECORDS}, "no table of states and actions, and no labelled matrix"),
+        (PLANT | {"keep": [[*KEEP[0], "lost"], ["ok", 90, 8, 2]], "fix": FIX}, "percentages"),
+        (PLANT | {"Durations": REWARDS}, "'Durations' .* would not be used"),
+        ({"Data": LONG, "Costs": REWARDS}, "'Costs' .* give --sheet Data"),
+        ({"Data": [*LONG, ["#REF!", "fix", "ok", 1, 0]]}, "cell A5: .*#REF!"),
+    ],
+)
+def test_a_sheet_that_does_not_fit_is_named_for_what_it_is(book, sheets, message):
+    with pytest.raises(ns.InputError, match=message):
+        read_problem(book(sheets))
 
 
 def test_numbered_states_and_tiny_probabilities_survive(book):
@@ -145,15 +209,25 @@ def test_a_panel_on_a_sheet_is_ordered_by_its_dates(book):
     assert log.rewards.tolist() == [1, 2]
 
 
-def test_a_formula_that_was_never_calculated_is_no_blank(tmp_path):
-    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+def with_formulas(path, results):
+    with xlsxwriter.Workbook(path) as book:
         for name, rows in PLANT.items():
             sheet = book.add_worksheet(name)
             for row, cells in enumerate(rows):
                 sheet.write_row(row, 0, cells)
-        sheet.write_formula("B3", "=1+1", None, "")
-    with pytest.raises(ns.InputError, match=r"cell B3: .*no saved result"):
-        read_problem(path)
+        for cell, result in results.items():
+            sheet.write_formula(cell, "=1+1", None, result)
+    return path
+
+
+@pytest.mark.parametrize("placeholder", ["", 0])
+def test_a_formula_that_was_never_calculated_is_refused(tmp_path, placeholder):
+    with pytest.raises(ns.InputError, match=r"cell C3: .*no saved result"):
+        read_problem(with_formulas(tmp_path / "a.xlsx", {"C3": placeholder}))
+
+
+def test_a_formula_may_be_worth_0_beside_others_that_were_calculated(tmp_path):
+    assert values(with_formulas(tmp_path / "a.xlsx", {"C2": 0, "C3": -5})) == BEST
 
 
 def test_a_workbook_past_a_limit_is_refused_before_it_is_loaded(tmp_path, monkeypatch):

@@ -142,3 +142,13 @@ def test_each_outcome_keeps_its_reward():
     outcomes = Model.from_arrays(P, paid, action_axis=0).outcomes
     assert (paid[outcomes.actions, outcomes.states, outcomes.next_states] == outcomes.rewards).all()
     assert outcomes.probabilities.sum() == 4
+
+
+def test_none_marks_an_unavailable_action():
+    moves = [[[0.9, 0.1], None], [None, [1, 0]]]
+    assert values(moves, R, action_axis=1) == BEST
+
+
+def test_the_rows_of_an_array_label_states_as_tuples():
+    model = Model.from_arrays(P, R, action_axis=0, states=np.array([[0, 1], [1, 1]]), start=(1, 1))
+    assert (model.states.tolist(), model.start.tolist()) == ([(0, 1), (1, 1)], [0, 1])

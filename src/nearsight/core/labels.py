@@ -96,6 +96,17 @@ class LabelIndex:
         return np.fromiter(map(self.find, labels), np.int64)
 
 
+def find_any_case(names: Sequence[str], known: Labels) -> Ints:
+    """Find headings among labels, also in another case if only one label then fits."""
+    positions = LabelIndex(known).find_all(names)
+    if (positions == NOT_FOUND).any() and known.dtype == object:
+        spellings = {folded(str(label)): position for position, label in enumerate(known)}
+        if len(spellings) == len(known):
+            loose = [spellings.get(folded(name), NOT_FOUND) for name in names]
+            positions = np.where(positions == NOT_FOUND, loose, positions)
+    return positions
+
+
 def find_states(states: Labels, named: Any, *, role: str) -> Ints:
     """Return the positions of one label or several, and refuse any that is not a state."""
     index = LabelIndex(states)

@@ -58,6 +58,8 @@ class Model:
     outcomes
         What each outcome pays, if rewards were given by outcome and are not too many.
         Only the spread of returns uses it.
+    time_limit
+        The steps after which the environment that the model came from truncates an episode.
     cost_evidence
         What shows that the rewards are costs, if anything does. Such a model must be minimised.
     unlisted_costs
@@ -80,6 +82,7 @@ class Model:
     action_order: Ints | None = None
     event_rate: float | None = None
     outcomes: Outcomes | None = None
+    time_limit: int | None = None
     cost_evidence: str | None = None
     unlisted_costs: str | None = None
     notes: tuple[str, ...] = ()

@@ -10,27 +10,19 @@ from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.notes import note
-from nearsight.io.logs.reading import CountsError, read_log
-from nearsight.io.models.reading import opened, read_model
+from nearsight.io.models.reading import read_model
 from nearsight.io.models.wide_tables import is_wide
+from nearsight.io.models.workbooks import ModelSheets, open_workbook
 from nearsight.io.npz import holds_log
 from nearsight.io.tables.columns import Columns, how_to_name
 from nearsight.io.tables.labels import state_columns
 from nearsight.io.tables.numbers import any_number
-from nearsight.io.tables.table import Table, is_npz
+from nearsight.io.tables.sources import open_table
+from nearsight.io.tables.table import Table, is_npz, is_workbook
 from nearsight.models.assembly import ROUGH_TOLERANCE, WrongSumError
 
 _SAMPLE_ROWS = 1000
-_LOG_SETTINGS = (
-    "early_exit",
-    "state_kind",
-    "reward_row",
-    "time_limit",
-    "reset_rows",
-    "add_to_state",
-    "last_periods",
-    "assume_markov",
-)
+_MODEL_SETTINGS = ("rewards", "terminal", "start", "missing_rewards")
 
 
 @keeps_notes
@@ -49,38 +41,55 @@ def read_problem(
     if kind not in (None, "model", "log"):
         raise InputError(f"kind must be model or log, got {kind!r}")
     given = {name: value for name, value in settings.items() if value is not None}
-    book = None if is_npz(path) else opened(path, columns or {}, sheet)
-    if kind or "rewards" in given:
-        is_model = kind != "log"
-    elif book is None:
-        is_model = not holds_log(path)
-    else:
-        is_model = book.table is None or book.rewards is not None or _is_model(book.table)
-    if misplaced := [name for name in given if (name in _LOG_SETTINGS) == is_model]:
+    source = _opened(path, columns or {}, sheet)
+    is_model = kind != "log" if kind or "rewards" in given else _is_model(source)
+    if misplaced := [name for name in given if (name in _MODEL_SETTINGS) != is_model]:
         raise InputError(
             f"{path} is read as a {'model' if is_model else 'log'}, and "
             f"--{misplaced[0].replace('_', '-')} is for {'logs' if is_model else 'models'}"
             + ("" if is_model else "; a log has its own reward and terminated columns")
         )
+    if not is_model:
+        return _read_log(source, columns, given, may_be_model=kind is None)
     try:
-        if is_model:
-            return read_model(book or path, columns=columns, **given)
-        if book and book.table is None:
-            raise InputError(f"{path} holds matrices, so it is a model and no log")
-        return read_log(book.table if book else path, columns=columns, **given)
+        return read_model(source, columns=columns, **given)
     except WrongSumError as error:
         # Logs often record the probability of the action that was taken.
-        may_be_log = book and book.table and not (kind or given or is_wide(book.table))
-        advice = " (if the rows are recorded transitions, give --kind log)" if may_be_log else ""
-        raise InputError(f"{error}{advice}") from None
-    except CountsError as error:
-        if kind or book is None:
+        if kind or given or not isinstance(source, Table) or is_wide(source):
             raise
-        note(f"{str(error).partition('; ')[0]}, so the table is read as a model")
-        return read_model(book, columns=columns)
+        raise InputError(
+            f"{error} (if the rows are recorded transitions, give --kind log)"
+        ) from None
 
 
-def _is_model(table: Table) -> bool:
+def _opened(path: Any, columns: Columns, sheet: str | None) -> Any:
+    """Open a file once, as a `Table` if it holds no more than that."""
+    if not is_workbook(path):
+        return path if is_npz(path) else open_table(path, columns, sheet)
+    book = open_workbook(path, columns, sheet)
+    return book if book.rewards or isinstance(book.transitions, list) else book.transitions
+
+
+def _read_log(
+    source: Any, columns: Columns | None, settings: dict[str, Any], *, may_be_model: bool
+) -> Model | Log:
+    from nearsight.io.logs.reading import CountsError, read_log
+
+    if isinstance(source, ModelSheets):
+        raise InputError("the workbook holds matrices or a sheet of rewards, so it is no log")
+    try:
+        return read_log(source, columns=columns, **settings)
+    except CountsError:
+        if not (may_be_model and isinstance(source, Table)):
+            raise
+    note("the counts are too large for a log, or not whole, so the table is read as a model")
+    return read_model(source, columns=columns)
+
+
+def _is_model(table: Any) -> bool:
+    """Tell whether a file has probabilities or rates, and ask about a column that may be those."""
+    if not isinstance(table, Table):
+        return isinstance(table, ModelSheets) or not holds_log(table)
     header = table.header
     header.check_named()
     if header.find("probability") is not None or header.is_named("rate") or is_wide(table):

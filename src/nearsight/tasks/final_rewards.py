@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,19 +10,19 @@ import numpy as np
 
 from nearsight.core.aliases import Bools, Floats, Labels, State
 from nearsight.core.errors import InputError
-from nearsight.core.labels import find_states, show
+from nearsight.core.labels import show
 from nearsight.core.model import Model
 from nearsight.core.notes import note
-from nearsight.core.objectives import Horizon, Objective
+from nearsight.core.objectives import Objective
 from nearsight.core.signatures import check_takes_state
-from nearsight.core.states import state_label
+from nearsight.core.states import listed_key, state_label
 
 _REMEDY = "to pay on ending, add the amount to the reward of the last transition"
 
 
 def bound_to_states(objective: Objective, problem: Any, terminal: Bools) -> Objective:
     """Turn final rewards into an array over the states of a model or a labelled log."""
-    if not isinstance(objective, Horizon) or objective.final_rewards is None:
+    if objective.steps is None or objective.final_rewards is None:
         return objective
     states = problem.states
     rewards = _listed(objective.final_rewards, problem, terminal)
@@ -37,12 +36,12 @@ def bound_to_states(objective: Objective, problem: Any, terminal: Bools) -> Obje
             f"no final reward is ever paid: by step {objective.steps:,} every episode has ended, "
             f"or is in a state that has none; {_REMEDY}"
         )
-    return replace(objective, final_rewards=0.0 - rewards if objective.minimize else rewards)
+    return objective.with_final_rewards(0.0 - rewards if objective.minimize else rewards)
 
 
 def bound_to_function(objective: Objective) -> Objective:
     """Turn final rewards into a function, for states that are not listed."""
-    if not isinstance(objective, Horizon) or (given := objective.final_rewards) is None:
+    if (given := objective.final_rewards) is None:
         return objective
     if isinstance(given, Mapping):
         given = partial(_looked_up, {state_label(state): paid for state, paid in given.items()})
@@ -52,13 +51,11 @@ def bound_to_function(objective: Objective) -> Objective:
             f"file.py:name, or a mapping; got {given!r:.60}"
         )
     check_takes_state(given, "final_rewards")
-    return replace(
-        objective, final_rewards=partial(_negated, given) if objective.minimize else given
-    )
+    return objective.with_final_rewards(partial(_negated, given) if objective.minimize else given)
 
 
 def _listed(given: Any, problem: Any, terminal: Bools) -> Floats:
-    from nearsight.models.state_numbers import as_floats
+    from nearsight.models.state_numbers import numbers_by_state
 
     states: Labels = problem.states
     if isinstance(given, str | os.PathLike):
@@ -69,19 +66,12 @@ def _listed(given: Any, problem: Any, terminal: Bools) -> Floats:
         check_takes_state(given, "final_rewards")
         ended = _where_defined(given, states[terminal])
         given = {state: given(state) for state in states[~terminal].tolist()} | ended
-    if hasattr(given, "items"):  # A pandas Series has labels too.
-        named, rewards = dict(given.items()), np.zeros(len(states))
-        positions = find_states(states, list(named), role="final_rewards")
-        rewards[positions] = as_floats("final_rewards", list(named.values()))
-        if (missing := np.setdiff1d(np.flatnonzero(~terminal), positions)).size:
-            note(f"final_rewards leaves out {show(states[missing])}, which get 0")
-        return rewards
-    if (listed := as_floats("final_rewards", given)).shape != states.shape:
-        raise InputError(
-            f"final_rewards must hold one number for each of {len(states):,} states, got shape "
-            f"{listed.shape}; or give a mapping from states, or a function"
-        )
-    return listed
+    positions, numbers = numbers_by_state("final_rewards", given, states)
+    if (missing := np.setdiff1d(np.flatnonzero(~terminal), positions)).size:
+        note(f"final_rewards leaves out {show(states[missing])}, which get 0")
+    rewards = np.zeros(len(states))
+    rewards[positions] = numbers
+    return rewards
 
 
 def _where_defined(function: Callable[[State], float], states: Labels) -> dict[State, float]:
@@ -108,7 +98,7 @@ def _is_never_paid(model: Model, rewards: Floats, steps: int) -> bool:
 
 
 def _looked_up(table: Mapping[Any, float], state: State) -> float:
-    return table.get(state_label(state), 0.0)
+    return table.get(listed_key(state, table), 0.0)
 
 
 def _negated(function: Callable[[State], float], state: State) -> float:

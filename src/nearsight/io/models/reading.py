@@ -1,6 +1,8 @@
 """Models from files, frames and Gymnasium's tables."""
 
 import os
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -11,23 +13,23 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, LabelIndex
 from nearsight.core.model import Model
 from nearsight.environments.gym_models import is_gym_table, table_moves
-from nearsight.io.models.long_tables import check_no_shorthand, read_long_table
-from nearsight.io.models.rewards import with_rewards
+from nearsight.io.models.long_tables import read_long_table
+from nearsight.io.models.rewards import MISSING_REWARDS, with_rewards
+from nearsight.io.models.transitions import TableTransitions
 from nearsight.io.models.wide_tables import is_wide, read_wide_table
 from nearsight.io.models.workbooks import (
-    Workbook,
+    ModelSheets,
     open_workbook,
     read_matrices,
     reward_sheet,
-    with_reward_sheet,
+    reward_table,
 )
 from nearsight.io.npz import read_npz
-from nearsight.io.tables.columns import Columns, without_flags
+from nearsight.io.tables.columns import Columns, names_cost, without_flags
 from nearsight.io.tables.keyed import numbers_as_columns, open_keyed, read_start
-from nearsight.io.tables.sheets import Sheet, read_sheets, table_sheet
+from nearsight.io.tables.sheets import Sheet, SheetTable, read_sheets, table_sheet
 from nearsight.io.tables.sources import open_table
-from nearsight.io.tables.table import Table, is_npz, is_workbook
-from nearsight.models.assembly import Transitions
+from nearsight.io.tables.table import Table, is_npz, is_workbook, suffix_of
 
 
 @keeps_notes
@@ -39,6 +41,7 @@ def read_model(
     terminal: Any = None,
     start: Any = None,
     sheet: str | None = None,
+    missing_rewards: str | None = None,
 ) -> Model:
     """Read a model from a table, a workbook of matrices, or an NPZ file of arrays.
 
@@ -64,70 +67,83 @@ def read_model(
         table with the columns `state` and `probability`. By default, uniform over all states.
     sheet
         The sheet of a workbook that holds the table, if several could.
+    missing_rewards
+        What it means if a second table has no reward for a state and action: "zero" or
+        "unavailable". By default, a pair that a list leaves out pays 0 unless that makes it the
+        best, and a blank in a table of states by actions marks the action unavailable.
     """
-    if is_npz(source) or is_gym_table(source):
-        if rewards is not None or columns or sheet:
+    if missing_rewards not in (None, *MISSING_REWARDS):
+        raise InputError(f"missing_rewards must be zero or unavailable, got {missing_rewards!r}")
+    if is_npz(source) or (not suffix_of(source) and is_gym_table(source)):
+        if rewards is not None or columns or sheet or missing_rewards:
             raise InputError("rewards, columns and sheet apply to tables, and this is not one")
-        pairs, stored = read_npz(source) if is_npz(source) else (table_moves(source).rows(), {})
-        terminal = stored.get("terminal") if _is_unset(terminal) else terminal
+        rows, stored = read_npz(source) if is_npz(source) else (table_moves(source).rows(), {})
+        is_unset = terminal is None or (isinstance(terminal, list | tuple) and not terminal)
+        terminal = stored.get("terminal") if is_unset else terminal
         start = stored.get("start") if start is None else start
-        return pairs.model(terminal=terminal, start=_start(start, pairs.states, None))
-    moves = _read_moves(opened(source, columns or {}, sheet), rewards, columns or {})
-    check_no_shorthand(moves, start)
-    return moves.model(terminal=terminal, start=_start(start, moves.states, moves.components))
-
-
-def opened(source: Any, columns: Columns, sheet: str | None) -> Workbook:
-    """Open any table as a workbook would be, so that it is opened only once."""
-    if isinstance(source, Workbook):
-        return source
+        return rows.model(terminal=terminal, start=_start(start, rows.states, None))
+    columns = columns or {}
     if is_workbook(source):
-        return open_workbook(source, columns, sheet)
-    return Workbook(open_table(source, columns, sheet), [], None)
+        source = open_workbook(source, columns, sheet)
+    if isinstance(source, ModelSheets):
+        source, rewards = source.transitions, source.rewards if rewards is None else rewards
+    else:
+        source = open_table(source, columns, sheet)
+    transitions = _read_transitions(source, separate_rewards=rewards is not None)
+    if rewards is not None:
+        second, name = _reward_table(rewards, transitions, columns)
+        second.header.check_named(*([source.header] if isinstance(source, Table) else []))
+        transitions = with_rewards(transitions, second, missing_rewards)
+        if names_cost(name) and transitions.rewards is not None and (transitions.rewards > 0).any():
+            evidence = f"{second.header.source} holds costs"
+            transitions = replace(transitions, cost_evidence=evidence)
+    elif missing_rewards:
+        raise InputError("missing_rewards applies to rewards in a second table, and there is none")
+    start = _start(start, transitions.states, transitions.components)
+    return transitions.model(terminal=terminal, start=start)
 
 
-def _read_moves(book: Workbook, rewards: Any, columns: Columns) -> Transitions:
+def _read_transitions(
+    source: Table | list[SheetTable], *, separate_rewards: bool
+) -> TableTransitions:
+    if not isinstance(source, Table):
+        transitions = read_matrices(source)
+        if separate_rewards:
+            return transitions
+        raise InputError(
+            f"{source[0].header.source} holds a matrix, but there are no rewards; add a sheet "
+            "called Rewards or Costs, with a row for each state and a column for each action"
+        )
+    if separate_rewards:
+        named = source.header.columns
+        source = open_table(source, {role: named[role] for role in named if role != "reward"})
+    else:
+        source.header.check_named()
+    read = read_wide_table if is_wide(source) else read_long_table
+    transitions = read(source, separate_rewards=separate_rewards)
+    if separate_rewards and transitions.rewards is not None and not transitions.are_rates:
+        raise InputError(
+            f"{source.header.source} has a reward column, and a table of rewards was given too; "
+            "drop one of them"
+        )
+    return transitions
+
+
+def _reward_table(
+    rewards: Any, transitions: TableTransitions, columns: Columns
+) -> tuple[Table, str]:
+    """Open rewards in any form. Also return their name, which may say that they are costs."""
     if is_workbook(rewards):
         sheets = read_sheets(rewards)
         with without_flags():
             rewards = reward_sheet(sheets) or table_sheet(sheets, columns)
-    elif rewards is None:
-        rewards = book.rewards
-    if book.table is not None:
-        moves = _read_table(book.table, columns, separate_rewards=rewards is not None)
-    elif rewards is not None:
-        moves = read_matrices(book.matrices)
-    else:
-        raise InputError(
-            f"{book.matrices[0].header.source} holds a matrix, but there are no rewards; add a "
-            "sheet called Rewards or Costs, with a row for each state and a column for each action"
-        )
-    if rewards is None:
-        return moves
     if isinstance(rewards, Sheet):
-        second: Table = rewards.table(columns)
-    else:
-        rewards = numbers_as_columns(rewards, "reward", moves.states)
-        second = open_keyed(rewards, columns, moves.components)
-    second.header.check_named(*([book.table.header] if book.table else []))
-    if isinstance(rewards, Sheet):
-        return with_reward_sheet(moves, rewards, columns)
-    return with_rewards(moves, second)
-
-
-def _read_table(table: Table, columns: Columns, *, separate_rewards: bool) -> Transitions:
-    if separate_rewards:
-        table = open_table(table, {role: columns[role] for role in columns if role != "reward"})
-    else:
-        table.header.check_named()
-    read = read_wide_table if is_wide(table) else read_long_table
-    moves = read(table, separate_rewards=separate_rewards)
-    if separate_rewards and moves.rewards is not None and not moves.are_rates:
-        raise InputError(
-            f"{table.header.source} has a reward column, and a table of rewards was given too; "
-            "drop one of them"
-        )
-    return moves
+        return reward_table(rewards, transitions, columns), rewards.name
+    name = Path(rewards).stem if suffix_of(rewards) else getattr(rewards, "name", "")
+    rewards = numbers_as_columns(rewards, "reward", transitions.states)
+    return open_keyed(rewards, columns, transitions.components), name if isinstance(
+        name, str
+    ) else ""
 
 
 def _start(start: Any, states: Labels, components: tuple[str, ...] | None) -> Any:
@@ -137,7 +153,3 @@ def _start(start: Any, states: Labels, components: tuple[str, ...] | None) -> An
     else:
         is_table = isinstance(start, os.PathLike | pl.LazyFrame) or hasattr(start, "columns")
     return read_start(start, states, components) if is_table else start
-
-
-def _is_unset(terminal: Any) -> bool:
-    return terminal is None or (isinstance(terminal, list | tuple) and not terminal)

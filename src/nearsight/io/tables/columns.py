@@ -55,6 +55,8 @@ _EARLIER_WORDS = [
 ]
 _COST_WORD = re.compile(r"\w*(costs?|kosten)|expenses?|loss(es)?|penalty|penalties")
 _GAIN_WORD = re.compile(r"net|profits?|rewards?|revenues?|less|minus|after|neg|negative|savings?")
+# What word processors make of the mark in s'.
+_PRIMES = "[\u2019\u2032\u00b4`]"
 _TUPLE_NAME = re.compile(r"\(?'?([^,|']*)'?[,|].+")
 
 
@@ -82,7 +84,7 @@ def without_flags() -> Iterator[None]:
 @lru_cache(maxsize=2**14)
 def plain_name(name: str) -> str:
     """Drop case, spaces and punctuation, so that "Next State" is "next_state"."""
-    return re.sub(r"[^\w']|_", "", re.sub("[’′´`]", "'", name.casefold())) or name.strip()
+    return re.sub(r"[^\w']|_", "", re.sub(_PRIMES, "'", name.casefold())) or name.strip()
 
 
 _ROLES = {
@@ -96,10 +98,16 @@ del _ROLES["outcome"], _ROLES["outcomes"]
 
 
 def count_known(names: Iterable[str], columns: Columns) -> int:
-    """Score a line as a header, by how many roles it names."""
+    """Count the roles that some names are known to play."""
     wanted = {plain_name(name) for given in columns.values() for name in _as_names(given)}
     plain = set(map(plain_name, names))
     return len(plain & wanted) + len({_ROLES[name] for name in plain - wanted if name in _ROLES})
+
+
+def header_score(names: Collection[str], columns: Columns) -> int:
+    """Score a line as a header. One letter alone is likelier to be a label, such as the grade A."""
+    count = count_known(names, columns)
+    return count if count != 1 else count_known([name for name in names if len(name) > 1], columns)
 
 
 def names_state(name: str, others: Iterable[str]) -> bool:

@@ -1,22 +1,45 @@
-"""Second tables, whose rows are found by the states and actions of a first."""
+"""Numbers keyed by the states and actions of a model: rewards, a start, or final rewards.
+
+They come as a list, with a column for each key, or as a grid of states by actions.
+"""
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import polars as pl
 
 from nearsight.core.aliases import Floats, Ints, Labels
 from nearsight.core.errors import InputError
-from nearsight.core.labels import NOT_FOUND, LabelIndex, component_headings, show, spelling_hint
+from nearsight.core.labels import (
+    NOT_FOUND,
+    LabelIndex,
+    component_headings,
+    find_any_case,
+    match_labels,
+    show,
+    spelling_hint,
+)
 from nearsight.core.notes import note
 from nearsight.io.tables.cells import Cells
-from nearsight.io.tables.columns import Columns, Header, without_flags
+from nearsight.io.tables.columns import TOTAL, Columns, Header, without_flags
 from nearsight.io.tables.labels import StateColumns, read_states
+from nearsight.io.tables.numbers import any_number
 from nearsight.io.tables.sources import open_table
 from nearsight.io.tables.table import Table
+from nearsight.io.tables.unused import ask_about_amounts
 
 _KEYS = ("state", "action", "next_state")
+# The model's labels for each role.
+Known: TypeAlias = Mapping[str, Labels]
+
+
+class KeyedNumbers(NamedTuple):
+    """Numbers, and for each role the positions of the labels that they belong to."""
+
+    keys: dict[str, Ints]
+    numbers: Floats
 
 
 def open_keyed(source: Any, columns: Columns, components: Sequence[str] | None) -> Table:
@@ -56,14 +79,71 @@ def read_listed_states(cells: Cells, columns: list[int]) -> tuple[Labels, Ints]:
     return states, np.argsort(positions)
 
 
-def locate(cells: Cells, columns: list[int], known: Labels) -> Ints:
-    """Return the position of each row's label among the `known` ones, and refuse any other."""
-    labels, (codes,) = read_states(cells, StateColumns(columns, []))
-    positions = LabelIndex(known).find_all(labels.tolist())[codes]
-    if (unknown := positions == NOT_FOUND).any():
-        hint = spelling_hint(labels[codes[unknown][:1]], known)
-        cells.check(unknown, columns[0], "must be a label that the transitions use", hint)
-    return positions.astype(np.int32)
+def read_list(
+    table: Table,
+    keys: Mapping[str, list[int]],
+    column: int,
+    known: Known,
+    *,
+    are_rewards: bool = False,
+) -> KeyedNumbers:
+    """Read the numbers of one `column`, given the columns of each key. Rewards may be infinite."""
+    used = [own for columns in keys.values() for own in columns]
+    cells = Cells(table, labels=used, numbers=[column])
+    positions = {role: _locate(cells, columns, known[role]) for role, columns in keys.items()}
+    is_first = pl.DataFrame(positions).select(pl.struct(pl.all()).is_first_distinct()).to_series()
+    if not is_first.all():
+        raise InputError(
+            f"{cells.place((~is_first).arg_true()[0])} repeats the {table.header.show(used)} of an "
+            f"earlier row{_told_apart(cells, used)}; keep one row for each"
+        )
+    if are_rewards:
+        ask_about_amounts(cells, column, keys.get("state", []))
+    return KeyedNumbers(positions, cells.numbers(column, infinite=are_rewards))
+
+
+def grid_roles(table: Table, known: Known) -> tuple[str, str] | None:
+    """Return the roles down the side and along the top of a grid, or None if it is no grid."""
+    side = _side_column(table.header)
+    tops = [name for column, name in enumerate(table.header.names) if name and column != side]
+    sides = table.sample[:, side].drop_nulls().to_list()
+
+    def matches(names: list[str], role: str) -> int:
+        return int(np.count_nonzero(find_any_case(names, known[role]) != NOT_FOUND))
+
+    actions_on_top = matches(tops, "action")
+    if matches(tops, "state") * matches(sides, "action") > actions_on_top * matches(sides, "state"):
+        return "action", "state"
+    return ("state", "action") if actions_on_top else None
+
+
+def read_grid(table: Table, roles: tuple[str, str], known: Known) -> KeyedNumbers:
+    """Read a cell for each state and action. The result is NaN where a cell is blank."""
+    header, (down, across) = table.header, roles
+    keys = header.find_all("state") if header.is_named("state") else [_side_column(header)]
+    others = [column for column in header.besides(keys) if header.names[column]]
+    found = find_any_case([header.names[column] for column in others], known[across])
+    # A column of numbers with an unknown heading is refused, since it may be a misspelt label.
+    labels = {
+        column: header.names[column] if position == NOT_FOUND else known[across][position]
+        for column, position in zip(others, found, strict=True)
+        if position != NOT_FOUND or _holds_numbers(table, column)
+    }
+    columns = list(labels)
+    tops = match_labels(
+        labels.values(),
+        known[across],
+        what=f"{across}s that have transitions",
+        place=lambda index: table.place(-1, columns[index]),
+    )
+    cells = Cells(table, labels=keys, numbers=columns)
+    if len(keys) == 1:
+        cells.drop_remarks(keys[0], columns, lambda t: find_any_case(t, known[down]) != NOT_FOUND)
+    sides = _locate(cells, keys, known[down], any_case=True)
+    cells.check_distinct(sides, keys[0], down)
+    numbers = [cells.numbers(column, infinite=True, blank=np.nan) for column in columns]
+    positions = {down: np.tile(sides, len(tops)), across: np.repeat(tops, len(sides))}
+    return KeyedNumbers(positions, np.concatenate(numbers))
 
 
 @without_flags()
@@ -72,32 +152,58 @@ def read_state_values(
 ) -> Floats:
     """Return the numbers of a table of states, in the order of `states`. Those left out get 0."""
     table = open_keyed(numbers_as_columns(source, "value", states), {}, components)
-    header = table.header
-    keys = key_columns(header)
-    others = [column for column in header.besides(keys) if header.names[column]]
+    header, keys = table.header, key_columns(table.header)
     # A policy's table has its actions too.
-    others = [column for column in others if column != header.find("action")]
+    others = [c for c in header.besides([*keys, header.find("action")]) if header.names[c]]
     if len(others) != 1:
         raise InputError(
             f"{header.source} must have one column of numbers beside the state, "
             f"and has {header.show(others) or 'none'}"
         )
-    cells = Cells(table, labels=keys, numbers=others)
-    positions = locate(cells, keys, states)
-    cells.check_distinct(positions, keys[0], "state")
-    values = np.zeros(len(states))
-    values[positions] = cells.numbers(others[0])
+    listed = read_list(table, {"state": keys}, others[0], {"state": states})
+    positions = listed.keys["state"]
     if len(positions) < len(states):
         note(f"{header.source} leaves out {show(np.delete(states, positions))}, which get 0")
-    return values
+    return np.bincount(positions, listed.numbers, len(states)).astype(np.float64)
 
 
 @without_flags()
 def read_start(source: Any, states: Labels, components: tuple[str, ...] | None) -> Floats:
     """Return the probabilities of a table of states, in the order of `states`. Repeats add up."""
     table = open_keyed(source, {}, components)
-    keys, chance = key_columns(table.header), table.header.require("probability")
-    cells = Cells(table, labels=keys, numbers=[chance])
-    chances = cells.numbers(chance)
-    cells.check(chances < 0, chance, "cannot be negative")
-    return np.bincount(locate(cells, keys, states), chances, len(states)).astype(np.float64)
+    keys, column = key_columns(table.header), table.header.require("probability")
+    cells = Cells(table, labels=keys, numbers=[column])
+    probabilities = cells.numbers(column)
+    cells.check(probabilities < 0, column, "cannot be negative")
+    return np.bincount(_locate(cells, keys, states), probabilities, len(states)).astype(np.float64)
+
+
+def _locate(cells: Cells, columns: list[int], known: Labels, *, any_case: bool = False) -> Ints:
+    """Return the position of each row's label among the `known` ones, and refuse any other."""
+    labels, (codes,) = read_states(cells, StateColumns(columns, []))
+    given = labels.tolist()
+    are_words = any_case and all(isinstance(label, str) for label in given)
+    positions = (find_any_case(given, known) if are_words else LabelIndex(known).find_all(given))[
+        codes
+    ]
+    if (unknown := positions == NOT_FOUND).any():
+        hint = spelling_hint(labels[codes[unknown][:1]], known)
+        cells.check(unknown, columns[0], "must be a label that the transitions use", hint)
+    return positions.astype(np.int32)
+
+
+def _told_apart(cells: Cells, keys: list[int]) -> str:
+    """Name an unused column in which the rows with the same keys differ, if there is one."""
+    sample = cells.table.sample
+    telling = [column for column in cells.unused() if sample[:, [*keys, column]].is_unique().all()]
+    return f", from which only {cells.table.header.show(telling)} tells it" if telling else ""
+
+
+def _side_column(header: Header) -> int:
+    """Return the column of a grid's row labels: the one called state, or else the first."""
+    return (header.positions(["state"]) or [0])[0]
+
+
+def _holds_numbers(table: Table, column: int) -> bool:
+    numbers = pl.select(any_number(pl.lit(table.sample[:, column].drop_nulls()))).to_series()
+    return 2 * numbers.count() > len(numbers) and not TOTAL.fullmatch(table.header.names[column])

@@ -19,7 +19,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.core.pool import Pool
-from nearsight.io.tables.columns import HEAD_LINES, Columns, FlagAdviceError, Header, count_known
+from nearsight.io.tables.columns import HEAD_LINES, Columns, FlagAdviceError, Header, header_score
 from nearsight.io.tables.table import MAX_COLUMNS, Table, check_limit, existing_file, reading
 from nearsight.io.tables.workbook_parts import (
     MAX_WORKBOOK_CELLS,
@@ -63,7 +63,7 @@ class Sheet:
     def known_roles(self, columns: Columns) -> tuple[int, int]:
         """Return the most roles that a row names, and the first row to name them."""
         are_long = [sum(map(bool, row)) > 1 for row in self.head]
-        counts = [count_known(words, columns) for words in self._words]
+        counts = [header_score(words, columns) for words in self._words]
         row = max(range(len(counts)), key=lambda row: (are_long[row], counts[row]))
         return counts[row], row
 
@@ -185,10 +185,10 @@ def read_sheets(source: Any, only: str | None = None) -> list[Sheet]:
     return sheets
 
 
-def only_table(sheets: list[Sheet], columns: Columns, other: Sheet | None = None) -> SheetTable:
+def only_table(sheets: list[Sheet], columns: Columns) -> SheetTable:
     """Return the table of the one sheet that holds one, and name what else is not used."""
-    chosen = table_sheet([sheet for sheet in sheets if sheet is not other], columns)
-    note_other_sheets(sheets, [chosen, other])
+    chosen = table_sheet(sheets, columns)
+    note_other_sheets(sheets, [chosen])
     table = chosen.table(columns)
     table.note_numbers_outside()
     return table

@@ -14,7 +14,7 @@ import polars as pl
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.notes import note
-from nearsight.io.tables.columns import HEAD_LINES, Columns, Header, count_known, is_number
+from nearsight.io.tables.columns import HEAD_LINES, Columns, Header, header_score, is_number
 from nearsight.io.tables.table import (
     MAX_COLUMNS,
     MAX_ROWS,
@@ -122,7 +122,7 @@ def _find_header(head: list[str], columns: Columns) -> tuple[int, str, list[str]
             (n, sign, _split(text, sign)) for n, text in enumerate(head) for sign in separators
         ]
         scores = [
-            (count_known(names, columns) * (len(names) > 1), len(names)) for *_, names in splits
+            (header_score(names, columns) * (len(names) > 1), len(names)) for *_, names in splits
         ]
         return max(scores)[0], splits[scores.index(max(scores))]
 

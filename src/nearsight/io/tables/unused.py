@@ -33,14 +33,18 @@ _GOING_ON = re.compile(r"no[nt]?[\W_]?(end|done|termin|final|last)|alive|surviv"
 _MOST_BREAKS = 0.6
 
 
-def question(header: Header, column: int, evidence: str, *readings: str) -> InputError:
-    """Ask what a column means. Each reading says how to settle it, and the last is to ignore it."""
+def question(
+    header: Header, column: int, evidence: str, *readings: str, can_ignore: bool = True
+) -> InputError:
+    """Ask what a column means. Each reading says how to settle it."""
     name = header.names[column]
-    return two_readings(
-        f"column {name!r} of {header.source}, which {evidence},",
-        "; or ".join(readings),
-        f"it has no bearing: {how_to_name('ignore', name)}",
-    )
+    if can_ignore:
+        readings += (f"it has no bearing: {how_to_name('ignore', name)}",)
+    *first, last = readings
+    subject = f"column {name!r} of {header.source}"
+    if not first:
+        return InputError(f"{subject} {evidence}; if {last.replace(': ', ', ', 1)}")
+    return two_readings(f"{subject}, which {evidence},", "; or ".join(first), last)
 
 
 def ask_about(
