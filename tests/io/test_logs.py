@@ -26,9 +26,9 @@ def test_truncation_ends_an_episode_but_not_its_value(write):
     assert log.episodes.tolist() == [0, 1, 2, 3]
 
 
-def test_done_at_a_time_limit_is_noted(write, caplog):
-    assert read_log(write("s,a,r,sp,done,truncated\n0,0,1,0,1,1")).terminated.all()
-    assert "time limits" in caplog.text
+def test_done_at_every_truncation_is_no_ending(write):
+    log = read_log(write("s,a,r,sp,done,truncated\n0,0,1,0,1,1\n0,0,1,0,1,0"))
+    assert log.terminated.tolist() == [False, True]
 
 
 def test_a_log_without_marks_has_no_episodes_and_names_unused_columns(write, caplog):

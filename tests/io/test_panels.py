@@ -46,7 +46,7 @@ SEEN = {"stays": [0, 1, 2, 3, 4], "skips": [0, 1, 3, 4], "leaves": [1, 2]}
 
 def panel(periods=PERIODS["numbers"], seen=SEEN):
     rows = [
-        {"customer": name, "time": periods[t], "state": t, "action": "go", "reward": 10 * n + t}
+        {"customer": name, "time": periods[t], "state": t % 4, "action": 0, "reward": 10 * n + t}
         for n, (name, times) in enumerate(seen.items())
         for t in times
     ]
@@ -58,7 +58,7 @@ def steps(log):
     return sorted(zip(log.rewards.tolist(), reached.tolist(), strict=True))
 
 
-STEPS = [(0, 1), (1, 2), (2, 3), (3, 4), (10, 1), (13, 4), (21, 2)]
+STEPS = [(0, 1), (1, 2), (2, 3), (3, 0), (10, 1), (13, 0), (21, 2)]
 
 
 @pytest.mark.parametrize("form", PERIODS)
@@ -80,7 +80,7 @@ def test_an_early_exit_is_never_guessed():
 def test_a_panel_gives_the_transitions_of_a_plain_loop(others):
     seen = dict(enumerate([{0, 1, 2, 3, 4}, *others]))
     expected = [
-        (10 * n + t, t + 1 if t + 1 in times else -1)
+        (10 * n + t, (t + 1) % 4 if t + 1 in times else -1)
         for n, times in seen.items()
         for t in times
         if t + 1 in times or t == max(times) < 4

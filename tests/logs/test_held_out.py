@@ -49,7 +49,7 @@ def test_no_probability_leaks_where_the_held_out_part_saw_nothing(seed, novelty,
     start, regularities = counts.model().start, Regularities(novelty=novelty, likeness=likeness)
     model = LabelledModel(counts, start, regularities, Objective(discount=0.9))
     chain = model.chain(rng.integers(-1, len(tally.actions), size))
-    assert chain.timing(np.ones(size + 1, bool)).value(model.start, 0.9, 0) == pytest.approx(10)
+    assert chain.timing(np.ones(size + 1, bool)).value(model.start, 0.9) == pytest.approx(10)
 
 
 @given(
@@ -65,7 +65,8 @@ def test_summing_steps_agrees_with_dense_algebra(seed, discount, width):
         values = np.linalg.solve(np.eye(120) - discount * moves, chain.rewards)
     else:
         values = reduce(lambda later, _: chain.rewards + moves @ later, range(200), np.zeros(120))
-    assert chain.value(start, discount, 200) == pytest.approx(start @ values, rel=1e-5, abs=1e-5)
+    found = chain.value(start, discount) if discount < 1 else chain.total(start, 200, 0)
+    assert found == pytest.approx(start @ values, rel=1e-5, abs=1e-5)
 
 
 def test_the_recorded_behaviour_stands_in_for_an_action_never_seen(caplog):

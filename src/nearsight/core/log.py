@@ -35,6 +35,12 @@ class Log:
     episodes
         Shape (n,). Rising from 0, so that an episode's rows are adjacent; None when the log
         marks no episodes, by number, by endings or by truncation.
+    periods
+        Shape (n,). The rank of each row's time among all; None without a time column.
+    is_panel
+        Whether each next state was taken from the episode's next row.
+    settled
+        The names of the settings by which the user has said how the rows are to be read.
     state_order, action_order, notes
         As in `Model`.
     """
@@ -47,6 +53,9 @@ class Log:
     destinations: NDArray[Any]
     terminated: Bools
     episodes: Ints | None = None
+    periods: Ints | None = None
+    is_panel: bool = False
+    settled: tuple[str, ...] = ()
     components: tuple[str, ...] | None = None
     state_order: Ints | None = None
     action_order: Ints | None = None

@@ -1,17 +1,13 @@
-"""How much of what a labelled log shows is luck, and the penalty that guards against it."""
+"""How noisy a labelled log is, and the penalties that keep a plan off rare pairs and states."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nearsight.core.aliases import Floats
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import NO_ACTION
-from nearsight.core.statistics import TIE
-from nearsight.exact.evaluation import policy_values
 from nearsight.logs.counts import Counts
 from nearsight.logs.held_out_models import LabelledModel, Regularities
 
@@ -26,7 +22,7 @@ STEADYING_VISITS = 5
 
 
 class LogNoise(NamedTuple):
-    """What the repeats of each pair say of a log's luck.
+    """How much the outcomes of a pair vary from one visit to the next.
 
     Attributes
     ----------
@@ -44,15 +40,11 @@ class LogNoise(NamedTuple):
     by_state: Floats
 
 
-# Every trial of a search asks about the same few parts of a log.
-_measured: WeakKeyDictionary[Counts, dict[float, LogNoise]] = WeakKeyDictionary()
-
-
 def noise_of(counts: Counts, objective: Objective) -> LogNoise:
-    known, discount = _measured.setdefault(counts, {}), typical_discount(objective)
-    if discount not in known:
-        known[discount] = _measure(counts, _behaviour_values(counts, objective, discount))
-    return known[discount]
+    discount = typical_discount(objective)
+    if (key := ("noise", discount)) not in counts.measured:
+        counts.measured[key] = _measure(counts, _behaviour_values(counts, objective, discount))
+    return counts.measured[key]
 
 
 def typical_discount(objective: Objective) -> float:
@@ -61,57 +53,67 @@ def typical_discount(objective: Objective) -> float:
     return min(objective.discount, highest, HIGHEST_DISCOUNT)
 
 
-def penalised(counts: Counts, objective: Objective, strength: float) -> Counts:
-    """Lower each pair's reward, the more the rarer the pair and the noisier its state.
+def rarity_penalties(counts: Counts, objective: Objective) -> Floats:
+    """Return a penalty for each pair, the greater the rarer the pair and the noisier its state.
 
-    The mean penalty is given back, or the plan would seek an ending to be rid of it.
+    They are shifted to a mean of 0, or a plan would seek an ending to be rid of them.
     """
     visits = np.maximum(counts.visits, 1)
     most = np.maximum(counts.most_visits, 1)[counts.tally.pair_states]
     noise, repeats = noise_of(counts, objective), counts.by_state(visits - 1)
     squares = repeats * noise.by_state**2 + STEADYING_VISITS * noise.deviation**2
     deviations = np.sqrt(squares / (repeats + STEADYING_VISITS))[counts.tally.pair_states]
-    rarity = visits**-COUNT_POWER - (1 - STATE_SHARE) * most**-COUNT_POWER
-    penalties = strength * deviations * rarity
-    penalties -= np.average(penalties, weights=counts.visits)
-    return replace(counts, rewards=counts.rewards - penalties * counts.visits)
+    penalties = deviations * (visits**-COUNT_POWER - (1 - STATE_SHARE) * most**-COUNT_POWER)
+    return penalties - np.average(penalties, weights=counts.visits)
+
+
+def unknown_state_costs(counts: Counts, objective: Objective, planning_discount: float) -> Floats:
+    """Return each pair's total cost of its moves to states that these counts never leave.
+
+    A model gives such a state the value 0, which would attract a plan wherever rewards are costs.
+    So it is valued as the worst state is under the recorded behaviour, if that is lower.
+    """
+    arrivals = counts.moves @ counts.unknown.astype(float)
+    if not arrivals.any() or counts.rewards.min() >= 0:
+        return np.zeros(len(arrivals))
+
+    def worst_value(discount: float) -> float:
+        if (key := ("worst", discount)) not in counts.measured:
+            counts.measured[key] = min(_behaviour_values(counts, objective, discount).min(), 0)
+        return counts.measured[key]
+
+    # Where no state is worse than an ending, one solve serves all the trials of a search.
+    typical = typical_discount(objective)
+    return -arrivals * (worst_value(typical) and worst_value(min(planning_discount, typical)))
 
 
 def _behaviour_values(counts: Counts, objective: Objective, discount: float) -> Floats:
     """Return what reaching each state is worth, a step earlier, if the recorded behaviour acts."""
     size = len(counts.tally.states)
     model = LabelledModel(counts, np.zeros(size), Regularities(), objective)
-    chain = model.chain(np.full(size, NO_ACTION)).model()
-    values = discount * policy_values(chain, np.arange(size + 1), discount)
-    return np.where(model.missing, values[-1], values[:-1])
+    return discount * model.values(np.full(size, NO_ACTION), discount)
 
 
 def _measure(counts: Counts, values: Floats) -> LogNoise:
-    log, rows = counts.tally.log, counts.rows
-    pairs, visits = counts.tally.row_pairs[rows], np.maximum(counts.visits, 1)
-    size, seen = len(pairs), np.count_nonzero(counts.visits)
+    visits = np.maximum(counts.visits, 1)
+    size, seen = int(counts.visits.sum()), np.count_nonzero(counts.visits)
     if size == seen:
         return LogNoise(0.0, 1.0, np.zeros(len(values)))
-
-    def squares_within_pairs(amounts: Floats) -> Floats:
-        errors = amounts - (np.bincount(pairs, amounts, len(visits)) / visits)[pairs]
-        errors[np.abs(errors) <= TIE * np.abs(amounts).max()] = 0
-        return np.bincount(pairs, errors**2, len(visits)).astype(float)
 
     def reliability(within: float, total: float) -> float:
         noise = within * seen / (size - seen)
         return float(1 - noise / max(total - within, noise)) if noise > 0 else 1.0
 
-    ahead = np.where(log.terminated[rows], 0.0, values[log.destinations[rows]])
+    ahead = counts.ahead(values)
     # The same for an indicator of each destination is steadier, but blind to their likeness.
     outcomes = counts.outcomes()
     matches = float(outcomes.power(2).sum(axis=1) @ (1 / visits)) / size
     chance_matches = float((outcomes.sum(axis=0) ** 2).sum()) / size**2
-    squares = squares_within_pairs(log.rewards[rows] + ahead)
+    squares = counts.backups(values, 1.0)[1]
     return LogNoise(
         math.sqrt(squares.sum() / (size - seen)),
         max(
-            reliability(squares_within_pairs(ahead).sum() / size, float(ahead.var())),
+            reliability(counts.moments(ahead)[1].sum() / size, float(ahead.var())),
             reliability(1 - matches, 1 - chance_matches),
         ),
         np.sqrt(counts.by_state(squares) / np.maximum(counts.by_state(visits - 1), 1)),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, hstack, vstack
@@ -14,6 +15,9 @@ from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
 from nearsight.core.results import Coverage
+from nearsight.core.statistics import TIE
+from nearsight.logs.episodes import absorbing_states, episode_steps, follows_on
+from nearsight.models.distinct_rows import number_rows
 
 EVERY_ROW = slice(None)
 
@@ -30,14 +34,33 @@ class Tally:
             log, self.points = _numbered(log)
         self.log, self.actions = log, log.actions
         self.states = np.asarray(log.states)
-        keys = log.origins.astype(np.int64) * len(log.actions) + log.choices
-        distinct, self.row_pairs = _ranked(keys, len(self.states) * len(log.actions))
-        self.pair_states, self.pair_actions = np.divmod(distinct, len(log.actions))
+        columns = [log.origins, log.choices]
+        self.row_pairs, firsts = number_rows(columns, [len(self.states), len(log.actions)])
+        self.pair_states, self.pair_actions = (own[firsts].astype(np.int64) for own in columns)
 
     @cached_property
     def left(self) -> Bools:
-        """Which states some transition left. Nothing is known of the others, so they end value."""
+        """Which states some transition left."""
         return np.bincount(self.pair_states, minlength=len(self.states)) > 0
+
+    @cached_property
+    def absorbing(self) -> Bools:
+        """Which states are never left because episodes end there."""
+        log, is_unleft = self.log, ~self.left
+        if self.points is not None or not is_unleft.any():
+            return is_unleft
+        reached = np.bincount(log.destinations[~log.terminated], minlength=len(is_unleft)) > 0
+        if log.terminated.any():  # This log marks its endings.
+            return is_unleft & ~reached
+        steps = episode_steps(log)
+        if steps is None and not np.ptp(np.bincount(self.row_pairs)):
+            return is_unleft  # Every pair was tried equally often, so these states have none.
+        stops = ~np.append(follows_on(log)[1:], False)
+        at_end = np.zeros(len(log), bool) if steps is None else steps == steps.max()
+        if log.periods is not None:
+            at_end |= log.periods == log.periods.max()
+        found = absorbing_states(self.left, log.destinations[stops], at_end[stops], len(log))
+        return found | (is_unleft & ~reached)
 
     def count(self, rows: Bools | Ints | slice = EVERY_ROW) -> Counts:
         """Count some of the log's rows."""
@@ -68,6 +91,8 @@ class Counts:
         Shape (n_pairs,).
     moves
         Shape (n_pairs, n_states), without the transitions that ended.
+    measured
+        What has been worked out from these counts, since every trial of a search asks again.
     """
 
     tally: Tally
@@ -76,10 +101,33 @@ class Counts:
     rewards: Floats
     endings: Ints
     moves: csr_array
+    measured: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def by_state(self, totals: Floats | Ints) -> Floats:
         """Add up a total for each pair over the actions of each state."""
         return np.bincount(self.tally.pair_states, totals, len(self.tally.states)).astype(float)
+
+    @cached_property
+    def unknown(self) -> Bools:
+        """The states from which an episode would go on, though no counted row says how."""
+        return (self.by_state(self.visits) == 0) & ~self.tally.absorbing
+
+    def ahead(self, values: Floats) -> Floats:
+        """Return the value of where each counted row leads."""
+        log = self.tally.log
+        return np.where(log.terminated[self.rows], 0.0, values[log.destinations[self.rows]])
+
+    def moments(self, amounts: Floats) -> tuple[Floats, Floats]:
+        """Return each pair's mean and sum of squared errors, of an amount for each counted row."""
+        pairs, size = self.tally.row_pairs[self.rows], len(self.visits)
+        means = np.bincount(pairs, amounts, size) / np.maximum(self.visits, 1)
+        errors = amounts - means[pairs]
+        errors[np.abs(errors) <= TIE * np.abs(amounts).max(initial=0)] = 0
+        return means, np.bincount(pairs, errors**2, size).astype(float)
+
+    def backups(self, values: Floats, discount: float) -> tuple[Floats, Floats]:
+        """Return the `moments` of the reward plus the discounted value of the next state."""
+        return self.moments(self.tally.log.rewards[self.rows] + discount * self.ahead(values))
 
     def outcomes(self) -> csr_array:
         """Return `moves`, with a last column for the endings."""
@@ -146,17 +194,6 @@ def scaled_rows(matrix: csr_array, scales: Floats) -> csr_array:
     return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def _ranked(keys: Ints, limit: int) -> tuple[Ints, Ints]:
-    """Return the distinct keys, all below `limit`, and each key's position among them."""
-    if limit > 4 * len(keys):
-        distinct, positions = np.unique(keys, return_inverse=True)
-        return distinct, positions.astype(np.int32)
-    # A table of every possible key is much faster than sorting, and smaller.
-    seen = np.zeros(limit, bool)
-    seen[keys] = True
-    return np.flatnonzero(seen), (seen.cumsum(dtype=np.int32) - np.int32(1))[keys]
-
-
 def _numbered(log: Log) -> tuple[Log, Floats]:
     """Replace a log's vectors by their positions among the distinct ones, and return those."""
     # Adding zero gives -0.0 the bytes of 0.0.
@@ -173,12 +210,12 @@ def _numbered(log: Log) -> tuple[Log, Floats]:
 
 
 def continued(counts: Counts) -> Counts:
-    """Lead the moves into states that were never left to the commonest state instead.
+    """Lead the moves into unknown states to the commonest state instead.
 
     Over an endless run any such move is bound to happen, and as an ending it would leave nothing.
     """
     visits, moves = counts.by_state(counts.visits), counts.moves
-    targets = np.where(visits > 0, np.arange(len(visits)), visits.argmax()).astype(np.int32)
+    targets = np.where(counts.unknown, visits.argmax(), np.arange(len(visits))).astype(np.int32)
     led = csr_array((moves.data, targets[moves.indices], moves.indptr), shape=moves.shape)
     return replace(counts, moves=led)
 

@@ -106,8 +106,9 @@ def whole_log_scores(
 ) -> list[Score]:
     """Score policies from elsewhere by every row, as `estimated` does."""
     unseen = [unrecorded_states(evaluator, policy) for policy in policies]
-    whole = evaluator.held_out(np.ones(len(evaluator.tally.log), bool))
-    scores = estimated([Assessment(whole, policies)], run)
+    whole = evaluator.every_row
+    in_sample = [_was_learned_from(whole, policy) for policy in policies]
+    scores = estimated([Assessment(whole, policies)], in_sample, run)
     for index, states in enumerate(unseen):
         scores[index] = replace(scores[index], unjudged_states=states)
     return scores
@@ -126,15 +127,17 @@ def cross_fitted(
         Assessment(fold.held_out, (policy, run.current))
         for fold, policy in zip(validation.folds, policies, strict=True)
     ]
-    new, current, improvement = estimated(assessments, run)
+    was_seen = run.current is not None and _was_learned_from(evaluator.every_row, run.current)
+    new, current, improvement = estimated(assessments, [False, was_seen], run)
     new = replace(new, unjudged_states=_seldom_recorded(evaluator, final, FOLDS))
     return compared(new, replace(current, unjudged_states=unseen), improvement, run.discount)
 
 
-def estimated(assessments: Sequence[Assessment], run: Run) -> list[Score]:
+def estimated(assessments: Sequence[Assessment], in_sample: list[bool], run: Run) -> list[Score]:
     """Average each policy's value over one assessment, or over the folds of some repeats.
 
     If there are two policies, the first's lead over the second follows their scores.
+    `in_sample` marks those that were learned from the rows that judge them.
     """
     evaluator, first_repeat = assessments[0].held_out.evaluator, assessments[:FOLDS]
     groups = min(max(ROWS_FOR_GROUPS // len(evaluator.tally.log), FEWEST_GROUPS), MOST_GROUPS)
@@ -149,9 +152,6 @@ def estimated(assessments: Sequence[Assessment], run: Run) -> list[Score]:
             gaps.append([held_out.unjudged_time(rules) for rules in played])
     steps, shares = np.mean(gaps, axis=0).T
     margins = UNJUDGED_DEVIATIONS * evaluator.tally.log.rewards.std() * steps
-    in_sample = np.array(
-        [_was_learned_from(evaluator, policy) for policy in assessments[0].policies]
-    )
     scores = []
     for signs in np.array([[1]] if len(in_sample) == 1 else [[1, 0], [0, 1], [1, -1]]):
         least = float(np.sum((np.array(errors) @ signs) ** 2)) / len(errors) ** 2
@@ -191,12 +191,11 @@ def unrecorded_states(evaluator: Evaluator, policy: Policy | None) -> tuple[Labe
     return unseen
 
 
-def _was_learned_from(evaluator: Evaluator, policy: Policy | None) -> bool:
-    source = None if policy is None else policy._learned_from
-    if learned := source is not None and source == evaluator.whole.checksum:
+def _was_learned_from(whole: HeldOut, policy: Policy | None) -> bool:
+    if learned := whole.was_seen_by(policy):
         note(
-            "the policy was learned from this log, so nothing was held out and its score flatters "
-            "it; use the score that solve or tune gave it, or another log"
+            "the policy seems to have been learned from rows of this log, so its score flatters "
+            "it; use the score that solve or tune gave it, or a log of other rows"
         )
     return learned
 

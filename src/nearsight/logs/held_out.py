@@ -16,11 +16,13 @@ from nearsight.logs.caution import noise_of, typical_discount
 from nearsight.logs.counts import EVERY_ROW, Counts, Tally
 from nearsight.logs.folds import FOLDS, Blocks, start_distribution, starting_rows
 from nearsight.logs.held_out_models import HeldOutModel, LabelledModel, NeighbourModel, Regularities
+from nearsight.logs.provenance import fits_the_noise, shares_rows
 from nearsight.logs.reward_process import RewardProcess, values_over_steps
 
 FEWEST_ROWS = 2 * FOLDS
-# At discount 1 a policy may never end, so returns are cut off here or at the longest episode.
-LEAST_CUTOFF = 1000
+# At discount 1, a policy that never ends is followed for so many steps, and for at least the
+# longest episode and so many of the average length.
+LEAST_CUTOFF, CUTOFF_EPISODES = 1000, 10
 
 
 class DecisionRule(NamedTuple):
@@ -41,13 +43,19 @@ class Evaluator:
                 f"record at least {FEWEST_ROWS}"
             )
         self.blocks = Blocks.of(self.tally, EVERY_ROW, FOLDS)
-        self.cutoff = max(LEAST_CUTOFF, int(self.blocks.lengths.max()))
+        endings = int(whole.endings.sum() + (whole.moves @ self.tally.absorbing).sum())
+        usual = CUTOFF_EPISODES * size // endings if endings else 0
+        self.cutoff = max(LEAST_CUTOFF, int(self.blocks.lengths.max()), usual)
         self.starts = starting_rows(self.tally)
 
     def held_out(self, rows: Bools, start: Floats | None = None) -> "HeldOut":
         """Judge by some rows, from `start` or else from their own first states."""
         start = start_distribution(self.tally, rows & self.starts) if start is None else start
         return HeldOut(self, rows, start)
+
+    @property
+    def every_row(self) -> "HeldOut":
+        return self.held_out(np.ones(len(self.tally.log), bool))
 
     def model(self, counts: Counts, start: Floats) -> HeldOutModel:
         if self.tally.points is not None:
@@ -104,6 +112,20 @@ class HeldOut:
             return 0.0, 0.0
         return unjudged, min(unjudged / self._time_in(rules), 1.0)
 
+    def was_seen_by(self, policy: Policy | None) -> bool:
+        """Tell whether a policy was learned from these rows, which must be the whole log."""
+        if policy is None:
+            return False
+        if policy._learned_from is not None:
+            return shares_rows(policy._learned_from, self.counts)
+        if not (isinstance(self.model, LabelledModel) and isinstance(policy, TabularPolicy)):
+            return False
+        choices, discount = (
+            self.rules(policy)[-1].choices,
+            typical_discount(self.evaluator.objective),
+        )
+        return fits_the_noise(self.counts, choices, self.model.values(choices, discount), discount)
+
     def pooled_errors(self, rules: Sequence[DecisionRule]) -> Floats:
         """Return each pair's part in a value's standard error, if it is as noisy as its state.
 
@@ -155,7 +177,9 @@ class HeldOut:
         process = chain(rules[0].choices)
         if objective.is_average:
             return process.gain(start)
-        return process.value(start, objective.discount, self.evaluator.cutoff)
+        if objective.discount == 1:
+            return process.total(start, self.evaluator.cutoff, len(self.rows))
+        return process.value(start, objective.discount)
 
 
 def decision_rules(

@@ -99,10 +99,10 @@ class LabelledModel(HeldOutModel):
         # The rows of all that follows: each pair, each state's pairs pooled, and all pooled.
         self._pooled_rows = n_pairs + np.arange(n_states + 1)
         self._visits = visits = _with_pooled(counts, counts.visits)
-        self.missing = missing = (tally.left | goes_on) & (visits[n_pairs:-1] == 0)
+        self._missing = missing = counts.unknown
         self.start = np.r_[np.where(missing, 0, start), start[missing].sum()]
         self._moves = _pooled_moves(counts, missing)
-        self._never_left = np.r_[~tally.left, False]
+        self._absorbing = np.r_[tally.absorbing, False]
         self._waits = objective.final_rewards is not None
 
         stand_ins = np.r_[n_pairs + tally.pair_states, self._pooled_rows]
@@ -135,15 +135,20 @@ class LabelledModel(HeldOutModel):
         shares = np.c_[self._own_shares[rows], self._pooled_shares[rows]]
         moves = _mixture(np.c_[rows, self._pooled_rows], shares, len(self._visits)) @ self._moves
         if self._waits:
-            moves = moves + diags_array(self._never_left * 1.0, format="csr")
+            moves = moves + diags_array(self._absorbing * 1.0, format="csr")
         return RewardProcess(moves, self._rewards[rows])
 
     def unjudged(self, choices: Ints) -> Bools:
         rows = self._rows(choices)
-        return ((rows == self._pooled_rows) | (self._visits[rows] == 0)) & ~self._never_left
+        return ((rows == self._pooled_rows) | (self._visits[rows] == 0)) & ~self._absorbing
 
     def over_chain(self, amounts: Floats) -> Floats:
         return np.r_[amounts, np.average(amounts, weights=self._visits[self._pooled_rows[:-1]])]
+
+    def values(self, choices: Ints, discount: float) -> Floats:
+        """Return the value of each of the log's states, at a discount below 1."""
+        values = self.chain(choices).values(discount)
+        return np.where(self._missing, values[-1], values[:-1])
 
     def row_weights(self, choices: Ints) -> Floats:
         """Return how much one transition of each pair counts in its state's step."""

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from nearsight.core.aliases import Bools, Floats
 from nearsight.core.model import Model
 from nearsight.exact.chains import Chain
-from nearsight.exact.evaluation import policy_gains, policy_values
+from nearsight.exact.graphs import steps_to
 from nearsight.exact.horizon import horizon_values
 
 # A linear solve is quicker than steps with few states, or with a chain that is slow to mix.
@@ -25,15 +25,33 @@ class RewardProcess(NamedTuple):
     moves: csr_array
     rewards: Floats
 
-    def value(self, start: Floats, discount: float, cutoff: int) -> float:
-        """Return the expected return; at discount 1, that of the first `cutoff` steps."""
-        if discount == 1:
-            return self._by_steps(start, 1.0, cutoff, cutoff)[0]
+    def values(self, discount: float) -> Floats:
+        return policy_values(self.model(), np.arange(len(self.rewards)), discount)
+
+    def value(self, start: Floats, discount: float) -> float:
+        """Return the expected return at a discount below 1."""
         if len(start) > _FEW_STATES:
-            total, settled = self._by_steps(start, discount, math.inf, _PATIENCE)
-            if settled:
+            total, rest = self._by_steps(start, discount, math.inf, _PATIENCE)
+            if rest < _NEGLIGIBLE:
                 return total
-        return float(start @ policy_values(self.model(), np.arange(len(start)), discount))
+        return float(start @ self.values(discount))
+
+    def total(self, start: Floats, cutoff: int, longest: int) -> float:
+        """Return the expected sum of the rewards.
+
+        If the chain may never end, or lasts over `longest` steps on average, no log could show
+        its total. Then only the first `cutoff` steps count.
+        """
+        total, rest = self._by_steps(start, 1.0, cutoff, cutoff)
+        if rest < _NEGLIGIBLE:
+            return total
+        trapped = np.isinf(steps_to(self.moves, self.model().endings > _NEGLIGIBLE))
+        ends = np.isinf(steps_to(self.moves, trapped))
+        if start[~ends].any():
+            return total
+        ending = RewardProcess(self.moves[ends][:, ends], self.rewards[ends])
+        length = start[ends] @ ending.timing(ends[ends]).values(1.0)
+        return float(start[ends] @ ending.values(1.0)) if length <= longest else total
 
     def gain(self, start: Floats) -> float:
         """Return the long-run reward per step."""
@@ -68,17 +86,21 @@ class RewardProcess(NamedTuple):
 
     def _by_steps(
         self, start: Floats, discount: float, cutoff: float, steps: int
-    ) -> tuple[float, bool]:
-        """Add up rewards until the distribution keeps its shape; the rest is a geometric series."""
+    ) -> tuple[float, float]:
+        """Add up rewards until the distribution keeps its shape; the rest is a geometric series.
+
+        Also return the discounted probability of going on beyond the steps that were counted.
+        """
         total, distribution, forward = 0.0, start, (discount * self.moves).T.tocsr()
         for step in range(steps):
             reward, later = float(distribution @ self.rewards), forward @ distribution
             if step % _STEPS_PER_LOOK == 0:
                 ratio = min(later.sum() / (distribution.sum() or 1), discount)
                 if np.abs(later - ratio * distribution).sum() <= _NEGLIGIBLE:
-                    return total + reward * _sum_of_powers(ratio, cutoff - step), True
+                    rest = distribution.sum() * ratio ** (cutoff - step)
+                    return total + reward * _sum_of_powers(ratio, cutoff - step), rest
             total, distribution = total + reward, later
-        return total, False
+        return total, distribution.sum()
 
 
 def values_over_steps(

@@ -14,17 +14,19 @@ from nearsight.core.iterates import Iterations
 from nearsight.core.labels import show
 from nearsight.core.log import Log
 from nearsight.core.notes import note
+from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Score
 from nearsight.core.search_results import Settings, Tuning
 from nearsight.core.solver import Fit, Run, Solver, no_progress
 from nearsight.core.statistics import compared
-from nearsight.exact.backups import SMALL_STATES
-from nearsight.exact.solver import ExactSolver
+from nearsight.exact.exact_solver import ExactSolver
+from nearsight.exact.graphs import end_components
+from nearsight.exact.launch import SMALL_STATES
 from nearsight.learners.action_values.solver import ActionValueSolver
 from nearsight.learners.driver import trained
 from nearsight.learners.features.binding import ACTION_VALUE_SOLVERS
-from nearsight.logs.caution import noise_of, penalised
+from nearsight.logs.caution import noise_of, rarity_penalties, unknown_state_costs
 from nearsight.logs.counts import Counts, Tally, continued, waiting
 from nearsight.logs.cross_validation import (
     CrossValidation,
@@ -34,6 +36,8 @@ from nearsight.logs.cross_validation import (
 )
 from nearsight.logs.folds import FOLDS
 from nearsight.logs.held_out import FEWEST_ROWS, Evaluator
+from nearsight.logs.markov import check_markov
+from nearsight.logs.provenance import log_fingerprint
 from nearsight.search import cross_validated
 from nearsight.search.cross_validated import NestedChoice, Preference
 from nearsight.search.space import Point, Space
@@ -50,6 +54,8 @@ TRIALS, TRIALS_PER_SETTING = 18, 12
 MOVES_IN_ALL_TRIALS = 100_000_000
 # A small log is split several times, which steadies the scores; less often for slower solvers.
 EXACT_REPEATS, APPROXIMATE_REPEATS = 8, 2
+# Pairs that never led to an ending are taken to be safe if so many would have been expected.
+EXPECTED_ENDINGS = 3
 NEARLY_ONE = 1 - 1e-5
 SWEPT_STATES = 200
 
@@ -65,32 +71,23 @@ class LogTask(Task):
 
     def opened(self) -> Self:
         log = self.problem
-        if self.objective.is_average and log.terminated.any():
-            note(
-                "the log has endings, and by the average reward every step after one earns 0; "
-                "to value whole episodes, give a discount instead"
-            )
         if log.states is None:
             objective = bound_to_function(self.objective)
         else:
             ended = ~_reached(log) & (np.bincount(log.origins, minlength=len(log.states)) == 0)
             objective = bound_to_states(self.objective, log, ended)
-        return replace(self._maximising(), objective=objective)
+        task = replace(self._maximising(), objective=objective)
+        check_markov(task.problem, objective)
+        if objective.is_average:
+            _check_long_run(task.counts)
+        return task
 
     @cached_property
     def counts(self) -> Counts:
-        log, tally = self.problem, Tally(self.problem)
-        if log.states is not None and (unknown := log.states[_reached(log) & ~tally.left]).size:
-            fate = "count as terminal"
-            if self.objective.is_average:
-                fate = "are taken to go on as its other states do"
-            elif self.objective.final_rewards is not None:
-                fate = "earn nothing more but their final rewards"
-            note(
-                f"{unknown.size:,} of the log's states are reached but never left, and {fate}: "
-                f"{show(unknown)}"
-            )
-        return tally.count()
+        log, counts = self.problem, Tally(self.problem).count()
+        if log.states is not None and not counts.tally.left.all():
+            _note_states_never_left(counts, self.objective)
+        return counts
 
     def default_solver(self, *, has_features: bool = False) -> Solver:
         return new_solver("lspi") if has_features or self.problem.states is None else ExactSolver()
@@ -107,7 +104,7 @@ class LogTask(Task):
 
     def assess(self, solver: Solver, fit: Fit, policy: Policy, run: Run) -> dict[str, Any]:
         """The score is that of the same solver, cross-fitted. A search has done that."""
-        object.__setattr__(policy, "_learned_from", self.counts.checksum)
+        object.__setattr__(policy, "_learned_from", log_fingerprint(self.counts))
         is_labelled = self.problem.states is not None
         facts = {"coverage": self.counts.coverage(min_count(run)) if is_labelled else None}
         if run.role == "winner" or len(self.problem) < FEWEST_ROWS:
@@ -231,10 +228,11 @@ def course_on(counts: Counts, solver: Solver, run: Run) -> Iterations:
                 f"{name} counts labelled states, and the log's are vectors; leave it out"
             )
         return solver._on_vectors(counts, run)
-    if penalty:
-        counts = penalised(counts, objective, penalty)
-    if objective.is_average or (run.is_relative and not is_exact):
-        counts = continued(counts)
+    goes_on = objective.is_average or (run.is_relative and not is_exact)
+    costs = penalty * rarity_penalties(counts, objective) * counts.visits if penalty else 0.0
+    if not goes_on:
+        costs = costs + unknown_state_costs(counts, objective, run.planning_discount)
+    counts = replace(continued(counts) if goes_on else counts, rewards=counts.rewards - costs)
     if isinstance(solver, ActionValueSolver):
         return solver._on_counts(counts, least, run)
     model = counts.model(least)
@@ -244,7 +242,7 @@ def course_on(counts: Counts, solver: Solver, run: Run) -> Iterations:
 
 
 def fit_on_folds(solver: Solver, counts: Counts, run: Run, folds: int = FOLDS - 1) -> Fit:
-    """Learn from so many folds, leaving out about the pairs that the whole log would."""
+    """Learn from the counts of so many folds, with `min_count` scaled down to their share."""
     least = -(-min_count(run) * folds // FOLDS)
     run = replace(run, settings={**run.settings, "min_count": least})
     # At these sizes auto saves loading kernels by dense solves, which does not pay over many.
@@ -274,3 +272,48 @@ def _candidate_policy(job: Job, point: Point, counts: Counts, folds: int) -> Pol
         point.planning_discount, dict(point.settings), trial.seed
     )
     return fit_on_folds(solver, counts, run, folds).policy
+
+
+def _note_states_never_left(counts: Counts, objective: Objective) -> None:
+    tally = counts.tally
+    if (ends := tally.states[tally.absorbing & _reached(tally.log)]).size:
+        fate = (
+            "count as terminal"
+            if objective.final_rewards is None
+            else "earn only their final rewards"
+        )
+        note(
+            f"{ends.size:,} of the log's states are reached but never left, "
+            f"and {fate}: {show(ends)}"
+        )
+    if (unknown := tally.states[counts.unknown]).size:
+        fate = (
+            "go on as its other states do"
+            if objective.is_average
+            else "be no better than its worst state, or than an ending"
+        )
+        note(
+            f"the log does not show what follows {unknown.size:,} of its states, so they are taken "
+            f"to {fate}: {show(unknown)}; if episodes end there, add a terminated column"
+        )
+
+
+def _check_long_run(counts: Counts) -> None:
+    """Refuse the average reward if every policy would end, and so average 0."""
+    tally = counts.tally
+    endings = counts.endings + (counts.moves @ tally.absorbing if tally.points is None else 0)
+    if not endings.any():
+        return
+    if tally.points is None:
+        endless = counts.visits[end_components(continued(counts).model(), endings == 0)[1]].sum()
+        expected = endless * endings.sum() / len(tally.log)
+        if expected < min(EXPECTED_ENDINGS, endings.sum() / 4):
+            raise InputError(
+                "the episodes of this log end sooner or later whatever is done, so every policy's "
+                "long-run average is 0; to value whole episodes, give a discount instead, such as "
+                "--discount 0.95 or --discount 1 (discount= in Python)"
+            )
+    note(
+        "the log has endings, and by the average reward every step after one earns 0; "
+        "to value whole episodes, give a discount instead"
+    )

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import polars as pl
 
 from nearsight.core.errors import InputError
+from nearsight.core.labels import two_readings
 from nearsight.core.notes import note
 from nearsight.io.logs.periods import PARTS_OF_A_YEAR
-from nearsight.io.tables.columns import how_to_name
+from nearsight.io.tables.columns import how_to_name, plain_name
 from nearsight.io.tables.labels import StateColumns, state_columns
 from nearsight.io.tables.numbers import any_number
 from nearsight.io.tables.table import Table
 from nearsight.io.tables.unused import sampled_flags
 
-STATE_KINDS = ("labels", "vectors")
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|no|number|uuid)($|[\W_]))|[a-z]I[Dd]$")
 
 
@@ -30,11 +30,12 @@ class LogColumns(NamedTuple):
     episode: list[int]
     time: list[int]
     tally: int | None
+    continues: int | None
 
     @property
     def labels(self) -> list[int | None]:
         states = [] if self.are_vectors else self.states.before + self.states.after
-        return [*states, self.action, self.terminated, self.truncated, *self.time]
+        return [*states, self.action, self.terminated, self.truncated, self.continues, *self.time]
 
     @property
     def numbers(self) -> list[int | None]:
@@ -49,6 +50,7 @@ def log_columns(table: Table, state_kind: str | None) -> LogColumns:
     used: list[int | None] = [*states.before, *states.after, action]
     terminated, truncated = _ending_column(table, used), header.find("truncated")
     episode, tally = header.find_all("episode"), None
+    continues = header.find("continues")
     if states.after:
         if not episode or header.is_named("count"):
             tally = header.guess("count", used)
@@ -59,16 +61,18 @@ def log_columns(table: Table, state_kind: str | None) -> LogColumns:
         episode, time = header.guess_all("episode", used), _time_columns(table, used)
         if time and not episode:
             episode = _episode_column(table, time, [*used, reward, terminated, truncated])
-        if not episode and not time and terminated is None and truncated is None:
-            header.check_flat("next_state")
-            raise InputError(
-                f"{header.source} has no next_state column among {header.show(header.besides([]))}"
-                f"; if it has another name, {how_to_name('next_state')}. If the table is a panel, "
-                "name the columns that order it: --column episode=NAME --column time=NAME"
-            )
+    if continues is None:
+        continues = _discount_column(table, episode, terminated, is_one_run=bool(time))
+    if not (states.after or episode or time) and {terminated, truncated, continues} == {None}:
+        header.check_flat("next_state")
+        raise InputError(
+            f"{header.source} has no next_state column among {header.show(header.besides([]))}"
+            f"; if it has another name, {how_to_name('next_state')}. If the table is a panel, "
+            "name the columns that order it: --column episode=NAME --column time=NAME"
+        )
     are_vectors = state_kind == "vectors" if state_kind else _are_vectors(table, states, tally)
     return LogColumns(
-        states, are_vectors, action, reward, terminated, truncated, episode, time, tally
+        states, are_vectors, action, reward, terminated, truncated, episode, time, tally, continues
     )
 
 
@@ -81,6 +85,42 @@ def _ending_column(table: Table, used: list[int | None]) -> int | None:
             note(f"column {header.names[column]!r} is taken to mark the end of an episode")
             return column
     return None
+
+
+def _discount_column(
+    table: Table, episode: list[int], terminated: int | None, *, is_one_run: bool
+) -> int | None:
+    """Find a discount that is 0 where an episode ends, as in dm_env, and tell it from a rebate."""
+    header, sample = table.header, table.sample
+    named = [
+        c for c in header.unknown() if plain_name(header.names[c]) in ("discount", "discounts")
+    ]
+    if not named:
+        return None
+    column, name = named[0], header.names[named[0]]
+    numbers = pl.select(any_number(pl.lit(sample[:, column]))).to_series()
+    zeros, others = (numbers == 0).fill_null(False), numbers.filter(numbers != 0)
+    if not (zeros.any() and len(others) and others.is_between(0.8, 1).all()):
+        return None
+    if terminated is not None:
+        flags = sampled_flags(table, terminated)
+        if flags is None or not flags[zeros.to_numpy()].all():
+            return None
+    elif episode or is_one_run:
+        once = sample[:, episode].filter(zeros).is_unique().all() if episode else zeros.sum() == 1
+        if not once and 2 * zeros.sum() > len(zeros):
+            return None
+        if not once:
+            raise two_readings(
+                f"column {name!r} of {header.source}, which is 0 more than once in an episode,",
+                f"0 marks an ending: {how_to_name('continues', name)}",
+                f"it has no bearing: {how_to_name('ignore', name)}",
+            )
+    note(
+        f"an episode is taken to end where column {name!r} is 0; if it is a rebate, "
+        + how_to_name("ignore", name)
+    )
+    return column
 
 
 def _episode_column(table: Table, time: list[int], used: list[int | None]) -> list[int]:

@@ -1,6 +1,6 @@
-"""Panels: logs with no next state, whose rows are put in order by episode and time."""
+"""Panels: logs with no next state, in which each row is paired with its episode's next."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,268 +9,230 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import two_readings
 from nearsight.core.log import Log
 from nearsight.core.notes import note
-from nearsight.io.logs.periods import Scale, check_one_year, evened, period_codes
+from nearsight.io.logs.columns import LogColumns
+from nearsight.io.logs.periods import Timeline, file_order, timeline
+from nearsight.io.logs.rows import (
+    Censoring,
+    Endings,
+    Settings,
+    balancing_endings,
+    every_row,
+    known_states,
+    missing,
+    read_endings,
+    row_states,
+)
 from nearsight.io.tables.cells import Cells
-from nearsight.io.tables.columns import how_to_name
-from nearsight.models.distinct_rows import number_rows
+from nearsight.logs.episodes import (
+    absorbing_states,
+)
+from nearsight.models.distinct_rows import first_rows
 
-EARLY_EXITS = ("terminated", "truncated")
-# Rows further apart than this many of the shortest step have a gap between them.
-_LONGEST_STEP = 1.5
-_FEWEST_STEPS = 0.2
-_SAMPLE_ROWS = 100_000
-# With fewer rows than this, a state and action is treated like the panel as a whole.
-_FEWEST_ROWS = 3
+# Rewards are taken to be out of the ordinary if chance would make them so this seldom.
+_BY_CHANCE = 1e-3
 
 
-class Timeline(NamedTuple):
-    """The rows in order of episode and time.
+def read_panel(cells: Cells, roles: LogColumns, settings: Settings) -> Log:
+    endings, codes = read_endings(cells, roles), cells.episodes()
+    if roles.time:
+        line = timeline(cells, codes, roles.time)
+    else:
+        note(f"{cells.table.header.source} has no time column, so its rows are taken in order")
+        line = file_order(codes, endings.terminated | endings.truncated)
+    del codes  # It is as long as the table.
+    panel = Panel(cells, roles, settings, line, endings)
+    panel.mark_early_exits()
+    panel.mark_last_rows()
+    return panel.log()
 
-    For each in that order: whether the next row is of the same episode, and whether it is of the
-    next period too. For each episode's last row: whether it is in the panel's last period, and
-    whether it stops early, which wants a reason.
+
+class Panel:
+    """A panel's rows in order of episode and time, while their endings are being settled.
+
+    Attributes
+    ----------
+    acted
+        Marks the rows with an action. A last row without one only says where the step before led.
+    lasts
+        The last row of each episode.
     """
 
-    order: Ints
-    continues: Bools
-    follows: Bools
-    is_final: Bools
-    is_early: Bools
+    def __init__(
+        self, cells: Cells, roles: LogColumns, settings: Settings, line: Timeline, endings: Endings
+    ) -> None:
+        self.cells, self.roles, self.settings, self.line = cells, roles, settings, line
+        self._is_sorted = bool((line.order[1:] > line.order[:-1]).all())
+        acted = ~missing(cells, [roles.action])
+        known = known_states(cells, roles, spared=~acted)
+        self.read = row_states(cells, roles, known)
+        self.known, self.acted, self.terminated, self.truncated = (
+            self._in_order(own) if own.any() != own.all() else own.copy()
+            for own in (known, acted, *endings)
+        )
+        self.rewards = self._in_order(
+            cells.numbers(roles.reward, needed=cells.filled(roles.reward))
+        )
+        self.lasts = np.flatnonzero(~line.continues)
+        self.is_late = settings.reward_row == "arrival" or self._first_rewards_are_empty()
+        # Unless endings are flagged, only a later row shows that an episode went on.
+        self.are_flagged = not self.is_late and bool((self.terminated & self.acted).any())
 
-
-class Censoring(NamedTuple):
-    """Marks on rows: those that end, go on to a row, or go on unseen; and the last period's."""
-
-    ends: Bools
-    follows: Bools
-    lost: Bools
-    is_final: Bools
-
-
-class Steps(NamedTuple):
-    """The rows in order, those `kept` as transitions, and those that lead to the next row.
-
-    `opens` marks each episode's first row. `censored` is None unless some rows end and others
-    go on unseen.
-    """
-
-    order: Ints
-    kept: Bools
-    follows: Bools
-    terminated: Bools
-    opens: Bools
-    censored: Censoring | None
-
-    def episodes(self) -> Ints:
-        """Return each transition's episode. One that gives no transition takes no number."""
-        sizes = np.add.reduceat(self.kept, np.flatnonzero(self.opens), dtype=np.int32)
-        return np.repeat(np.arange(np.count_nonzero(sizes), dtype=np.int32), sizes[sizes > 0])
-
-    def of_transitions(self, cells: np.ndarray) -> np.ndarray:
-        return self._in_order(cells)[self.kept]
-
-    def moves(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each transition's state and next state. An ending stays where it is."""
-        states = self._in_order(states)
-        reached, stays = np.roll(states, -1, axis=0), np.flatnonzero(~self.follows)
-        reached[stays] = states[stays]
-        return states[self.kept], reached[self.kept]
-
-    def _in_order(self, cells: np.ndarray) -> np.ndarray:
-        is_sorted = (self.order[1:] > self.order[:-1]).all()
-        return cells if is_sorted else cells.take(self.order, axis=0)
-
-
-def timeline(cells: Cells, episodes: Ints, time: list[int]) -> Timeline:
-    """Sort by episode and period. Dates with two readings must come out the same in both."""
-    codes, scales = period_codes(cells, time)
-    check_one_year(cells, scales[0], time[0])
-    lines = [_timeline(cells, episodes, codes, scale, time[0]) for scale in scales]
-    return _agreed(cells, lines, scales, time)
-
-
-def time_order(cells: Cells, episodes: Ints, time: list[int]) -> Ints:
-    """Like `timeline`, for rows that have their next states and so need only an order."""
-    codes, scales = period_codes(cells, time)
-    ranks = [np.unique(scale.values, return_inverse=True)[1][codes] for scale in scales]
-    lines = [_sorted(cells, episodes, own, time[0])[:1] for own in ranks]
-    return _agreed(cells, lines, scales, time)[0]
-
-
-def _agreed(cells: Cells, lines: list[Any], scales: list[Scale], time: list[int]) -> Any:
-    for line, scale in zip(lines[1:], scales[1:], strict=True):
-        if not all(map(np.array_equal, line, lines[0])):
+    def mark_early_exits(self) -> None:
+        lasts, choice = self.lasts, self.settings.early_exit
+        early = lasts[self.line.is_early & ~(self.terminated[lasts] | self.truncated[lasts])]
+        if early.size and choice is None:
             raise two_readings(
-                f"{cells.place(0, time[0])}: the order of day and month",
-                f"the dates are written {scales[0].name}",
-                f"{scale.name}. Write them like 2024-01-31",
+                f"{self._place(early[0])} is the last of an episode that stops before the "
+                f"panel does, as {len(early):,} of {len(lasts):,} do. What became of them",
+                "they ended, as a customer who leaves does: give --early-exit terminated",
+                "they were lost sight of: give --early-exit truncated (early_exit= in Python)",
             )
-    return lines[0]
+        self.terminated[early] = choice == "terminated"
 
+    def mark_last_rows(self) -> None:
+        """End the episodes whose last rows hold a final payoff, which would otherwise be lost."""
+        lasts, choice = self.lasts, self.settings.time_limit
+        is_open = self.known[lasts] & ~(self.terminated[lasts] | self.truncated[lasts])
+        if choice == "terminated":
+            self.terminated[lasts[is_open & self.line.is_final]] = True
+        if choice or not is_open.any():
+            return
+        ends = lasts[is_open & self._in_absorbing_states()]
+        pays = np.nan_to_num(self.rewards[ends]).any()
+        if pays or self.terminated.any():
+            self.terminated[ends] = True
+            self.acted[ends] &= pays & ~np.isnan(self.rewards[ends])
+        if not (self.is_late or self.settings.reward_row):
+            self._ask_about_last_rewards(lasts[is_open & ~self.terminated[lasts]])
 
-def file_order(episodes: Ints, stops: Bools) -> Timeline:
-    """Take each episode's rows as they come, one period apart, up to each flag that stops it."""
-    order = np.argsort(episodes, kind="stable")
-    continues = np.append(np.diff(episodes[order]) == 0, False) & ~stops[order]
-    lengths = np.diff(np.flatnonzero(~continues), prepend=-1)
-    is_early = lengths < lengths.max()
-    is_final = ~is_early
-    is_early[-1] &= bool(episodes.any())  # one stream of rows simply stops
-    return Timeline(order, continues, continues, is_final, is_early)
+    def log(self) -> Log:
+        cells, line = self.cells, self.line
+        stops = self.terminated | self.truncated
+        paired = line.follows & ~stops & self.known
+        follows = paired & np.roll(self.known, -1)
+        closing = self.terminated if self.is_late else self.terminated & ~self.acted
+        ends, closes = self.terminated & ~closing & self.known, paired & np.roll(closing, -1)
+        kept = follows | ends | closes
+        if not kept.any():
+            source = cells.table.header.source
+            raise InputError(f"{source} holds no transition: no episode has two periods in a row")
+        left_out = self.acted & self.known & ~kept & ~closing
+        self._note_left_out(left_out & ~paired)
+        acting = self._as_read(kept)
+        rewards = self._rewards(kept, closes)
+        log = every_row(
+            cells, self.roles, self.read, acting=acting, rewards=rewards, terminated=ends | closes
+        )
+        is_final = np.zeros(len(kept), bool)
+        is_final[self.lasts[line.is_final]] = True
+        marks = Censoring(ends, follows, left_out & (line.continues | self.are_flagged), is_final)
+        kept &= ~balancing_endings(cells, self.roles, log, line.order, marks)
+        states = self._in_order(log.origins)
+        reached, stays = np.roll(states, -1, axis=0), np.flatnonzero(~follows)
+        reached[stays] = states[stays]
+        opens = np.flatnonzero(np.append(True, (~line.continues | stops)[:-1]))
+        sizes = np.add.reduceat(kept, opens, dtype=np.int32)
+        return replace(
+            log,
+            origins=states[kept],
+            choices=self._in_order(log.choices)[kept],
+            rewards=rewards[kept],
+            destinations=reached[kept],
+            terminated=log.terminated[kept],
+            episodes=np.repeat(
+                np.arange(np.count_nonzero(sizes), dtype=np.int32), sizes[sizes > 0]
+            ),
+            periods=None if line.periods is None else line.periods[kept],
+            is_panel=True,
+        )
 
+    def _rewards(self, kept: Bools, closes: Bools) -> Floats:
+        """Return each row's reward. One that `closes` an episode also gets its last row's."""
+        rewards, shift = self.rewards, int(self.is_late)
+        if np.isnan(rewards).any():
+            self.cells.numbers(self.roles.reward, needed=self._as_read(np.roll(kept, shift)))
+        if self.is_late:
+            return np.roll(rewards, -1)
+        rows = np.flatnonzero(closes)
+        payoffs = np.nan_to_num(rewards[rows + 1])
+        if payoffs.any() and self.settings.reward_row is None:
+            note(
+                f"{np.count_nonzero(payoffs):,} last rows have a reward but no action, so it is "
+                "added to the step that led there; to leave it out, give --reward-row action"
+            )
+            rewards[rows] += payoffs
+        return rewards
 
-def panel_steps(
-    cells: Cells, line: Timeline, flags: tuple[Bools, Bools, Bools], early_exit: str | None
-) -> Steps:
-    """Pair each row with the next. `flags` mark those terminated, truncated and acted in."""
-    order = line.order
-    terminated, truncated, acted = (
-        own.take(order) if own.any() != own.all() else own.copy() for own in flags
-    )
-    lasts = np.flatnonzero(~line.continues)
-    early = lasts[line.is_early & ~(terminated[lasts] | truncated[lasts])]
-    if early.size and early_exit is None:
+    def _first_rewards_are_empty(self) -> bool:
+        empty = np.isnan(self.rewards)
+        if self.settings.reward_row or not empty[0]:
+            return False
+        goes_on = self.line.continues & ~(self.terminated | self.truncated)
+        if found := np.array_equal(empty, ~np.roll(goes_on, 1)):
+            note(
+                "only the first row of each episode has no reward, so each reward is "
+                "taken to be earned by the action a row above it"
+            )
+        return found
+
+    def _in_absorbing_states(self) -> Bools:
+        """Mark the episodes whose last state is one from which no episode goes on."""
+        labels, (states,) = self.read
+        if labels is None:
+            return np.zeros(len(self.lasts), bool)
+        states = self._in_order(states)
+        goes_on = self.line.continues & self.known & ~self.terminated
+        left, stops = first_rows(states[goes_on], len(labels)) < goes_on.sum(), states[self.lasts]
+        return absorbing_states(left, stops, self.line.is_final, len(states))[stops]
+
+    def _ask_about_last_rewards(self, rows: Ints) -> None:
+        """Ask before dropping the rewards of last rows that are unlike those of other steps."""
+        rewards, others = self.rewards[rows], self.rewards[self.line.continues]
+        if np.isnan(others).all():
+            return
+        unearned = ~self.acted[rows] & (np.nan_to_num(rewards) != 0)
+        unusual = (rewards > np.nanmax(others)) | (rewards < np.nanmin(others))
+        unusual &= rewards != 0
+        chance = (len(rows) / (len(rows) + len(others))) ** unusual.sum()
+        if unearned.any():
+            odd, what = unearned, "a reward but no action"
+        elif chance < _BY_CHANCE and unusual.mean() > 0.1:
+            odd, what = unusual, "a reward unlike those of earlier rows"
+        else:
+            return
         raise two_readings(
-            f"{cells.place(order[early[0]])} is the last of an episode that stops before the "
-            f"panel does, as {len(early):,} of {len(lasts):,} do. What became of them",
-            "they ended, as a customer who leaves does: give --early-exit terminated",
-            "they were lost sight of: give --early-exit truncated (early_exit= in Python)",
+            f"{self._place(rows[odd][0])} is the last of an episode, and has {what}, as "
+            f"{odd.sum():,} such rows do. What that reward means",
+            "each reward was earned by the action a row above it: give --reward-row arrival; or "
+            "the episode ends there with that payoff: give --time-limit terminated",
+            "it belongs to a step whose outcome was not seen, and is left out: give --reward-row "
+            "action (reward_row= and time_limit= in Python)",
         )
-    are_flagged = (terminated & acted).any()
-    if early_exit == "terminated":
-        terminated[early] = True
-    follows = line.follows & ~(terminated | truncated)
-    # A last row without an action only says where the step before it led.
-    arrivals = np.flatnonzero(terminated & ~acted)
-    terminated[arrivals] = False
-    ends = terminated.copy()
-    terminated[arrivals[follows[arrivals - 1]] - 1] = True
-    kept = follows | terminated
-    _note_left_out(cells, line, acted & ~kept)
-    opens = np.append(True, ~line.continues[:-1] | terminated[:-1] | truncated[:-1])
-    # Unless endings are flagged, only a later row shows that an episode went on.
-    lost = acted & ~kept & (line.continues | are_flagged)
-    is_final = np.zeros(len(order), bool)
-    is_final[lasts[line.is_final]] = True
-    censored = Censoring(ends, follows, lost, is_final) if ends.any() and lost.any() else None
-    return Steps(order, kept, follows, terminated, opens, censored)
 
+    def _note_left_out(self, left_out: Bools) -> None:
+        before_gap = left_out & self.line.continues & ~self.line.follows
+        if gaps := np.count_nonzero(before_gap):
+            first = self.cells.place(self.line.order[before_gap].min())
+            note(
+                f"{gaps:,} rows are followed by a gap, so they are no transitions; "
+                f"the first is {first}"
+            )
+        if count := np.count_nonzero(left_out) - gaps:
+            source = self.cells.table.header.source
+            note(
+                f"{count:,} rows of {source} are the last seen of an episode, and give only a state"
+            )
 
-def balanced(cells: Cells, steps: Steps, log: Log, action: int) -> Steps:
-    """Leave out the endings that would overstate leaving. `log` has every row, as it came."""
-    if steps.censored is None:
-        return steps
-    # The log may lack the actions of rows that are no transitions.
-    actions, choices = cells.codes(action, needed=cells.filled(action))
-    pairs = choices + 1
-    if log.states is not None:
-        pairs = number_rows([log.origins, pairs], [len(log.states), len(actions) + 1])[0]
-    surplus = surplus_endings(steps.censored, pairs[steps.order])
-    source, final = cells.table.header.source, np.count_nonzero(surplus & steps.censored.is_final)
-    if final:
-        note(
-            f"{final:,} endings in the last period of {source} are left out, as are the rows that "
-            "go on from it; keeping them alone would overstate leaving"
-        )
-    if earlier := np.count_nonzero(surplus) - final:
-        note(
-            f"{earlier:,} endings in {source} are left out, in proportion to the rows that go on "
-            "into a gap or out of sight; keeping all would overstate leaving"
-        )
-    return steps._replace(kept=steps.kept & ~surplus)
+    def _in_order(self, column: np.ndarray) -> np.ndarray:
+        return column if self._is_sorted else column.take(self.line.order, axis=0)
 
+    def _as_read(self, marks: Bools) -> Bools:
+        """Undo `_in_order`."""
+        if self._is_sorted:
+            return marks
+        found = np.ones(len(marks), bool)
+        found[self.line.order[~marks]] = False
+        return found
 
-def _note_left_out(cells: Cells, line: Timeline, left_out: Bools) -> None:
-    before_gap = left_out & line.continues & ~line.follows
-    source = cells.table.header.source
-    if gaps := np.count_nonzero(before_gap):
-        first = cells.place(line.order[before_gap].min())
-        note(
-            f"{gaps:,} rows are followed by a gap, so they are no transitions; the first is {first}"
-        )
-    if count := np.count_nonzero(left_out) - gaps:
-        note(f"{count:,} rows of {source} are the last seen of an episode, and give only a state")
-
-
-def _timeline(cells: Cells, episodes: Ints, codes: Ints, scale: Scale, column: int) -> Timeline:
-    distinct, ranks = np.unique(scale.values, return_inverse=True)
-    order, episodes, periods = _sorted(cells, episodes, ranks.astype(np.int32).take(codes), column)
-    continues = np.append(episodes[1:] == episodes[:-1], False)
-    sample = np.flatnonzero(continues[:_SAMPLE_ROWS])
-    values = evened(scale._replace(values=distinct), periods[sample], periods[sample + 1])
-    values = values - values[0]
-    times = values.astype(np.float32 if (values % 1 == 0).all() and values[-1] < 2**24 else float)
-    times = times.take(periods)
-    spans = np.full_like(times, np.inf)
-    np.subtract(times[1:], times[:-1], out=spans[:-1], where=continues[:-1])
-    step = float(spans.min())
-    follows = continues & (spans <= _LONGEST_STEP * step)
-    if np.count_nonzero(follows) < _FEWEST_STEPS * np.count_nonzero(continues):
-        _refuse_uneven(cells, order, spans, column)
-    is_early = values[-1] - times[~continues] >= step * (1 - 1e-9)
-    return Timeline(order, continues, follows, ~is_early, is_early)
-
-
-def _sorted(cells: Cells, episodes: Ints, periods: Ints, column: int) -> tuple[Ints, Ints, Ints]:
-    """Return the order of the rows, and their episodes and periods in that order."""
-    count = int(periods.max()) + 1
-    size = (int(episodes.max()) + 1) * count
-    keys: Ints = (
-        np.multiply(episodes, count, dtype=np.int32 if size < 2**31 else np.int64) + periods
-    )
-    if (keys[1:] > keys[:-1]).all():
-        return np.arange(len(keys), dtype=np.int32), episodes, periods
-    if size <= 8 * len(keys):  # a place for every key is much faster than sorting
-        places = np.full(size, -1, np.int32)
-        places[keys] = np.arange(len(keys), dtype=np.int32)
-        ordered = np.flatnonzero(places >= 0).astype(keys.dtype)
-        if len(ordered) == len(keys):
-            episodes = ordered // count
-            return places[ordered], episodes, ordered - episodes * count
-    order = np.argsort(keys)
-    if (repeats := np.flatnonzero(np.diff(keys[order]) == 0)).size:
-        first, second = sorted(order[repeats[0] : repeats[0] + 2])
-        advice = "keep one" if episodes.any() else f"if they are apart, {how_to_name('episode')}"
-        raise InputError(
-            f"{cells.place(second, column)} repeats the episode and period of "
-            f"{cells.place(first)}; {advice}"
-        )
-    return order, episodes[order], periods[order]
-
-
-def _refuse_uneven(cells: Cells, order: Ints, spans: Floats, column: int) -> None:
-    closest = int(spans.argmin())
-    raise two_readings(
-        f"{cells.place(order[closest + 1], column)} follows {cells.place(order[closest])} much "
-        "sooner than most periods follow the one before. The length of a period",
-        "one of those rows is misdated: mend it",
-        "each row is a step, whenever it came: number the steps of each episode, "
-        f"and {how_to_name('time')}",
-    )
-
-
-def surplus_endings(outcomes: Censoring, pairs: Ints) -> Bools:
-    """Mark the endings to leave out. `pairs` numbers each row's state and action.
-
-    In the last period these are all, and before it the share that was lost of those going on.
-    A pair that always ends has nothing to be in proportion to, and keeps its rewards.
-    """
-    ends, follows, lost, is_final = outcomes
-    size = int(pairs.max()) + 1
-    ended, followed, missed, cut = (
-        np.bincount(pairs[rows], minlength=size)
-        for rows in (ends, follows, lost & ~is_final, lost & is_final)
-    )
-    went_on = followed + missed
-    is_known = ended + went_on + cut >= _FEWEST_ROWS
-    overall = missed.sum() / max(went_on.sum(), 1)
-    shares = np.where(is_known, missed / np.maximum(went_on, 1), overall)
-    surplus = np.zeros(len(pairs), bool)
-    earlier = np.flatnonzero(ends & ~is_final)
-    earlier = earlier[np.argsort(pairs[earlier], kind="stable")]
-    # Evenly spaced, which adds less noise than a draw would.
-    surplus[earlier] = np.diff(np.rint(np.cumsum(shares[pairs[earlier]])), prepend=0) > 0
-    if cut.any():
-        always_ends = is_known & (went_on + cut == 0)
-        surplus |= ends & is_final & ~always_ends[pairs]
-    return surplus
+    def _place(self, row: int) -> str:
+        return self.cells.place(self.line.order[row])

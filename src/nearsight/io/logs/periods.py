@@ -1,14 +1,16 @@
-"""A panel's periods as numbers on an even scale: from numbers, dates, months, quarters or weeks."""
+"""Putting a log's rows in order of time, from numbers, dates, months, quarters or weeks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from nearsight.core.aliases import Floats, Ints
+from nearsight.core.aliases import Bools, Floats, Ints
+from nearsight.core.errors import InputError
 from nearsight.core.labels import two_readings
 from nearsight.core.notes import note
 from nearsight.io.tables.cells import Cells
+from nearsight.io.tables.columns import how_to_name
 from nearsight.io.tables.numbers import plain_number
 
 PARTS_OF_A_YEAR = {"quarter": 4, "month": 12, "week": 52}
@@ -37,6 +39,10 @@ _FORMATS = {
 }
 _COMPACT = {"%Y%m%d": (r"^(19|20)\d{6}$", ""), "%Y%m-%d": (r"^(19|20)\d{4}$", "-1")}
 _MOST_YEARS, _MOST_WEEKS = 10_000, 53
+# Rows further apart than this many of the shortest step have a gap between them.
+_LONGEST_STEP = 1.5
+_FEWEST_STEPS = 0.2
+_SAMPLE_ROWS = 100_000
 
 
 class Scale(NamedTuple):
@@ -45,6 +51,22 @@ class Scale(NamedTuple):
     name: str
     values: Floats
     is_dates: bool = False
+
+
+class Timeline(NamedTuple):
+    """The rows in order of episode and time.
+
+    For each in that order: whether the next row is of the same episode, and whether it is of the
+    next period too. For each episode's last row: whether it is in the panel's last period, and
+    whether it stops early, which wants a reason. `periods` counts steps from the first time.
+    """
+
+    order: Ints
+    continues: Bools
+    follows: Bools
+    is_final: Bools
+    is_early: Bools
+    periods: Ints | None = None
 
 
 def read_periods(texts: pl.Series) -> list[Scale]:
@@ -58,6 +80,8 @@ def read_periods(texts: pl.Series) -> list[Scale]:
     for name, (form, shape, ending) in _FORMATS.items():
         if days.head(100).str.contains(shape).any():
             scales.append(Scale(name, _dates(days, form, shape, ending) + _clock(texts), True))
+    if texts.str.contains(r"^\d\d?:\d\d").all():
+        scales.append(Scale("time of day", _clock(" " + texts)))
     scales.append(Scale("quarter", _quarters(texts)))
     faults = [np.isnan(scale.values).sum() for scale in scales]
     if min(faults) and not np.isnan(counted := _counted(texts)).any():
@@ -76,9 +100,8 @@ def within_years(years: Floats, parts: Floats, unit: str) -> Floats:
 
 def month_numbers(scale: Scale) -> Floats:
     """Return 1 to 12 for the names of months."""
-    return (scale.values // _DAY).astype("datetime64[D]").astype("datetime64[M]").astype(
-        int
-    ) % 12 + 1.0
+    days = (scale.values // _DAY).astype("datetime64[D]")
+    return days.astype("datetime64[M]").astype(int) % 12 + 1.0
 
 
 def evened(scale: Scale, earlier: Ints, later: Ints) -> Floats:
@@ -152,8 +175,9 @@ def period_codes(cells: Cells, time: list[int]) -> tuple[Ints, list[Scale]]:
     if unit in PARTS_OF_A_YEAR and np.ptp(outer) < _MOST_YEARS and parts.max() <= _MOST_WEEKS:
         joined = within_years(outer, parts[inner_codes], unit)
     else:
-        places = np.unique(parts, return_inverse=True)[1]
-        joined = outer * (places.max() + 1) + places[inner_codes]
+        # The parts need not be the same in every period, so only their order counts.
+        places, rounds = (np.unique(own, return_inverse=True)[1] for own in (parts, outer))
+        joined = rounds * (places.max() + 1.0) + places[inner_codes]
     values, codes = np.unique(joined, return_inverse=True)
     return codes, [Scale("number", values)]
 
@@ -166,3 +190,128 @@ def check_one_year(cells: Cells, scale: Scale, column: int) -> None:
     if len(scale.values) < PARTS_OF_A_YEAR["month"]:
         raise two_readings(name, "January comes first", "it follows December. Add the year")
     note(f"{name} is taken to run from January to December")
+
+
+def timeline(cells: Cells, episodes: Ints, time: list[int]) -> Timeline:
+    """Sort by episode and period. Dates with two readings must come out the same in both."""
+    codes, scales = period_codes(cells, time)
+    check_one_year(cells, scales[0], time[0])
+    lines = [_timeline(cells, episodes, codes, scale, time) for scale in scales]
+    return _agreed(cells, lines, scales, time, compared=5)
+
+
+def time_order(cells: Cells, episodes: Ints, time: list[int]) -> tuple[Ints, Ints]:
+    """Return the order of rows that have their next states, and the rank of each time in it."""
+    codes, scales = period_codes(cells, time)
+    ranks = [np.unique(scale.values, return_inverse=True)[1][codes] for scale in scales]
+    lines = [_sorted(cells, episodes, own, time) for own in ranks]
+    order, _, periods = _agreed(cells, lines, scales, time, compared=1)
+    return order, _compact(periods)
+
+
+def _agreed(
+    cells: Cells, lines: list[Any], scales: list[Scale], time: list[int], *, compared: int
+) -> Any:
+    """Return the first reading, if the others agree with it in their first so many arrays."""
+    for line, scale in zip(lines[1:], scales[1:], strict=True):
+        if not all(map(np.array_equal, line[:compared], lines[0])):
+            raise two_readings(
+                f"{cells.place(0, time[0])}: the order of day and month",
+                f"the dates are written {scales[0].name}",
+                f"{scale.name}. Write them like 2024-01-31",
+            )
+    return lines[0]
+
+
+def file_order(episodes: Ints, stops: Bools) -> Timeline:
+    """Take each episode's rows as they come, one period apart, up to each flag that stops it."""
+    order = np.argsort(episodes, kind="stable")
+    continues = np.append(np.diff(episodes[order]) == 0, False) & ~stops[order]
+    lengths = np.diff(np.flatnonzero(~continues), prepend=-1)
+    is_early = lengths < lengths.max()
+    is_final = ~is_early
+    is_early[-1] &= bool(episodes.any())  # one stream of rows simply stops
+    return Timeline(order, continues, continues, is_final, is_early)
+
+
+def _timeline(cells: Cells, episodes: Ints, codes: Ints, scale: Scale, time: list[int]) -> Timeline:
+    distinct, ranks = np.unique(scale.values, return_inverse=True)
+    order, episodes, periods = _sorted(cells, episodes, ranks.astype(np.int32).take(codes), time)
+    continues = np.append(episodes[1:] == episodes[:-1], False)
+    sample = np.flatnonzero(continues[:_SAMPLE_ROWS])
+    values = evened(scale._replace(values=distinct), periods[sample], periods[sample + 1])
+    values = values - values[0]
+    times = values.astype(np.float32 if (values % 1 == 0).all() and values[-1] < 2**24 else float)
+    times = times.take(periods)
+    spans = np.full_like(times, np.inf)
+    np.subtract(times[1:], times[:-1], out=spans[:-1], where=continues[:-1])
+    step = float(spans.min())
+    follows = continues & (spans <= _LONGEST_STEP * step)
+    if np.count_nonzero(follows) < _FEWEST_STEPS * np.count_nonzero(continues):
+        _refuse_uneven(cells, order, spans, time[0])
+    is_early = values[-1] - times[~continues] >= step * (1 - 1e-9)
+    return Timeline(
+        order, continues, follows, ~is_early, is_early, _compact(values / step)[periods]
+    )
+
+
+def _sorted(
+    cells: Cells, episodes: Ints, periods: Ints, time: list[int]
+) -> tuple[Ints, Ints, Ints]:
+    """Return the order of the rows, and their episodes and periods in that order."""
+    count = int(periods.max()) + 1
+    size = (int(episodes.max()) + 1) * count
+    keys: Ints = (
+        np.multiply(episodes, count, dtype=np.int32 if size < 2**31 else np.int64) + periods
+    )
+    if (keys[1:] > keys[:-1]).all():
+        return np.arange(len(keys), dtype=np.int32), episodes, periods
+    if size <= 8 * len(keys):  # a place for every key is much faster than sorting
+        places = np.full(size, -1, np.int32)
+        places[keys] = np.arange(len(keys), dtype=np.int32)
+        ordered = np.flatnonzero(places >= 0).astype(keys.dtype)
+        if len(ordered) == len(keys):
+            episodes = ordered // count
+            return places[ordered], episodes, ordered - episodes * count
+    order = np.argsort(keys)
+    if (repeats := np.flatnonzero(np.diff(keys[order]) == 0)).size:
+        first, second = sorted(order[repeats[0] : repeats[0] + 2])
+        raise InputError(
+            f"{cells.place(second, time[0])} repeats the episode and period of "
+            f"{cells.place(first)}; {_advice_on_repeats(cells, time)}"
+        )
+    return order, episodes[order], periods[order]
+
+
+def _advice_on_repeats(cells: Cells, time: list[int]) -> str:
+    """Look for an unused column that tells the rows of one episode and period apart."""
+    header, sample, episode = cells.table.header, cells.table.sample, cells._episode
+    keys = [*episode, *time]
+    telling = [c for c in header.besides(cells.used) if sample[:, [c, *keys]].is_unique().all()]
+    # A few repeats are a slip, which any column of remarks or row numbers would tell apart.
+    if not telling or sample[:, keys].is_duplicated().mean() < 0.1:  # type: ignore[operator]
+        return "keep one" if episode else f"if they are apart, {how_to_name('episode')}"
+    extra = min(telling, key=lambda column: sample[:, column].n_unique())
+    times, episodes = (",".join(header.names[c] for c in [*own, extra]) for own in (time, episode))
+    return (
+        f"column {header.names[extra]!r} tells such rows apart. If it orders the steps of a "
+        f"period, {how_to_name('time', times)}; if it names separate episodes, "
+        f"{how_to_name('episode', episodes)}"
+    )
+
+
+def _compact(periods: Floats | Ints) -> Ints:
+    """Round periods to the smallest type that has room for a step more."""
+    periods = np.rint(periods) if periods.dtype.kind == "f" else periods
+    return periods.astype(np.min_scalar_type(-2 - int(periods.max())))
+
+
+def _refuse_uneven(cells: Cells, order: Ints, spans: Floats, column: int) -> None:
+    closest = int(spans.argmin())
+    raise two_readings(
+        f"{cells.place(order[closest + 1], column)} follows {cells.place(order[closest])} much "
+        "sooner than most periods follow the one before. The length of a period",
+        "one of those rows is misdated: mend it",
+        "each row is a step, whenever it came: number the steps of each episode, "
+        f"and {how_to_name('time')}",
+    )

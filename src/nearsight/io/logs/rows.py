@@ -1,0 +1,211 @@
+"""What panels and lists of transitions read alike: states, endings and missing values."""
+
+from copy import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from nearsight.core.aliases import Bools, Floats, Ints, Labels
+from nearsight.core.errors import InputError
+from nearsight.core.log import Log
+from nearsight.core.notes import note
+from nearsight.io.logs.columns import LogColumns
+from nearsight.io.tables.cells import FLAGS, Cells
+from nearsight.io.tables.columns import plain_name
+from nearsight.io.tables.labels import (
+    log_order,
+    read_labels,
+    read_states,
+)
+from nearsight.io.tables.numbers import any_number
+from nearsight.models.distinct_rows import number_rows
+
+MISSING = ["na", "n/a", "nan", "null", "#n/a", "<na>"]
+# With more states missing than this, empty cells must mean something else, such as ditto.
+_MOST_MISSING = 0.4
+# With fewer rows than this, a state and action is treated like the log as a whole.
+_FEWEST_ROWS = 3
+
+# The labels, unless states are vectors; and each row's state, and next state if it has one.
+RowStates = tuple[Labels | None, list[Any]]
+
+
+class Settings(NamedTuple):
+    """The settings of `read_log` that say what the ends of episodes mean."""
+
+    early_exit: str | None
+    reward_row: str | None
+    time_limit: str | None
+    reset_rows: str | None
+
+
+class Endings(NamedTuple):
+    terminated: Bools
+    truncated: Bools
+
+
+class Censoring(NamedTuple):
+    """Marks on rows: those that end, go on to a row, or go on unseen; and the last period's."""
+
+    ends: Bools
+    follows: Bools
+    lost: Bools
+    is_final: Bools
+
+
+def read_endings(cells: Cells, roles: LogColumns) -> Endings:
+    terminated, truncated = cells.flags(roles.terminated), cells.flags(roles.truncated)
+    if roles.continues is None:
+        name = "" if roles.terminated is None else cells.table.header.names[roles.terminated]
+        # Where it is set at every truncation, Gym's `done` stands for either way of stopping.
+        if "done" in plain_name(name) and truncated.any() and terminated[truncated].all():
+            note(f"rows that are both {name!r} and truncated are taken to be time limits")
+            terminated &= ~truncated
+        return Endings(terminated, truncated)
+    texts, codes = cells.codes(roles.continues, needed=cells.filled(roles.continues))
+    flags = texts.str.to_lowercase().replace_strict(FLAGS, default=None, return_dtype=pl.Float64)
+    # The last is for empty cells, as in the first row of a dm_env episode.
+    amounts = np.append(pl.select(flags.fill_null(any_number(pl.lit(texts)))).to_series(), 1)[codes]
+    cells.check(np.isnan(amounts), roles.continues, "must be true or false, or a discount")
+    # An episode that is done, but has a discount, has only run out of time.
+    return Endings(amounts == 0, truncated | (terminated & (amounts != 0)))
+
+
+def missing(cells: Cells, columns: list[int], *, are_numbers: bool = False) -> Bools:
+    """Mark the rows in which any of the columns is empty, or says that its value is missing."""
+    found = np.zeros(len(cells), bool)
+    for column in columns:
+        filled = cells.filled(column)
+        found |= ~filled
+        if not are_numbers:
+            texts, codes = cells.codes(column, needed=None if filled.all() else filled)
+            marks = texts.str.to_lowercase().is_in(MISSING)
+            # Among codes such as EU and US, NA is one more.
+            are_codes = len(texts) > 1 and texts.str.contains("^[A-Z]{2}$").all()
+            if marks.any() and not are_codes:
+                found |= marks.to_numpy()[codes]
+    return found
+
+
+def known_states(cells: Cells, roles: LogColumns, spared: Bools | bool = False) -> Bools:
+    """Mark the rows whose own state was recorded, and note the others unless they are `spared`."""
+    unknown = missing(cells, roles.states.before, are_numbers=roles.are_vectors)
+    if count := np.count_nonzero(lost := unknown & np.logical_not(spared)):
+        first = cells.place(lost.argmax())
+        if count > _MOST_MISSING * len(cells):
+            raise InputError(
+                f"{first} has no state, and nor have {count - 1:,} more of the {len(cells):,} "
+                "rows; the state must be filled in, even where it is the same as in the row above"
+            )
+        note(
+            f"{count:,} rows have a missing state, so the steps from and to them are left out; "
+            f"the first is {first}"
+        )
+    return ~unknown
+
+
+def row_states(
+    cells: Cells, roles: LogColumns, known: Bools, leads_on: Bools | None = None
+) -> RowStates:
+    """Read the states. Rows that are not `known` get any, and only some lead on to a next one."""
+    before, after = roles.states
+    states: Labels | None = None
+    sides: list[Any]
+    if roles.are_vectors:
+        sides = [np.column_stack([cells.numbers(column, needed=known) for column in before])]
+        if after:
+            sides.append(np.column_stack([cells.numbers(c, needed=leads_on) for c in after]))
+            np.copyto(sides[1], sides[0], where=~np.isfinite(sides[1]))
+    elif known.all():
+        states, sides = read_states(cells, roles.states, needed=leads_on)
+    else:
+        part = copy(cells)
+        part.keep(known)
+        states, sides = read_states(
+            part, roles.states, needed=None if leads_on is None else leads_on[known]
+        )
+        sides = [side[known.cumsum() - 1] for side in sides]
+    return states, sides
+
+
+def every_row(
+    cells: Cells,
+    roles: LogColumns,
+    read: RowStates,
+    *,
+    acting: Bools,
+    rewards: Floats,
+    terminated: Bools,
+) -> Log:
+    """Return a log of the rows as they come. Only those `acting` need an action."""
+    table, (states, sides) = cells.table, read
+    advice = ". If nothing was done, write none; if the action is not known, delete the row"
+    cells.check(missing(cells, [roles.action]) & acting, roles.action, "must be filled in", advice)
+    actions, choices = read_labels(cells, roles.action, needed=None if acting.all() else acting)
+    has_parts = roles.are_vectors or len(roles.states.before) > 1
+    return Log(
+        states=states,
+        actions=actions,
+        origins=sides[0],
+        choices=choices,
+        rewards=rewards,
+        destinations=sides[-1],
+        terminated=terminated,
+        components=roles.states.components(table.header) if has_parts else None,
+        state_order=None
+        if states is None
+        else log_order(table, roles.states.before[0], states, *sides),
+        action_order=log_order(table, roles.action, actions, choices),
+    )
+
+
+def balancing_endings(
+    cells: Cells, roles: LogColumns, log: Log, order: Ints | slice, marks: Censoring
+) -> Bools:
+    """Mark the endings that would overstate leaving, among the rows of `log` in their `order`.
+
+    A row that ends is a transition by itself, but one that goes on needs its next state. Where
+    some of those are missing, as great a share of the endings must be left out.
+    """
+    if not (marks.ends.any() and marks.lost.any()):
+        return np.zeros(len(cells), bool)
+    # The log lacks the actions of rows that are no transitions.
+    actions, choices = cells.codes(roles.action, needed=cells.filled(roles.action))
+    pairs = choices + 1
+    if log.states is not None:
+        pairs = number_rows([log.origins, pairs], [len(log.states), len(actions) + 1])[0]
+    surplus = _surplus_endings(marks, pairs[order])
+    if count := np.count_nonzero(surplus):
+        note(
+            f"{count:,} endings in {cells.table.header.source} are left out, in proportion to the "
+            "rows that go on unseen; keeping them all would overstate leaving"
+        )
+    return surplus
+
+
+def _surplus_endings(marks: Censoring, pairs: Ints) -> Bools:
+    """Mark the endings to leave out. `pairs` numbers each row's state and action.
+
+    In the last period these are all, and before it the share that was lost of those going on.
+    A pair that always ends has nothing to be in proportion to, and keeps its rewards.
+    """
+    ends, follows, lost, is_final = marks
+    size = int(pairs.max()) + 1
+    ended, followed, missed, cut = (
+        np.bincount(pairs[rows], minlength=size)
+        for rows in (ends, follows, lost & ~is_final, lost & is_final)
+    )
+    went_on = followed + missed
+    is_known = ended + went_on + cut >= _FEWEST_ROWS
+    overall = missed.sum() / max(went_on.sum(), 1)
+    shares = np.where(is_known, missed / np.maximum(went_on, 1), overall)
+    surplus = np.zeros(len(pairs), bool)
+    earlier = np.flatnonzero(ends & ~is_final)
+    earlier = earlier[np.argsort(pairs[earlier], kind="stable")]
+    # Evenly spaced, which adds less noise than a draw would.
+    surplus[earlier] = np.diff(np.rint(np.cumsum(shares[pairs[earlier]])), prepend=0) > 0
+    if cut.any():
+        always_ends = is_known & (went_on + cut == 0)
+        surplus |= ends & is_final & ~always_ends[pairs]
+    return surplus
