@@ -73,7 +73,7 @@ def test_an_early_exit_is_never_guessed():
     assert steps(ns.read_log(panel(), early_exit="truncated")) == STEPS
     with pytest.raises(ns.InputError, match=r"1 of 3 .*--early-exit terminated.*truncated"):
         ns.read_log(panel())
-    assert len(ns.read_log(panel(seen={"a": [0, 1, 2], "late": [1, 2]}))) == 3
+    assert len(ns.read_log(panel(seen={"a": range(5), "late": [3, 4]}))) == 5
 
 
 @given(st.lists(st.sets(st.integers(0, 4), min_size=1), max_size=6))

@@ -73,7 +73,8 @@ def _opened(path: Any, columns: Columns, sheet: str | None) -> Any:
 def _read_log(
     source: Any, columns: Columns | None, settings: dict[str, Any], *, may_be_model: bool
 ) -> Model | Log:
-    from nearsight.io.logs.reading import CountsError, read_log
+    from nearsight.io.logs.reading import read_log
+    from nearsight.io.logs.transitions import CountsError
 
     if isinstance(source, ModelSheets):
         raise InputError("the workbook holds matrices or a sheet of rewards, so it is no log")

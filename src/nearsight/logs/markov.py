@@ -22,14 +22,15 @@ from nearsight.core.statistics import TIE
 from nearsight.logs.caution import typical_discount
 from nearsight.logs.counts import Counts, Tally
 from nearsight.logs.episodes import episode_steps, follows_on, periods_of, rows_of
+from nearsight.models.distinct_rows import number_rows
 
 SAMPLE_ROWS = 100_000
 # A dependence is plain if its log-likelihood ratio exceeds what chance gives by so many nats and
 # standard deviations, and if it explains this share of the uncertainty in the smaller group.
 NATS, DEVIATIONS, EXPLAINED = 7.0, 4.0, 0.05
 # It changes the policy if another action is better by so many standard errors, in so many rows.
-STANDARD_ERRORS, SHARE_OF_ROWS = 3.0, 0.05
-_SHUFFLED_PAIRS, _COMMONEST_ACTIONS, _SWEEPS = 5000, 4, 300
+STANDARD_ERRORS, SHARE_OF_ROWS = 2.0, 0.05
+_SHUFFLED_PAIRS, _COMMONEST_ACTIONS, _SWEEPS, _FEWEST_EPISODES = 5000, 4, 300, 5
 
 _ARRIVAL = "each reward was earned by the action a row above it: give --reward-row arrival"
 _ADD_ACTION = "the previous action matters: give --add-to-state previous-action"
@@ -73,16 +74,22 @@ class MarkovTest:
         follows, periods = follows_on(log), periods_of(log)
         self.log, self.discount = rows_of(log, rows), discount
         self.steps, self.last_step = steps[rows], int(steps.max())
-        self.periods = None if periods is None else periods.max() - periods[rows]
+        self.ages = None if periods is None else periods.max() - periods[rows]
         self.previous = np.where(follows[rows], log.choices[rows - 1], -1)
         later = (rows + 1) % len(log)
         self.next_rewards = np.where(follows[later], log.rewards[later], np.nan)
         # Vectors do not repeat, so their rows are grouped by the action alone.
         self.tally = None if log.states is None else Tally(self.log)
         self.pairs = self.log.choices if self.tally is None else self.tally.row_pairs
+        # Within one episode, the visit that ends it or moves on for good is always a pair's last.
+        episodes = np.cumsum(steps == 0)[rows]
+        met = np.bincount(
+            self.pairs[number_rows([self.pairs, episodes], [len(log), len(log) + 1])[1]]
+        )
+        self.recurs = met[self.pairs] >= min(_FEWEST_EPISODES, episodes.max())
         self.outcomes = {
             "the reward": self._above_mean(self.log.rewards),
-            "the chance of ending": self.log.terminated,
+            "the chance of ending": self.log.terminated & self.recurs,
         }
 
     def dependences(self) -> Iterator[Dependence]:
@@ -143,9 +150,9 @@ class MarkovTest:
                 yield Dependence(finding, [_ADD_STEP], self._changes_policy(self.steps < cut))
 
     def _on_period(self) -> Iterator[Dependence]:
-        if (ages := self.periods) is None:
+        if (ages := self.ages) is None:
             return
-        moves = {"the next state": self._above_mean(self.log.destinations)}
+        moves = {"the next state": self._above_mean(self.log.destinations) & self.recurs}
         for name, outcome in (self.outcomes | moves).items():
             if cut := self._best_cut(outcome, ages, _deciles(ages)):
                 finding = f"{name} is different in the last {cut:,} periods"

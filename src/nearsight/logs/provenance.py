@@ -21,8 +21,8 @@ KEPT_HASHES, LONGEST_RUN = 128, 256
 RECURRING = 0.01
 # Two logs share rows if so many hashes match, and such a share of those that could.
 FEWEST_MATCHES, SHARED = 3, 0.1
-# A policy from elsewhere is taken for one that fits the noise at most this often.
-FALSE_ALARMS = 0.01
+# The level of the test for fitted noise. About 1 policy from elsewhere in 100 then fails it.
+FALSE_ALARMS = 0.05
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 Hashes = NDArray[np.uint64]

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from nearsight.core.aliases import Bools, Floats
 from nearsight.core.model import Model
 from nearsight.exact.chains import Chain
+from nearsight.exact.evaluation import policy_gains, policy_values
 from nearsight.exact.graphs import steps_to
 from nearsight.exact.horizon import horizon_values
 

@@ -20,9 +20,9 @@ from nearsight.core.results import Comparison, Score
 from nearsight.core.search_results import Settings, Tuning
 from nearsight.core.solver import Fit, Run, Solver, no_progress
 from nearsight.core.statistics import compared
-from nearsight.exact.exact_solver import ExactSolver
+from nearsight.exact.backups import SMALL_STATES
 from nearsight.exact.graphs import end_components
-from nearsight.exact.launch import SMALL_STATES
+from nearsight.exact.solver import ExactSolver
 from nearsight.learners.action_values.solver import ActionValueSolver
 from nearsight.learners.driver import trained
 from nearsight.learners.features.binding import ACTION_VALUE_SOLVERS

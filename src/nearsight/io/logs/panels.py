@@ -123,9 +123,8 @@ class Panel:
         log = every_row(
             cells, self.roles, self.read, acting=acting, rewards=rewards, terminated=ends | closes
         )
-        is_final = np.zeros(len(kept), bool)
-        is_final[self.lasts[line.is_final]] = True
-        marks = Censoring(ends, follows, left_out & (line.continues | self.are_flagged), is_final)
+        lost = left_out & (line.continues | self.are_flagged)
+        marks = Censoring(ends, follows, lost, self._last_observed(lost))
         kept &= ~balancing_endings(cells, self.roles, log, line.order, marks)
         states = self._in_order(log.origins)
         reached, stays = np.roll(states, -1, axis=0), np.flatnonzero(~follows)
@@ -145,6 +144,17 @@ class Panel:
             periods=None if line.periods is None else line.periods[kept],
             is_panel=True,
         )
+
+    def _last_observed(self, lost: Bools) -> Bools:
+        """Mark the last period, and the last step of a follow-up of fixed length."""
+        lasts, periods = self.lasts, self.line.periods
+        marks = np.zeros(len(lost), bool)
+        marks[lasts[self.line.is_final]] = True
+        if periods is not None:
+            lengths = periods[lasts] - periods[np.append(0, lasts[:-1] + 1)]
+            longest = lasts[lengths == lengths.max()]
+            marks[longest] |= lost[longest].any()
+        return marks
 
     def _rewards(self, kept: Bools, closes: Bools) -> Floats:
         """Return each row's reward. One that `closes` an episode also gets its last row's."""
@@ -204,9 +214,10 @@ class Panel:
             f"{self._place(rows[odd][0])} is the last of an episode, and has {what}, as "
             f"{odd.sum():,} such rows do. What that reward means",
             "each reward was earned by the action a row above it: give --reward-row arrival; or "
-            "the episode ends there with that payoff: give --time-limit terminated",
+            "the episode ends there with that payoff: give --time-limit terminated "
+            "--add-to-state step",
             "it belongs to a step whose outcome was not seen, and is left out: give --reward-row "
-            "action (reward_row= and time_limit= in Python)",
+            "action (in Python these are settings of read_log)",
         )
 
     def _note_left_out(self, left_out: Bools) -> None:

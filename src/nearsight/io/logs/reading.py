@@ -16,7 +16,6 @@ from nearsight.io.logs.rows import (
 )
 from nearsight.io.logs.transitions import read_transitions
 from nearsight.io.npz import read_npz_columns
-from nearsight.io.tables.table import is_npz
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import Columns
 from nearsight.io.tables.frames import frame_table
@@ -26,6 +25,7 @@ from nearsight.io.tables.labels import (
     with_vector_cells,
 )
 from nearsight.io.tables.sources import open_table
+from nearsight.io.tables.table import is_npz
 from nearsight.logs.episodes import (
     in_last_periods,
     with_added_state,

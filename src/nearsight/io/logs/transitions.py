@@ -25,9 +25,8 @@ from nearsight.io.logs.rows import (
 )
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import plain_name
-from nearsight.io.tables.unused import ask_about_endings
 from nearsight.io.tables.numbers import any_number
-from nearsight.io.tables.unused import ask_about
+from nearsight.io.tables.unused import ask_about, ask_about_endings
 from nearsight.logs.episodes import (
     rows_of,
     same_states,
@@ -96,8 +95,9 @@ def read_transitions(cells: Cells, roles: LogColumns, settings: Settings) -> Log
         reached = row_states(cells, roles, known, known & ~unseen)[1]
         if _are_resets(ordered, [side[order] for side in reached], after_stop):
             note(
-                f"the {after_stop.sum():,} rows after the ends of episodes only record a reset, "
-                "and are left out; if they are steps, give --reset-rows keep (reset_rows= in Python)"
+                f"the {after_stop.sum():,} rows after endings only record a reset, "
+                "and are left out; if they are steps, give --reset-rows keep "
+                "(reset_rows= in Python)"
             )
             kept &= ~after_stop
     log = ordered if kept.all() else rows_of(ordered, kept)
