@@ -4,7 +4,11 @@ import math
 
 import numpy as np
 
-from nearsight.search.search import Outcome
+from nearsight.core.search_results import Trial
+from nearsight.search.journal import Journal
+from nearsight.search.search import search, search_budget
+from nearsight.search.space import Space
+from nearsight.search.trials import TrialRunner
 
 
 def peak(planning_discount, centre=0.8, width=0.12):
@@ -20,9 +24,17 @@ def noisy_peak(planning_discount, seed):
     return 5 * peak(planning_discount) + draws(planning_discount, seed).normal()
 
 
-def as_trial(curve):
-    """Turn `curve(planning_discount, **settings)` into a trial without noise."""
-    return lambda at, settings, seed: Outcome("converged", curve(at, **settings))
+def search_with_settings(run, *, noisy, max_trials=None, max_seconds=None, seed=0, **space):
+    """Search `run(planning_discount, seed, **settings)`, which `search_discount` cannot."""
+
+    def trial(request, checkpoint):
+        at, settings = request.point
+        score = run(at, request.seed, **dict(settings))
+        return Trial(planning_discount=at, seed=request.seed, status="not_converged", score=score)
+
+    space = Space(**{"discount": 0.99} | space)
+    budget = search_budget(space, max_trials, max_seconds, noisy=noisy)
+    return search(TrialRunner(trial, budget, Journal()), space, seed, noisy=noisy)
 
 
 def findings(tuning):

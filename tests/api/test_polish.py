@@ -7,7 +7,7 @@ import pytest
 import nearsight as ns
 from nearsight.learners.action_values.policies import LinearActionPolicy
 from nearsight.learners.features import FeatureFunction
-from nearsight.learners.search_directions import MOST_DIRECTIONS, search_directions
+from nearsight.learners.policy_search.weights import MOST_DIRECTIONS, search_directions
 from nearsight.tasks import polishing
 
 WAIT, INVEST = 0, 1

@@ -74,9 +74,7 @@ def test_a_run_that_diverges_says_so_and_keeps_its_best_iterate():
 
 def test_a_long_run_keeps_a_bounded_spread_of_iterates():
     course = partial(Scripted((0,), cap=5000)._on_simulator, ARMS)
-    kept = [
-        fit.iterations for fit in Training(course, run_at(0.9), keeps_many=True).advance().fits()
-    ]
+    kept = [fit.iterations for fit in Training(course, run_at(0.9)).advance().fits()]
     assert (len(kept), kept[0], kept[-1]) == (MOST_KEPT, 1, 5000)
     assert max(later - sooner for sooner, later in pairwise(kept)) < 500
 

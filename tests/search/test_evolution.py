@@ -6,14 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from nearsight.search.evolution import search_weights
-from nearsight.search.generations import GenerationRunner, Resources
+from nearsight.learners.policy_search.evolution import GenerationRunner, search_parameters
 
 BEST = np.array([1.0, -2.0, 0.5])
 
 
 def bowl(noise=0.0, shared=0.0):
-    def score(weights, seed, effort):
+    def score(weights, seed, effort, checkpoint):
         own = np.random.default_rng([seed, *weights.view(np.uint32)]).normal()
         luck = noise * own / np.sqrt(effort) + shared * np.random.default_rng(seed).normal()
         return luck - ((weights - BEST) ** 2).sum(), effort
@@ -22,9 +21,9 @@ def bowl(noise=0.0, shared=0.0):
 
 
 def search(score, directions=None, effort=1, seed=0, **resources):
-    runner = GenerationRunner(score, Resources(**resources))
+    runner = GenerationRunner(score, **resources)
     directions = np.eye(3) if directions is None else directions
-    return search_weights(runner, np.zeros(3), directions, effort=effort, seed=seed), runner
+    return search_parameters(runner, np.zeros(3), directions, effort=effort, seed=seed), runner
 
 
 def journal_of(records):
@@ -54,8 +53,8 @@ def test_effort_grows_only_as_noise_demands(noise, most):
 
 
 def test_candidates_without_a_score_lose():
-    def cliff(weights, seed, effort):
-        return (np.nan, 1) if weights[0] > 0.5 else bowl()(weights, seed, effort)
+    def cliff(weights, seed, effort, checkpoint):
+        return (np.nan, 1) if weights[0] > 0.5 else bowl()(weights, seed, effort, checkpoint)
 
     weights, _ = search(cliff, steps=3000, journal=journal_of([]))
     assert weights == pytest.approx([0.5, -2, 0.5], abs=0.1)

@@ -61,7 +61,8 @@ class Stalled(Executor):
 
 def test_an_interruption_cancels_what_is_pending_and_journals_what_finished(tmp_path):
     def interrupt(stage, done):
-        raise KeyboardInterrupt
+        if done:
+            raise KeyboardInterrupt
 
     executor, path = Stalled(), tmp_path / "journal.jsonl"
     with pytest.raises(KeyboardInterrupt):
@@ -91,14 +92,16 @@ def test_ctrl_c_leaves_no_future_locked_against_its_worker():
 
 def test_an_executor_that_is_shut_down_ends_the_search():
     with ThreadPoolExecutor(1) as pool:
-        release = threading.Event()
+        release, reports = threading.Event(), []
         pool.submit(release.wait, 30)
 
         def shut_down(stage, done):
-            pool.shutdown(wait=False, cancel_futures=True)
-            release.set()
+            reports.append(done)
+            if len(reports) > 1:
+                pool.shutdown(wait=False, cancel_futures=True)
+                release.set()
 
-        with pytest.raises(SolverError, match="dropped a trial"):
+        with pytest.raises(SolverError, match="dropped a task"):
             find(executor=pool, progress=shut_down)
 
 

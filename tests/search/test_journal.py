@@ -1,20 +1,19 @@
 import json
 import math
-import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 from user_learners import findings, noisy_peak
 
-from nearsight.api.learners import search_discount
-from nearsight.core.errors import InputError
+from nearsight import InputError, Trial, search_discount
 from nearsight.search import trials
 from nearsight.search.journal import Journal, open_journal
-from nearsight.search.search import Outcome, Terms, search
-from nearsight.search.space import Space
+from nearsight.search.space import Point
+from nearsight.search.trials import Request, SearchBudget, TrialRunner
 
 
 class Learner:
@@ -134,7 +133,7 @@ def test_a_journal_of_another_search_is_refused_untouched(path, change, message)
         (b"\n", "not a journal"),
         (b"[1, 2]\n", "not a journal"),
         (b"\xff\xfe\x00\x01\n", "not a journal"),
-        (b'{"format": "nearsight-journal", "version": 3}\n', "format version 3"),
+        (b'{"format": "nearsight-journal", "version": 4}\n', "format version 4"),
     ],
 )
 @pytest.mark.parametrize("rng", [None, 3])
@@ -187,26 +186,24 @@ def test_a_full_disk_is_one_line_and_loses_no_finished_trial(path):
 def test_infinite_scores_and_gaps_in_curves_come_back_from_strict_json(path):
     path.parent.mkdir()
 
-    def run(at, settings, seed):
-        return Outcome("budget", np.float32(-np.inf), np.int64(3), "é\n", np.array([np.nan, 1]))
+    def run(request, checkpoint):
+        score, curve = np.float32(-np.inf), np.array([np.nan, 1])
+        facts = {"steps": np.int64(3), "message": "é\n", "learning_curve": curve}
+        return Trial(planning_discount=1, seed=0, status="budget", score=score, **facts)
 
     first, again = (
-        search(run, Space(discount=1), Terms(journal=Journal(path)), noisy=False) for _ in range(2)
+        TrialRunner(run, SearchBudget(1), Journal(path)).run([Request(Point(1), 0)])
+        for _ in range(2)
     )
-    assert first.trials == again.trials
-    assert again.trials[0].learning_curve == (None, 1)
+    assert first == again
+    assert again[0].learning_curve == (None, 1)
     for line in path.read_text().splitlines():
         json.loads(line, parse_constant=pytest.fail)
 
 
-def test_a_journal_of_format_version_1_always_opens(tmp_path):
-    path = shutil.copy(Path(__file__).parents[1] / "fixtures" / "journal-v1.jsonl", tmp_path)
-    book = Journal(Path(path))
-    found = search(
-        lambda *trial: pytest.fail("a journalled trial ran again"),
-        Space(discount=1, planning_discounts=[0.5, 0.9]),
-        Terms(seed=book.seed(None), max_trials=3, journal=book, fingerprint={"problem": "maze"}),
-        noisy=False,
-    )
-    assert (found.seed, found.planning_discount, found.steps) == (7, 0.9, 400)
-    assert [one.mean for one in found.candidates] == [-math.inf, -12.5, None]
+def test_seconds_count_every_run_of_a_journal(path, monkeypatch):
+    for learner in (Learner(limit=7), Learner(limit=5), Learner()):
+        monkeypatch.setattr(trials.time, "monotonic", lambda learner=learner: learner.runs)
+        with suppress(KeyboardInterrupt):
+            found = resume(path, learner)
+    assert found.seconds == len(found.trials) == 20

@@ -3,19 +3,18 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from user_learners import as_trial, peak
+from user_learners import peak, search_with_settings
 
 from nearsight.core.errors import InputError, SolverError
-from nearsight.search.search import Outcome, Terms, search
-from nearsight.search.space import Space
 from nearsight.tasks.axes.log_guards import MinCount
-from nearsight.tasks.axes.lookahead_weight import LookaheadWeight
-from nearsight.tasks.axes.trace_decay import TraceDecay
+from nearsight.tasks.axes.solver_settings import LookaheadWeight, TraceDecay
 
 
-def exactly(curve, max_trials=None, **space):
-    space = Space(**{"discount": 0.99} | space)
-    return search(as_trial(curve), space, Terms(max_trials=max_trials), noisy=False)
+def exactly(curve, **options):
+    def run(at, seed, **settings):
+        return curve(at, **settings)
+
+    return search_with_settings(run, noisy=False, **options)
 
 
 @given(st.floats(0.05, 0.95), st.sampled_from([0.99, 1]))
@@ -51,10 +50,7 @@ def test_a_budget_too_small_for_the_fixed_candidates_is_refused():
 
 
 def test_a_diverged_baseline_means_lower_and_an_unconverged_run_still_scores():
-    def run(at, settings, seed):
-        return Outcome("diverged", None) if at > 0.9 else Outcome("not_converged", at)
-
-    found = search(run, Space(discount=0.99), Terms(), noisy=False)
+    found = exactly(lambda at: None if at > 0.9 else at)
     assert (found.verdict, found.planning_discount) == ("lower", 0.9)
     assert found.baseline is found.gain is None
     assert found.candidates[-1].status == "diverged"
@@ -72,8 +68,16 @@ def test_a_winner_at_the_discount_with_other_settings_means_keep():
         lambda at, min_count=1: at + (min_count == 5), axes=[MinCount((1, 5, 9), (5, 9))]
     )
     assert (found.verdict, found.planning_discount) == ("keep", 0.99)
-    assert found.settings == {"min_count": 5}
-    assert found.gain.mean == pytest.approx(1)
+    assert found.settings == found.baseline_settings == {"min_count": 5}
+
+
+def test_the_baseline_tries_every_weight_before_a_lower_discount_gets_credit():
+    def curve(at, lookahead_weight=1.0):
+        return 5 * (at < 0.9) + 3 * (lookahead_weight == 1.35 and at == 1)
+
+    found = exactly(curve, discount=1, axes=[LookaheadWeight(1, 1.0)])
+    assert (found.verdict, found.baseline.mean, found.gain.mean) == ("lower", 3, 2)
+    assert found.baseline_settings == {"lookahead_weight": 1.35}
 
 
 def test_the_climb_follows_a_ridge_in_two_settings():
@@ -82,19 +86,19 @@ def test_the_climb_follows_a_ridge_in_two_settings():
         return -4 * (at * weight - 0.9) ** 2 - (at - 0.7) ** 2 - (trace_decay - 0.4) ** 2
 
     found = exactly(curve, axes=[LookaheadWeight(0.99, None), TraceDecay(0.0)])
-    assert found.score.mean > 0.03 * found.baseline.mean
+    assert found.score.mean > 0.03 * curve(0.99)
     assert found.settings["trace_decay"] == 0.4
 
 
 def test_a_search_out_of_time_does_not_say_keep():
-    found = search(as_trial(peak), Space(discount=0.99), Terms(max_seconds=1e-9), noisy=False)
+    found = exactly(peak, max_seconds=1e-9)
     assert (found.verdict, len(found.trials)) == ("unclear", 1)
 
 
 @pytest.mark.parametrize("noisy", [False, True])
 def test_every_candidate_failing_is_an_error_that_gives_a_reason(noisy):
-    def run(at, settings, seed):
+    def run(at, seed):
         raise SolverError("the program is infeasible")
 
     with pytest.raises(SolverError, match=r"no planning discount gave a score.*infeasible"):
-        search(run, Space(discount=0.9), Terms(), noisy=noisy)
+        search_with_settings(run, noisy=noisy)

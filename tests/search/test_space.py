@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearsight.core.errors import InputError
-from nearsight.search.space import Lattice, Point, Space
+from nearsight.search.space import Point, Space
 from nearsight.tasks.axes.log_guards import MinCount
-from nearsight.tasks.axes.lookahead_weight import LookaheadWeight
+from nearsight.tasks.axes.solver_settings import LookaheadWeight
 
 
 @given(st.floats(0, 1), st.integers(2, 140))
@@ -48,11 +48,11 @@ def test_settings_name_only_what_differs_from_the_defaults(discount, weight):
     space = Space(
         discount=discount, axes=[MinCount((3, 1, 10), (1, 10)), LookaheadWeight(discount, weight)]
     )
-    lattice = Lattice(space, 5)
-    assert lattice.points[0] == Point(discount)
-    assert len(lattice.position) == len(lattice.points)
-    assert np.isfinite(lattice.places).all()
-    for at, settings in lattice.points:
+    lattice = space.lattice(5)
+    assert lattice[0] == Point(discount)
+    assert len(set(lattice)) == len(lattice)
+    assert np.isfinite(space.places(lattice)).all()
+    for at, settings in lattice:
         assert ("min_count", 3) not in settings
         assert ("lookahead_weight", at if weight is None else weight) not in settings
-        assert set(space.first_variants(at)) <= set(space.variants(at))
+        assert set(space.first_variants(at)) <= set(lattice)

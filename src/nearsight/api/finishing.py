@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from nearsight.core.notes import note
-from nearsight.core.objectives import Horizon
 from nearsight.core.results import Comparison, Score, Solution, objective_fields
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Candidate, Trial, Tuning
@@ -40,12 +39,12 @@ def completed(found: Found, task: Task, solver: Solver, run: Run) -> Found:
             f"a discount of {discount:g} all but ignores the future; "
             f"for interest of {100 * discount:g}%, give {1 / (1 + discount):.6g}"
         )
-    if isinstance(task.objective, Horizon) and not isinstance(found.policy, ScheduledPolicy):
+    if task.objective.steps is not None and not isinstance(found.policy, ScheduledPolicy):
         note(
             "the policy does not depend on the step, so it cannot act differently as the end nears"
         )
-    if found.score is not None:
-        found = replace(found, score=task.reported(found.score))
+    score = found.score and task.reported(found.score)
+    found = replace(found, score=score, current_policy=run.current)
     if found.advice or (beside := task.against_current(solver, policy, run)) is None:
         return found
     current = task.reported(beside.current)
@@ -53,20 +52,22 @@ def completed(found: Found, task: Task, solver: Solver, run: Run) -> Found:
 
 
 def timed(found: Found, started: float, max_seconds: float | None) -> Found:
-    seconds = time.perf_counter() - started
+    seconds = time.monotonic() - started
     if max_seconds is not None and seconds > max_seconds + max(
         _SLACK_SECONDS, _SLACK_SHARE * max_seconds
     ):
         note(
-            f"it took {seconds:,.0f} s, over max_seconds: compiling, a first iterate, an exact "
-            "solve and the least play that gives a score are not cut short"
+            f"it took {seconds:,.0f} s, which is over max_seconds, because compiling, "
+            "one iteration, an exact solve and a first score always run to their end"
         )
     return replace(found, seconds=seconds)
 
 
 def as_given(result: Shown, task: Task, notes: Sequence[str]) -> Shown:
     """Name the objective, and turn rewards back into the costs that they were."""
-    said = tuple(dict.fromkeys([*task.problem.notes, *notes]))
+    if result.warning:
+        note(result.warning)
+    said = tuple(dict.fromkeys(filter(None, [result.warning, *task.problem.notes, *notes])))
     result = replace(result, notes=said, **objective_fields(task.objective, task.problem))
     return signed(result, task)
 

@@ -1,17 +1,20 @@
 """Finding the planning discount of a learner that nearsight knows nothing about."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 
-from nearsight.core.aliases import Progress, Rng
+from nearsight.core.aliases import Progress, Rng, Status
 from nearsight.core.errors import InputError
-from nearsight.core.search_results import Settings, Tuning
+from nearsight.core.search_results import Trial, Tuning
 from nearsight.core.solver import no_progress
 from nearsight.search.journal import FilePath, open_journal
-from nearsight.search.search import Outcome, Terms, search
+from nearsight.search.search import search, search_budget, search_record
 from nearsight.search.space import Space
+from nearsight.search.trials import Request, TrialRunner
 
 
 def search_discount(
@@ -58,24 +61,27 @@ def search_discount(
     """
     if not callable(run):
         raise InputError(f"run must be a function of (planning_discount, seed), got {run!r}")
-    space = Space(discount=discount, planning_discounts=planning_discounts)
+    space, started = (
+        Space(discount=discount, planning_discounts=planning_discounts),
+        time.monotonic(),
+    )
+    budget = search_budget(space, max_trials, max_seconds, noisy=True)
     with open_journal(journal) as book:
-        terms = Terms(
-            seed=book.seed(rng),
-            max_trials=max_trials,
-            max_seconds=max_seconds,
-            executor=executor,
-            journal=book,
-            fingerprint={"run": _name(run)},
-            progress=progress or no_progress,
-        )
-        return search(partial(_run_learner, run), space, terms, noisy=True)
+        seed = book.seed(rng)
+        book.claim(search_record(space, budget, seed) | {"run": _name(run)})
+        with TrialRunner(
+            partial(_trial, run), budget, book, executor=executor, progress=progress or no_progress
+        ) as runner:
+            runner.reuse(
+                book.earlier
+            )  # The scores are the user's own, so any release can use them.
+            found = search(runner, space, seed, noisy=True)
+    return replace(found, seconds=book.seconds_before + time.monotonic() - started)
 
 
-def _run_learner(
-    run: Callable[[float, int], float], planning_discount: float, settings: Settings, seed: int
-) -> Outcome:
-    returned = run(planning_discount, seed)
+def _trial(run: Callable[[float, int], float], request: Request, checkpoint: Progress) -> Trial:
+    planning_discount = request.point.planning_discount
+    returned = run(planning_discount, request.seed)
     try:
         score = float(returned)
     except (TypeError, ValueError):
@@ -83,7 +89,8 @@ def _run_learner(
             f"run must return one number, or NaN for a failed run; at planning discount "
             f"{planning_discount} it returned a {type(returned).__name__}"
         ) from None
-    return Outcome("budget" if math.isfinite(score) else "diverged", score)
+    status: Status = "budget" if math.isfinite(score) else "diverged"
+    return Trial(planning_discount=planning_discount, seed=request.seed, status=status, score=score)
 
 
 def _name(run: object) -> str:

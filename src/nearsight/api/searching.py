@@ -5,20 +5,20 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from nearsight.api import finishing, settings
-from nearsight.api.given_policies import given_current
 from nearsight.core.aliases import Progress, Rng
-from nearsight.core.notes import collected_notes
+from nearsight.core.notes import collected_notes, note
 from nearsight.core.problems import Problem
 from nearsight.core.search_results import Tuning
 from nearsight.core.solver import Solver
-from nearsight.search.journal import open_journal
-from nearsight.search.search import Terms
+from nearsight.search.journal import Journal, open_journal
+from nearsight.search.search import search_budget, search_record
 from nearsight.search.space import Space
-from nearsight.tasks.fingerprints import job_record
-from nearsight.tasks.pipeline import tuned
+from nearsight.search.trials import SearchBudget
+from nearsight.tasks.task import Job
+from nearsight.tasks.tuning import tuned, with_axes
 
 
 def tune(
@@ -32,8 +32,9 @@ def tune(
     lookahead_weight: float | None = None,
     solver: Solver | str | None = None,
     tolerance: float | None = None,
-    tune_lookahead: bool = False,
+    tune_lookahead: bool | None = None,
     tune_lambda: bool = False,
+    iterate: Literal["best", "last"] = "best",
     minimize: bool = False,
     min_count: int | None = None,
     count_penalty: float | None = None,
@@ -55,8 +56,11 @@ def tune(
     ----------
     planning_discounts
         The only candidates to try beside the baseline. By default all of [0, discount].
-    tune_lookahead, tune_lambda
-        Search the lookahead weight, or λ of λ-policy iteration, as well.
+    tune_lookahead
+        Whether to search the lookahead weight as well. By default it is searched if the policy
+        looks ahead on fitted features, unless `lookahead_weight` is given.
+    tune_lambda
+        Search λ of λ-policy iteration as well.
     min_count, count_penalty
         As for `solve`, on a log. By default they are searched.
     max_trials
@@ -71,55 +75,69 @@ def tune(
     journal
         A file that records each finished trial, so that the same call resumes after a crash.
     problem, discount, average, horizon, final_rewards, lookahead_weight, solver, tolerance
-        As for `solve`, and so are `minimize`, `current`, `polish`, `rng`, `jobs` and `progress`.
+        As for `solve`, and so are the others.
 
     Raises
     ------
     SolverError
         If every candidate diverged or failed.
     """
-    started, deadline = time.perf_counter(), settings.checked_deadline(max_seconds)
+    started = time.monotonic()
     with collected_notes() as notes, open_journal(journal) as book, settings.serial_algebra():
-        objective = settings.checked_objective(
+        job = settings.open_job(
             problem,
-            discount,
+            discount=discount,
             average=average,
             horizon=horizon,
             final_rewards=final_rewards,
             minimize=minimize,
-        )
-        task = settings.opened_task(problem, objective, eval_episodes, eval_steps)
-        run = replace(
-            settings.new_run(task, book.seed(rng), jobs, progress),
-            settings=settings.fixed_settings(
-                task, {"min_count": min_count, "count_penalty": count_penalty}
-            ),
-            current=given_current(current, task.problem),
-            deadline=deadline,
-        )
-        job = settings.new_job(
-            task, settings.checked_solver(task, solver, tolerance), run, lookahead_weight
-        )
-        asked = {"lookahead_weight": tune_lookahead, "trace_decay": tune_lambda}
-        job = replace(job, asked=[name for name in asked if asked[name]]).with_axes()
-        space = Space(discount=run.discount, planning_discounts=planning_discounts, axes=job.axes)
-        is_open = max_trials is None and max_seconds is None and planning_discounts is None
-        terms = Terms(
-            seed=run.seed,
-            max_trials=task.usual_trials(space) if is_open else max_trials,
+            episodes=eval_episodes,
+            steps=eval_steps,
+            solver=solver,
+            tolerance=tolerance,
+            lookahead_weight=lookahead_weight,
+            iterate=iterate,
+            current=current,
             max_seconds=max_seconds,
-            executor=executor,
-            journal=book,
-            fingerprint={} if journal is None else job_record(job),
-            progress=run.progress,
+            rng=book.seed(rng),
+            jobs=jobs,
+            progress=progress,
+            min_count=min_count,
+            count_penalty=count_penalty,
         )
+        asked = {"trace_decay": tune_lambda}
+        if tune_lookahead is not None or lookahead_weight is not None:
+            asked["lookahead_weight"] = bool(tune_lookahead)
+        job = with_axes(replace(job, asked=asked))
+        task, run = job.task, job.run
+        space = Space(discount=run.discount, planning_discounts=planning_discounts, axes=job.axes)
+        if max_trials is None and max_seconds is None and planning_discounts is None:
+            max_trials = task.usual_trials(space)
+        budget = search_budget(space, max_trials, max_seconds, noisy=task.is_noisy)
+        if journal is not None:
+            _claim(book, job, space, budget)
         if polish:  # It loads Numba, which small models do without.
             from nearsight.tasks.polishing import before_polishing, polished
 
-            found = tuned(before_polishing(job), space, terms)
+            found = tuned(before_polishing(job), space, budget, book, executor)
             found = polished(found, task, run, executor=executor, journal=book)
         else:
-            found = tuned(job, space, terms)
+            found = tuned(job, space, budget, book, executor)
         winner = job.planned(found.planning_discount, found.settings, run.seed)
-        found = finishing.completed(found, task, *winner)
-        return finishing.as_given(finishing.timed(found, started, max_seconds), task, notes)
+        found = finishing.timed(finishing.completed(found, task, *winner), started, max_seconds)
+        earlier = [replace(entry.trial, stage="earlier") for entry in book.earlier]
+        found = replace(
+            found, trials=(*earlier, *found.trials), seconds=book.seconds_before + found.seconds
+        )
+        return finishing.as_given(found, task, notes)
+
+
+def _claim(journal: Journal, job: Job, space: Space, budget: SearchBudget) -> None:
+    from nearsight.tasks.fingerprints import job_record  # It loads Numba too.
+
+    journal.claim(search_record(space, budget, job.run.seed) | job_record(job))
+    if journal.earlier:
+        note(
+            "the journal was begun by another release of nearsight or of Python, so the search "
+            "started afresh; its trials are kept, marked as earlier, and left out of the verdict"
+        )

@@ -9,22 +9,73 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from nearsight.core.aliases import Progress
+from nearsight.api.given_policies import given_current
+from nearsight.core.aliases import Progress, Rng
 from nearsight.core.checks import check_count, check_fraction, check_positive
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
 from nearsight.core.objectives import Average, Horizon, Objective
 from nearsight.core.schedule import MAX_STEPS
+from nearsight.core.seeds import root_seed
 from nearsight.core.solver import Run, Solver, no_progress
 from nearsight.core.streams import Budget
 from nearsight.environments.reading import checked_problem
 from nearsight.exact.discounted import METHODS
 from nearsight.exact.solver import ExactSolver
-from nearsight.tasks.job import Job
 from nearsight.tasks.registry import SOLVERS, new_solver, task_class
-from nearsight.tasks.task import Task
+from nearsight.tasks.task import Job, Task
 
-MOST_JOBS = 1024
+
+def open_job(
+    problem: Any,
+    *,
+    discount: float | None,
+    average: bool = False,
+    horizon: int | None = None,
+    final_rewards: Any = None,
+    minimize: bool = False,
+    episodes: int | None = None,
+    steps: int | None = None,
+    solver: Solver | str | None = None,
+    tolerance: float | None = None,
+    lookahead_weight: float | None = None,
+    iterate: str = "best",
+    current: Any = None,
+    max_seconds: float | None = None,
+    rng: Rng = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+    **task_settings: float | None,
+) -> Job:
+    """Check a verb's arguments. The job's run plans at the true discount."""
+    seconds = math.inf if max_seconds is None else check_positive("max_seconds", max_seconds)
+    deadline = time.monotonic() + seconds
+    if iterate not in ("best", "last"):
+        raise InputError(f"iterate must be best or last, got {iterate!r}")
+    objective = checked_objective(
+        problem,
+        discount,
+        average=average,
+        horizon=horizon,
+        final_rewards=final_rewards,
+        minimize=minimize,
+    )
+    task = opened_task(problem, objective, episodes, steps)
+    weight = checked_lookahead_weight(task, lookahead_weight)
+    run = Run.planned(
+        discount=task.objective,
+        planning_discount=task.objective.discount,
+        lookahead_weight=weight,
+        settings=_fixed_settings(task, task_settings),
+        seed=root_seed(rng),
+        jobs=checked_jobs(jobs),
+        progress=progress or no_progress,
+        current=given_current(current, task.problem),
+        deadline=deadline,
+        iterate=iterate,
+    )
+    solver = checked_solver(task, solver, tolerance)
+    return Job(task=task, solver=solver, run=run, lookahead_weight=weight)
 
 
 def checked_objective(
@@ -83,14 +134,6 @@ def new_run(task: Task, seed: int, jobs: int | None, progress: Progress | None) 
     )
 
 
-def new_job(task: Task, solver: Solver, run: Run, lookahead_weight: float | None) -> Job:
-    """Join the three, with the caller's lookahead weight or else the problem's."""
-    weight = checked_lookahead_weight(task, lookahead_weight)
-    if weight is not None:
-        run = replace(run, lookahead_weight=weight)
-    return Job(task=task, solver=solver, run=run, lookahead_weight=weight)
-
-
 def checked_lookahead_weight(task: Task, weight: float | None) -> float | None:
     """Return the caller's or the problem's weight. None stands for the planning discount."""
     weight = task.lookahead_weight() if weight is None else weight
@@ -99,19 +142,11 @@ def checked_lookahead_weight(task: Task, weight: float | None) -> float | None:
 
 def checked_jobs(jobs: int | None) -> int:
     """Use every core that this process may run on, unless told to use fewer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(MOST_JOBS if jobs is None else check_count("jobs", jobs), cores or 1)
+    cores = len(os.sched_getaffinity(0))
+    return min(cores if jobs is None else check_count("jobs", jobs), cores)
 
 
-def checked_deadline(max_seconds: float | None) -> float:
-    return (
-        math.inf
-        if max_seconds is None
-        else time.monotonic() + check_positive("max_seconds", max_seconds)
-    )
-
-
-def fixed_settings(task: Task, given: Mapping[str, float | None]) -> dict[str, float]:
+def _fixed_settings(task: Task, given: Mapping[str, float | None]) -> dict[str, float]:
     """Return those that were given, if this kind of problem reads them."""
     fixed = {name: value for name, value in given.items() if value is not None}
     for name in sorted(fixed.keys() - task.settings.keys()):

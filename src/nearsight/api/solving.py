@@ -2,16 +2,14 @@
 
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from nearsight.api import finishing, settings
-from nearsight.api.given_policies import given_current
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.checks import check_planning_discount
 from nearsight.core.notes import collected_notes
 from nearsight.core.problems import Problem
 from nearsight.core.results import Solution
-from nearsight.core.seeds import root_seed
 from nearsight.core.solver import Solver
 
 
@@ -26,6 +24,7 @@ def solve(
     lookahead_weight: float | None = None,
     solver: Solver | str | None = None,
     tolerance: float | None = None,
+    iterate: Literal["best", "last"] = "best",
     minimize: bool = False,
     min_count: int | None = None,
     count_penalty: float | None = None,
@@ -64,7 +63,10 @@ def solve(
         by `NeuralPolicyIteration`. One that cannot step from any state is left to `LSPI`.
     tolerance
         The most that an exact solver's policy may lose, and its values be off, in any state.
-        The default is 1e-6.
+        The default is 1e-6, or less if rewards are small, or more if values are too large for it.
+    iterate
+        Which policy to return from an iterative solver that has not converged: the one that
+        scores best among its iterations, or the last, as the paper does.
     minimize
         Treat the rewards of a model or a log as costs. Scores and values are then costs too.
     min_count
@@ -93,36 +95,38 @@ def solve(
     Solution
         Check its `status`: a solver that diverged may leave no policy and no score.
     """
-    started, deadline = time.perf_counter(), settings.checked_deadline(max_seconds)
+    started = time.monotonic()
     with collected_notes() as notes:
-        objective = settings.checked_objective(
+        job = settings.open_job(
             problem,
-            discount,
+            discount=discount,
             average=average,
             horizon=horizon,
             final_rewards=final_rewards,
             minimize=minimize,
+            episodes=eval_episodes,
+            steps=eval_steps,
+            solver=solver,
+            tolerance=tolerance,
+            lookahead_weight=lookahead_weight,
+            iterate=iterate,
+            current=current,
+            max_seconds=max_seconds,
+            rng=rng,
+            jobs=jobs,
+            progress=progress,
+            min_count=min_count,
+            count_penalty=count_penalty,
         )
-        task = settings.opened_task(problem, objective, eval_episodes, eval_steps)
-        run = replace(
-            settings.new_run(task, root_seed(rng), jobs, progress),
-            settings=settings.fixed_settings(
-                task, {"min_count": min_count, "count_penalty": count_penalty}
-            ),
-            current=given_current(current, task.problem),
-            deadline=deadline,
-        )
-        job = settings.new_job(
-            task, settings.checked_solver(task, solver, tolerance), run, lookahead_weight
-        )
+        task, deadline = job.task, job.run.deadline
         if polish:  # It loads Numba, which small models do without.
             from nearsight.tasks.polishing import before_polishing, polished
 
             job = before_polishing(job)
-        planning = objective.discount if planning_discount is None else planning_discount
-        chosen, planned = job.planned(
-            check_planning_discount(planning, objective.discount), {}, run.seed
-        )
+        if planning_discount is None:
+            planning_discount = job.run.discount
+        planning_discount = check_planning_discount(planning_discount, job.run.discount)
+        chosen, planned = job.planned(planning_discount, {}, job.run.seed)
         with settings.serial_algebra(chosen):
             found, run = task.solve(chosen, planned), replace(planned, deadline=deadline)
             found = polished(found, task, run) if polish else found

@@ -63,8 +63,6 @@ class Iterations:
         Whether it is one solve, which counts its own iterations and names its own stages.
     trace_decay
         λ, which says how fast values may rightly grow.
-    choose
-        How version 1.0 picked the result, if not by taking the last.
     """
 
     iterates: Iterator[Iterate]
@@ -74,7 +72,6 @@ class Iterations:
     is_open_ended: bool = False
     is_direct: bool = False
     trace_decay: float = 0.0
-    choose: Chooser | None = None
 
     @classmethod
     def direct(cls, solve: Callable[[], Fit]) -> "Iterations":
@@ -86,9 +83,6 @@ class Iterations:
             yield Iterate(lambda: fit, fit.status, steps=fit.steps)
 
         return cls(iterates=iterates(solve), cap=1, stage="solving", is_direct=True)
-
-
-Course = Iterations
 
 
 class ModelSolver(Solver, ABC):

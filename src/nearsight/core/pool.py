@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from functools import partial
+from functools import cached_property, lru_cache, partial
+from pickle import PicklingError
 from queue import Empty, SimpleQueue
 from types import FrameType
 from typing import Any, Self, TypeVar
 
-from nearsight.core.errors import SolverError
+from nearsight.core.errors import InputError, SolverError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,7 +34,8 @@ class Pool:
     jobs
         The number of threads. With one, tasks run on the caller's thread as their results are read.
     executor
-        Runs the tasks instead, for example in other processes. It is left running.
+        Runs the tasks instead, for example in other processes. It is left running. A task is
+        serialised once however often it is mapped, and may be a closure.
     report
         Called on the caller's thread after each result, and ten times a second while it waits.
         It may raise to stop the work.
@@ -52,9 +54,12 @@ class Pool:
         executor: Executor | None = None,
         report: Callable[[], object] = lambda: None,
     ) -> None:
+        if executor is not None and not hasattr(executor, "submit"):
+            raise InputError(f"executor must be a concurrent.futures.Executor, got {executor!r}")
         self._threads = ThreadPoolExecutor(jobs) if executor is None and jobs > 1 else None
         self._executor = executor or self._threads
         self._report = report
+        self._portable: _Portable | None = None
         self._unread: dict[Future[Any], int] = {}
         self._calls: Iterator[tuple[int, tuple[Any, ...]]] = iter(())
         self.checkpoint = Checkpoint(report)
@@ -97,10 +102,12 @@ class Pool:
         self._calls, self._unread = enumerate(zip(*arguments, strict=False)), {}
         if self._executor is None:
             return self._run_here(task)
+        if self._portable is None or self._portable.function is not task:
+            self._portable = _Portable(task)
         finished: SimpleQueue[Future[Result]] = SimpleQueue()
         for position, call in self._calls:
             # A copy of the context lets a thread's notes reach the job that collects them.
-            function = partial(copy_context().run, task) if self._threads else task
+            function = partial(copy_context().run, task) if self._threads else self._portable
             with interrupts_held():
                 future = self._executor.submit(function, *call)
                 self._unread[future] = position
@@ -148,6 +155,38 @@ class Checkpoint:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Checkpoint, ()
+
+
+class _Portable:
+    """A function that is serialised once, and rebuilt once in each process that it is sent to."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self._serialised,)
+
+    @cached_property
+    def _serialised(self) -> bytes:
+        import cloudpickle
+
+        try:
+            return cloudpickle.dumps(self.function)
+        except (TypeError, PicklingError) as error:
+            raise InputError(
+                f"a trial cannot be sent to another process ({error}); "
+                "create that object inside the function, or use threads"
+            ) from error
+
+
+@lru_cache(maxsize=1)
+def _rebuilt(serialised: bytes) -> _Portable:
+    import cloudpickle
+
+    return _Portable(cloudpickle.loads(serialised))
 
 
 def _in_order(numbered: Iterable[tuple[int, Item]]) -> Iterator[Item]:

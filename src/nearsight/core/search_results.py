@@ -9,6 +9,7 @@ from nearsight.core.policy import Policy
 from nearsight.core.results import PolicyResult, Score
 
 Verdict: TypeAlias = Literal["lower", "keep", "unclear"]
+Stage: TypeAlias = Literal["search", "continue", "confirm", "earlier"]
 # What is searched beside the planning discount, by the names of the axes.
 Settings: TypeAlias = Mapping[str, float]
 
@@ -20,8 +21,9 @@ class Trial:
     Attributes
     ----------
     stage
-        `search` trials choose the winner; `confirm` trials compare it with the baseline on
-        fresh seeds.
+        `search` trials choose the winner, and `confirm` trials compare it with the baseline on
+        fresh seeds. A `continue` trial is a `search` run that was trained further. An `earlier`
+        one is from a journal that another release began, and plays no part in the verdict.
     score
         None if the run diverged or failed, and then `message` says why.
     fold_scores
@@ -29,9 +31,9 @@ class Trial:
     """
 
     planning_discount: float
-    settings: Settings
+    settings: Settings = field(default_factory=dict)
     seed: int
-    stage: Literal["search", "confirm"]
+    stage: Stage = "search"
     status: Status | Literal["failed"]
     score: float | None
     steps: int = 0
@@ -80,11 +82,12 @@ class Tuning(PolicyResult):
         None from `search_discount`.
     score
         Of what is returned, on fresh seeds that only it and one rival were run on.
-    baseline
-        The score when planning at `discount` with default settings; None if that diverged.
+    baseline, baseline_settings
+        The score when planning at `discount`, with the settings that did best there; None if
+        that diverged.
     gain
-        How much better than the baseline its best rival does: exactly 0 if the baseline is
-        shown to be the best, and None without a baseline.
+        How much better than the baseline the best lower discount does: exactly 0 if the baseline
+        is shown to be the best, and None without a baseline.
     predicted_discount
         What the paper's bound suggests, where it could be estimated.
     loss_bounds
@@ -101,6 +104,7 @@ class Tuning(PolicyResult):
     candidates: tuple[Candidate, ...] = field(repr=False)
     trials: tuple[Trial, ...] = field(repr=False)
     seed: int
+    baseline_settings: Settings = field(default_factory=dict)
     policy: Policy | None = field(default=None, repr=False)
     method: str | None = None
     predicted_discount: float | None = None

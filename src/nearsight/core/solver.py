@@ -42,6 +42,8 @@ class Run:
         The user's own rule, which a learner may begin from.
     deadline
         When the job must be over, by `time.monotonic`.
+    iterate
+        Whether a run that has not converged returns the iterate that scores best, or its last.
     role
         A solver may make a search's many trials cheaper than its winner, or a run on its own.
     """
@@ -56,6 +58,7 @@ class Run:
     warm_start: Floats | None = None
     current: Policy | None = None
     deadline: float = math.inf
+    iterate: Literal["best", "last"] = "best"
     role: Literal["alone", "trial", "winner"] = "alone"
 
     @classmethod

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from nearsight.api.settings import checked_jobs, serial_algebra
 from nearsight.core.aliases import Floats, Progress
-from nearsight.core.search_results import Settings, Trial
+from nearsight.core.search_results import Trial
 from nearsight.core.seeds import child_seed, root_seed
 from nearsight.core.solver import Run
 from nearsight.domains import tetris
@@ -22,8 +22,7 @@ from nearsight.report.style import COLORS, add_legend, new_figure
 from nearsight.report.tables import Column, Table
 from nearsight.search.journal import open_journal
 from nearsight.search.space import Point
-from nearsight.search.threads import Cancellation, trial_executor
-from nearsight.search.trials import Allowance, Outcome, Request, TrialRunner
+from nearsight.search.trials import Request, SearchBudget, TrialRunner
 
 PLANNING_DISCOUNTS = (0.8, 0.84, 0.88, 0.92, 0.96, 1.0)
 # A run's score is the mean of its last iterations, since the earlier ones overshoot.
@@ -43,25 +42,25 @@ class Protocol:
 QUICK = Protocol(height=10, runs=3)
 
 
-@dataclass(frozen=True)
-class _Learner:
-    protocol: Protocol
-    stop: Cancellation = field(default_factory=Cancellation)
-
-    def __call__(self, planning_discount: float, settings: Settings, seed: int) -> Outcome:
-        size = self.protocol
-        solver = FittedValueIteration("bertsekas", iterations=size.iterations, episodes=size.games)
-        run = Run.planned(
-            discount=1.0,
-            planning_discount=planning_discount,
-            lookahead_weight=1.0,
-            seed=seed,
-            progress=self.stop,
-        )
-        game = tetris(height=size.height, fatal_moves="allowed")
-        fit = trained(partial(solver._on_simulator, game), run)
-        score = float(np.mean(fit.learning_curve[-SETTLED_ITERATIONS:]))
-        return Outcome(fit.status, score, steps=fit.steps, learning_curve=fit.learning_curve)
+def _learn(size: Protocol, request: Request, checkpoint: Progress) -> Trial:
+    solver = FittedValueIteration("bertsekas", iterations=size.iterations, episodes=size.games)
+    run = Run.planned(
+        discount=1.0,
+        planning_discount=request.point.planning_discount,
+        lookahead_weight=1.0,
+        seed=request.seed,
+        progress=checkpoint,
+    )
+    game = tetris(height=size.height, fatal_moves="allowed")
+    fit = trained(partial(solver._on_simulator, game), run)
+    return Trial(
+        planning_discount=run.planning_discount,
+        seed=run.seed,
+        status=fit.status,
+        score=float(np.mean(fit.learning_curve[-SETTLED_ITERATIONS:])),
+        steps=fit.steps,
+        learning_curve=fit.learning_curve,
+    )
 
 
 def figure_1(
@@ -79,21 +78,17 @@ def figure_1(
         for run in range(protocol.runs)
         for planning_discount in PLANNING_DISCOUNTS
     ]
-    learner = _Learner(protocol)
-    with (
-        open_journal(journal) as book,
-        serial_algebra(),
-        trial_executor(executor, checked_jobs(jobs), learner.stop) as pool,
-    ):
+    with open_journal(journal) as book, serial_algebra():
         book.claim({"figure": 1, **asdict(protocol), "seed": seed})
-        runner = TrialRunner(
-            learner,
-            Allowance(len(requests)),
-            pool,
+        with TrialRunner(
+            partial(_learn, protocol),
+            SearchBudget(len(requests)),
             book,
-            lambda _, done: progress("learning", done),
-        )
-        trials = runner.run(requests)
+            jobs=checked_jobs(jobs),
+            executor=executor,
+            progress=lambda _, done: progress("learning", done),
+        ) as runner:
+            trials = runner.run(requests)
     curves = {one: _curves(trials, one, protocol.iterations) for one in PLANNING_DISCOUNTS}
     return _drawing(curves, protocol, trials)
 

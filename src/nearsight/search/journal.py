@@ -1,12 +1,15 @@
 """A file of finished trials, from which an interrupted search goes on.
 
 It is JSON lines: a header that says which search it belongs to, then one line for each trial and
-for each generation of a policy search.
+for each generation of a policy search. Lines are only ever added. A search by another engine adds
+a header of its own, and the trials above that header become earlier ones.
 """
 
 import json
 import math
 import os
+import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
@@ -18,9 +21,15 @@ from nearsight.core.errors import InputError
 from nearsight.core.search_results import Trial
 from nearsight.core.seeds import root_seed
 
-FORMAT, VERSION = "nearsight-journal", 2
-OPENING = json.dumps({"format": FORMAT}).encode()[:-1]
-REMEDY = "delete it to start again, or write elsewhere"
+FORMAT, VERSION = "nearsight-journal", 3
+# Raise this whenever a release could change a trial's score, or a checksum in the fingerprint.
+_REVISION = 1
+# Checksums of a user's code hold for one minor version of Python.
+ENGINE = 1000 * _REVISION + 100 * sys.version_info.major + sys.version_info.minor
+# The parts of a fingerprint that every engine writes alike for the same command.
+_LASTING = ("discount", "planning_discounts", "minimize", "run", "figure", "seed")
+_OPENING = json.dumps({"format": FORMAT}).encode()[:-1]
+_REMEDY = "delete it to start again, or write elsewhere"
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -37,21 +46,27 @@ class Journal:
 
     Attributes
     ----------
-    fingerprint
-        That of the search that began it; empty if it is new.
-    pacing
-        What that search decided by the clock before its first trial, and must not decide anew.
     entries, generations
-        Those that it held on opening.
+        Those that this engine had recorded when the file was opened.
+    earlier
+        The trials that other engines recorded.
+    pacing
+        What the search decided by the clock before its first trial, and must not decide anew.
+    seconds_before
+        The time that the runs before this one took, up to their last lines.
     """
 
     def __init__(self, path: Path | None = None) -> None:
-        self.fingerprint: dict[str, Any] = {}
-        self.pacing: dict[str, float | None] = {}
         self.entries: list[Entry] = []
+        self.earlier: list[Entry] = []
         self.generations: list[Any] = []
-        # The bytes to keep, and those that must follow them before the next line.
-        self._path, self._sound, self._pending = path, 0, b""
+        self.pacing: dict[str, Any] = {}
+        self.seconds_before = 0.0
+        self._path, self._opened = path, time.monotonic()
+        self._fingerprint: dict[str, Any] = {}
+        self._engine: int | None = None
+        # How many bytes of the file are sound, and whether their last line lacks its line break.
+        self._sound, self._is_unended = 0, False
         if path is not None:
             with _writing(path), path.open("a+b") as file:
                 file.seek(0)
@@ -59,64 +74,98 @@ class Journal:
 
     def seed(self, rng: Rng) -> int:
         """Return the seed that `rng` gives; without one, the seed that the journal remembers."""
-        return root_seed(self.fingerprint.get("seed") if rng is None else rng)
-
-    def check(self, fingerprint: Mapping[str, Any]) -> None:
-        """Refuse to serve any search but the one that began it."""
-        if self._path is not None and self._sound:
-            _check_same(self._path, self.fingerprint, json.loads(_line(fingerprint)))
+        return root_seed(self._fingerprint.get("seed") if rng is None else rng)
 
     def claim(self, fingerprint: Mapping[str, Any]) -> None:
-        """Get ready to record this search."""
-        self.check(fingerprint)
-        if self._sound:
-            self._append(b"")
-        else:
-            # The header waits for the first trial: a search that finishes none claims no file.
-            header = {"format": FORMAT, "version": VERSION}
-            self._pending = _line(
-                header | {"pacing": self.pacing, "fingerprint": dict(fingerprint)}
-            )
+        """Get ready to record this search, or refuse it if another one began the journal."""
+        found, wanted = self._fingerprint, json.loads(_line(fingerprint))
+        names = {**wanted, **found} if self._engine == ENGINE else _LASTING
+        for name in names if self._sound else ():
+            if found.get(name) != wanted.get(name):
+                difference = f"{name} = {found.get(name)!r}, not {wanted.get(name)!r}"
+                if name.endswith("_checksum"):
+                    difference = f"a different {name.removesuffix('_checksum')}"
+                raise InputError(f"{self._path} is from a search with {difference}; {_REMEDY}")
+        self._fingerprint = wanted
 
     def add(self, entry: Entry) -> None:
         """Put a trial on the disk before returning."""
-        self._append(_encoded(entry))
+        record = asdict(entry.trial) | {"clock": entry.clock}
+        if entry.trial.score is not None and math.isinf(entry.trial.score):
+            record["score"] = str(entry.trial.score)  # JSON has no infinity
+        self._append(record)
 
     def add_generation(self, record: Any) -> None:
         """Put a JSON value on the disk before returning."""
-        self._append(_line({"generation": record}))
+        self._append({"generation": record})
 
-    def _append(self, line: bytes) -> None:
-        if self._path is not None:
-            with _writing(self._path), self._path.open("ab") as file:
-                file.truncate(self._sound)
-                written = file.write(self._pending + line)
-                file.flush()
-                os.fsync(file.fileno())
-            self._sound, self._pending = self._sound + written, b""
+    def _append(self, record: dict[str, Any]) -> None:
+        if self._path is None:
+            return
+        text = b"\n" if self._is_unended else b""
+        # The header waits for the first trial, so that a search which finishes none claims no file.
+        if self._engine != ENGINE:
+            header = {"format": FORMAT, "version": VERSION, "engine": ENGINE}
+            text += _line(header | {"pacing": self.pacing, "fingerprint": self._fingerprint})
+        text += _line(record | {"elapsed": self.seconds_before + time.monotonic() - self._opened})
+        with _writing(self._path), self._path.open("ab") as file:
+            file.truncate(self._sound)
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        self._sound, self._is_unended, self._engine = self._sound + len(text), False, ENGINE
 
     def _read(self, path: Path, lines: list[bytes]) -> None:
         first = lines[0] if lines else b""
-        if not first.endswith(b"\n") and OPENING.startswith(first[: len(OPENING)]):
+        if not first.endswith(b"\n") and _OPENING.startswith(first[: len(_OPENING)]):
             return  # It ends before its header does.
-        self.fingerprint = _read_header(path, first)
-        self._sound, self.pacing = len(first), json.loads(first).get("pacing", {})
-        for number, line in enumerate(lines[1:], start=2):
-            whole = line.endswith(b"\n")
+        for number, line in enumerate(lines, start=1):
+            is_whole = line.endswith(b"\n")
             try:
-                if line.strip():
+                if number == 1 or line.startswith(_OPENING):
+                    self._take_header(json.loads(line))
+                elif line.strip():
                     self._take(json.loads(line))
-            except (ValueError, TypeError, KeyError):
-                if whole:
-                    raise InputError(f"{path}, line {number}, is damaged; {REMEDY}") from None
+            except InputError:
+                raise
+            except (ValueError, TypeError, KeyError, AttributeError):
+                if number == 1:
+                    raise InputError(
+                        f"{path} is not a journal of trials; move it, or write elsewhere"
+                    ) from None
+                if is_whole:
+                    raise InputError(f"{path}, line {number}, is damaged; {_REMEDY}") from None
             else:
-                self._sound, self._pending = self._sound + len(line), b"" if whole else b"\n"
+                self._sound, self._is_unended = self._sound + len(line), not is_whole
+        if self._engine != ENGINE:
+            self._set_aside()
 
-    def _take(self, record: Any) -> None:
+    def _take_header(self, header: dict[str, Any]) -> None:
+        if header["format"] != FORMAT:
+            raise ValueError(header["format"])
+        if header["version"] > VERSION:
+            raise InputError(
+                f"{self._path} is from a later release, with format version {header['version']}; "
+                "upgrade nearsight"
+            )
+        self._set_aside()
+        self._fingerprint, self._engine = dict(header["fingerprint"]), header.get("engine")
+        self.pacing = header.get("pacing", {})
+
+    def _set_aside(self) -> None:
+        self.earlier += self.entries
+        self.entries, self.generations, self.pacing = [], [], {}
+
+    def _take(self, record: dict[str, Any]) -> None:
+        elapsed = float(record.pop("elapsed", record.get("clock", 0.0)))
         if "generation" in record:
             self.generations.append(record["generation"])
         else:
-            self.entries.append(_decoded(record))
+            clock = float(record.pop("clock"))
+            record["score"] = None if record["score"] is None else float(record["score"])
+            record |= {key: tuple(record.get(key, ())) for key in ("learning_curve", "fold_scores")}
+            self.entries.append(Entry(Trial(**record), clock))
+        self.seconds_before = max(self.seconds_before, elapsed)
 
 
 @contextmanager
@@ -148,57 +197,5 @@ def _writing(path: Path) -> Iterator[None]:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 
 
-def _read_header(path: Path, line: bytes) -> dict[str, Any]:
-    try:
-        header = json.loads(line)
-        version = {FORMAT: header["version"]}[header["format"]]
-        if version == 1:
-            return _upgraded(dict(header["fingerprint"]))
-        if version == VERSION:
-            return dict(header["fingerprint"])
-    except (ValueError, TypeError, KeyError):
-        raise InputError(
-            f"{path} is not a journal of trials; move it, or write elsewhere"
-        ) from None
-    raise InputError(
-        f"{path} is from a later release, with format version {version}; upgrade nearsight"
-    )
-
-
-def _upgraded(fingerprint: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had keys of its own for two of the axes."""
-    if "choices" in fingerprint:
-        axes = fingerprint["axes"] = fingerprint.pop("choices")
-        for name, flag in (("lookahead_weight", "tune_lookahead"), ("trace_decay", "tune_lambda")):
-            if fingerprint.pop(flag):
-                axes[name] = True
-        del fingerprint["trace_decay"]  # The solver's checksum covers it.
-    return fingerprint
-
-
-def _check_same(path: Path, found: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    for name in {**wanted, **found}:
-        if found.get(name) != wanted.get(name):
-            difference = f"{name} = {found.get(name)!r}, not {wanted.get(name)!r}"
-            if name.endswith("_checksum"):
-                difference = f"a different {name.removesuffix('_checksum')}"
-            raise InputError(f"{path} is from a search with {difference}; {REMEDY}")
-
-
 def _line(record: Mapping[str, Any]) -> bytes:
     return json.dumps(record, default=lambda array: array.tolist()).encode() + b"\n"
-
-
-def _encoded(entry: Entry) -> bytes:
-    record = asdict(entry.trial) | {"clock": entry.clock}
-    if entry.trial.score is not None and math.isinf(entry.trial.score):
-        record["score"] = str(entry.trial.score)  # JSON has no infinity
-    return _line(record)
-
-
-def _decoded(record: dict[str, Any]) -> Entry:
-    clock = float(record.pop("clock"))
-    record["score"] = None if record["score"] is None else float(record["score"])
-    record["settings"] = dict(record["settings"])
-    record |= {key: tuple(record.get(key, ())) for key in ("learning_curve", "fold_scores")}
-    return Entry(Trial(**record), clock)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nearsight.core.aliases import Floats
-from nearsight.search.space import Lattice, Point, Space, coarse_first
+from nearsight.search.space import Point, Space, coarse_first
 from nearsight.search.trials import Request, TrialRunner, point_of
 from nearsight.search.verdict import Decision, decide_exactly, tied
 
@@ -17,30 +17,32 @@ PEAKS = 3
 
 
 def search_exactly(runner: TrialRunner, space: Space, seed: int, resolution: float) -> Decision:
-    """Run each candidate once, all on the same seed."""
+    """Run each candidate once, all on the same seed. Scores within `resolution` are tied."""
     per_discount = len(space.first_variants(space.discount / 2))
     size = min(GRID_SIZE, max(2, math.ceil(0.6 * runner.max_trials / per_discount)))
     discounts = coarse_first(space.grid(size))
     variants = [point for one in discounts for point in space.first_variants(one)]
-    grid = sorted(variants, key=lambda point: len(point.settings))[: runner.max_trials]
+    grid = sorted(variants, key=lambda point: len(point.settings))
+    grid = list(dict.fromkeys([*grid, *space.rival_baselines()]))[: runner.max_trials]
     ran = runner.run([Request(point, seed) for point in grid], deadline=runner.max_seconds)
     refine(runner, space, seed, spacing=1 / (size - 1))
     complete = len(ran) == len(grid)
-    return decide_exactly(runner.trials, space.baseline, complete=complete, resolution=resolution)
+    return decide_exactly(runner.trials, space.discount, complete=complete, resolution=resolution)
 
 
 def refine(runner: TrialRunner, space: Space, seed: int, *, spacing: float, spare: int = 0) -> None:
     """Climb from the best peaks of the trials so far, until only `spare` trials are left."""
-    lattice = Lattice(space, FINEST_SIZE, [trial.planning_discount for trial in runner.trials])
+    points = space.lattice(FINEST_SIZE, [trial.planning_discount for trial in runner.trials])
+    places, position = space.places(points), {point: at for at, point in enumerate(points)}
     step = spacing / 2
     while step > 0.5 / FINEST_SIZE and runner.trials_left > spare:
         scores = {
-            lattice.position[point_of(trial)]: -math.inf if trial.score is None else trial.score
+            position[point_of(trial)]: -math.inf if trial.score is None else trial.score
             for trial in runner.trials
         }
-        peaks = _peaks(lattice.places, scores, reach=2.5 * step)
-        around = [index for peak in peaks for index in _neighbours(lattice.places, peak, step)]
-        new: list[Point] = [lattice.points[index] for index in around if index not in scores]
+        peaks = _peaks(places, scores, reach=2.5 * step)
+        around = [index for peak in peaks for index in _neighbours(places, peak, step)]
+        new: list[Point] = [points[index] for index in around if index not in scores]
         requests = [Request(point, seed) for point in dict.fromkeys(new)]
         ran = runner.run(requests[: runner.trials_left - spare], deadline=runner.max_seconds)
         # On one axis the peak is now bracketed. On several, it may lie further along a ridge.

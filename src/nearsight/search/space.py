@@ -2,9 +2,10 @@
 
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from nearsight.core.aliases import Floats
 from nearsight.core.checks import check_fraction, check_planning_discount
 from nearsight.core.errors import InputError
 from nearsight.core.search_results import Settings
-from nearsight.search.axis import Axis
+from nearsight.core.solver import Run, Solver
 
 # Spacing by horizon alone would put almost nothing below 0.5, where scarce data often peaks.
 HORIZON_SHARE = 0.5
@@ -34,9 +35,65 @@ class Point(NamedTuple):
         return cls(planning_discount, tuple(sorted(settings.items())))
 
 
+class Axis(ABC):
+    """A setting that is searched beside the planning discount.
+
+    Attributes
+    ----------
+    name, title
+        Its key in a candidate's settings, and its name in prose.
+    offsets_the_discount
+        Whether it can do part of what a lower discount does.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    offsets_the_discount: ClassVar[bool] = False
+
+    @abstractmethod
+    def values(self, planning_discount: float) -> Sequence[float]:
+        """Return those that may be tried, the default first."""
+
+    @abstractmethod
+    def place(self, planning_discount: float, value: float) -> float:
+        """Return a coordinate along which returns vary about as fast as over discounts 0 to 1."""
+
+    def departures(self, planning_discount: float) -> Sequence[float]:
+        """Return the values that a first round tries."""
+        return self.values(planning_discount)
+
+    def applied(self, value: float, solver: Solver, run: Run) -> tuple[Solver, Run]:
+        """Put a value into effect; by default it is left for the task to read."""
+        return solver, replace(run, settings={**run.settings, self.name: value})
+
+    def adapted(self, solver: Solver) -> Solver:
+        """Return the form of a solver that has this setting, or refuse it."""
+        return solver
+
+    def record(self) -> Any:
+        """Return the JSON value by which a journal knows the axis again."""
+        return True
+
+
+@dataclass(frozen=True)
+class Choices(Axis):
+    """An axis of a few listed values, the default first, evenly spaced in their order of size."""
+
+    choices: tuple[float, ...]
+
+    def values(self, planning_discount: float) -> Sequence[float]:
+        return self.choices
+
+    def place(self, planning_discount: float, value: float) -> float:
+        return 0.15 * sorted(self.choices).index(value)
+
+    def record(self) -> Any:
+        return self.choices
+
+
 @dataclass(frozen=True, kw_only=True)
 class Space:
-    """The candidates of a search. The baseline, at `discount` with no settings, is always one.
+    """The candidates of a search. `baseline`, at `discount` with no settings, is always one.
 
     Attributes
     ----------
@@ -63,14 +120,9 @@ class Space:
     def baseline(self) -> Point:
         return Point(self.discount)
 
-    def record(self) -> dict[str, Any]:
-        """Describe it for a journal."""
-        axes = {axis.name: axis.record() for axis in self.axes}
-        return {
-            "discount": self.discount,
-            "planning_discounts": self.planning_discounts,
-            "axes": axes,
-        }
+    def is_undiscounted(self, point: Point) -> bool:
+        """Whether a candidate plans at the true discount, and so may stand for the baseline."""
+        return point.planning_discount == self.discount
 
     def grid(self, size: int) -> list[float]:
         """Return the fixed planning discounts, or `size` spread evenly and the suggested ones.
@@ -84,15 +136,26 @@ class Space:
         if size < LATTICE_SIZE:
             places = np.round(places * (LATTICE_SIZE - 1)) / (LATTICE_SIZE - 1)
         spread = np.interp(places, horizon_scale(dense, self.discount), dense)
-        rounded = {_rounded(one) for one in [*spread.tolist(), *self.suggested]}
+        rounded = {rounded_discount(one) for one in [*spread.tolist(), *self.suggested]}
         lower = [one for one in rounded if 0 <= one < self.discount]
         return [self.discount, *sorted(lower, reverse=True)]
 
-    def variants(self, planning_discount: float) -> list[Point]:
-        """Return every candidate at one planning discount, that with default settings first."""
-        choices = [self._changes(axis, planning_discount, axis.values) for axis in self.axes]
-        combinations = itertools.product(*([None, *changes] for changes in choices))
-        return [Point.of(planning_discount, dict(filter(None, chosen))) for chosen in combinations]
+    def lattice(self, size: int, also: Iterable[float] = ()) -> list[Point]:
+        """Return every candidate at `size` planning discounts, and at those `also` named."""
+        points = []
+        for at in sorted({*self.grid(size), *also}, reverse=True):
+            choices = [[None, *self._changes(axis, at, axis.values)] for axis in self.axes]
+            points += [Point.of(at, dict(filter(None, one))) for one in itertools.product(*choices)]
+        return points
+
+    def rival_baselines(self) -> list[Point]:
+        """Return the settings that the true discount must try before a lower one gets credit."""
+        return [
+            Point(self.discount, (change,))
+            for axis in self.axes
+            if axis.offsets_the_discount
+            for change in self._changes(axis, self.discount, axis.values)
+        ]
 
     def first_variants(self, planning_discount: float) -> list[Point]:
         """Return the default settings, and a first departure from them along each axis."""
@@ -110,22 +173,15 @@ class Space:
             for axis in sorted(self.axes, key=lambda axis: axis.name)
         ]
 
+    def places(self, points: Iterable[Point]) -> Floats:
+        return np.array([self.place(point) for point in points])
+
     @staticmethod
     def _changes(
         axis: Axis, at: float, values: Callable[[float], Sequence[float]]
     ) -> list[tuple[str, float]]:
         default = axis.values(at)[0]
         return [(axis.name, value) for value in dict.fromkeys(values(at)) if value != default]
-
-
-class Lattice:
-    """Every candidate at `size` planning discounts and at those `also` named, with its place."""
-
-    def __init__(self, space: Space, size: int, also: Sequence[float] = ()) -> None:
-        discounts = sorted({*space.grid(size), *also}, reverse=True)
-        self.points = [point for one in discounts for point in space.variants(one)]
-        self.places = np.array([space.place(point) for point in self.points])
-        self.position = {point: index for index, point in enumerate(self.points)}
 
 
 def coarse_first(grid: Sequence[float]) -> list[float]:
@@ -153,6 +209,6 @@ def _checked_list(planning_discounts: object, discount: float) -> tuple[float, .
     return tuple(sorted(fixed))
 
 
-def _rounded(planning_discount: float) -> float:
+def rounded_discount(planning_discount: float) -> float:
     """Keep two digits of the distance from 1, as in 0.84 and 0.9975."""
     return round(1 - float(f"{1 - planning_discount:.2g}"), 15)

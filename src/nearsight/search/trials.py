@@ -1,39 +1,22 @@
-"""Running batches of trials, on any executor, through the journal."""
+"""Running batches of trials within a budget, on any executor, through the journal."""
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, Self, TypeAlias
 
-from nearsight.core.aliases import Progress, Status
+from nearsight.core import time_shares
+from nearsight.core.aliases import Progress
 from nearsight.core.errors import SolverError
-from nearsight.core.pool import interrupts_held
-from nearsight.core.search_results import Settings, Trial
+from nearsight.core.pool import Pool
+from nearsight.core.search_results import Stage, Trial
 from nearsight.core.solver import no_progress
 from nearsight.search.journal import Entry, Journal
-from nearsight.search.portable import Portable
 from nearsight.search.space import Point
-
-Result = TypeVar("Result")
-
-POLL_SECONDS = 0.25
-
-
-class Outcome(NamedTuple):
-    """What one run gives. A higher score is better; None or NaN means that it diverged."""
-
-    status: Status | Literal["failed"]
-    score: float | None
-    steps: int = 0
-    message: str = ""
-    learning_curve: Sequence[float | None] = ()
-    loss_bound: float | None = None
-    fold_scores: Sequence[float] = ()
-
-
-RunTrial: TypeAlias = Callable[[float, Settings, int], Outcome]
 
 
 class Request(NamedTuple):
@@ -41,10 +24,15 @@ class Request(NamedTuple):
 
     point: Point
     seed: int
-    stage: Literal["search", "confirm"] = "search"
+    stage: Stage = "search"
 
 
-class Allowance(NamedTuple):
+# Trains and scores once; a higher score is better. It calls the `Progress` so that it can be
+# stopped. A `SolverError` is recorded as a failed trial, and any other exception stops the search.
+RunTrial: TypeAlias = Callable[[Request, Progress], Trial]
+
+
+class SearchBudget(NamedTuple):
     """How many trials may run, for how many seconds they may begin, and when they are given up."""
 
     trials: int
@@ -56,12 +44,12 @@ class NoTimeError(SolverError):
     """The cutoff came before the baseline had run."""
 
 
-def point_of(trial: Trial) -> Point:
-    return Point.of(trial.planning_discount, trial.settings)
+class _CutoffError(Exception):
+    pass
 
 
 class TrialRunner:
-    """Runs each trial once, and keeps the budget.
+    """Runs each trial once, and keeps the budget. Leaving its `with` block stops the trials.
 
     Attributes
     ----------
@@ -75,20 +63,29 @@ class TrialRunner:
     def __init__(
         self,
         run_trial: RunTrial,
-        allowance: Allowance,
-        executor: Executor | None,
+        budget: SearchBudget,
         journal: Journal,
+        *,
+        jobs: int = 1,
+        executor: Executor | None = None,
         progress: Progress = no_progress,
     ) -> None:
-        self.max_trials, self.max_seconds, self._cutoff = allowance
+        self.max_trials, self.progress, self._cutoff = budget.trials, progress, budget.cutoff
+        self.max_seconds = min(budget.seconds, time_shares.PLANNED_TRIALS * budget.cutoff)
         self.trials: list[Trial] = []
         self.clock = 0.0
-        self._worker = Portable(partial(_trial_of, run_trial))
-        self._executor, self._journal, self._progress = executor, journal, progress
-        entries = journal.entries
-        self._journalled = {_request_of(entry.trial): entry for entry in entries}
+        self._pool = Pool(jobs, executor=executor, report=self._report)
+        self._task = partial(_recorded_run, run_trial, self._pool.checkpoint)
+        self._journal = journal
+        self._journalled = {_request_of(entry.trial): entry for entry in journal.entries}
         self._finished: dict[Request, Trial] = {}
-        self._started = time.monotonic() - max((entry.clock for entry in entries), default=0.0)
+        self._started = time.monotonic() - max((one.clock for one in journal.entries), default=0.0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._pool.__exit__(*error)
 
     @property
     def trials_left(self) -> int:
@@ -98,6 +95,13 @@ class TrialRunner:
             left = min(left, (self.max_seconds - self.clock) * len(self.trials) / self.clock)
         return max(int(left), 0)
 
+    def reuse(self, entries: Iterable[Entry]) -> None:
+        """Count trials that were run for another engine's search as this one's first."""
+        for entry in entries:
+            self._accept(entry)
+        self.trials = list(self._finished.values())
+        self._started = min(self._started, time.monotonic() - self.clock)
+
     def run(self, requests: Sequence[Request], *, deadline: float = math.inf) -> list[Trial]:
         """Return the trials in order, less any not begun when the clock passed `deadline`."""
         new = [request for request in dict.fromkeys(requests) if request not in self._finished]
@@ -105,107 +109,80 @@ class TrialRunner:
             if request in self._journalled:
                 self._accept(self._journalled[request])
         missing = [request for request in new if request not in self._finished]
-        deadline = min(deadline, self._cutoff)
-        if self._executor is None:
-            self._run_here(missing, deadline)
-        elif missing and self.clock < deadline:
-            self._run_on(self._executor, missing, deadline)
+        if missing and self.clock < min(deadline, self._cutoff):
+            self._first, self._deadline = missing[0], deadline
+            with suppress(_CutoffError):
+                self._report()
+                for trial in self._pool.as_finished(self._task, missing):
+                    entry = Entry(trial, time.monotonic() - self._started)
+                    self._journal.add(entry)
+                    self._accept(entry)
         if requests and not self.trials and requests[0] not in self._finished:
             raise NoTimeError("there was no time for a trial")
         self.trials += [self._finished[request] for request in new if request in self._finished]
         return [self._finished[request] for request in requests if request in self._finished]
 
-    def _run_here(self, requests: Sequence[Request], deadline: float) -> None:
-        for request in requests:
-            if self.clock < deadline:
-                self._report(request)
-                self._record(self._worker(request))
-
-    def _run_on(self, executor: Executor, requests: Sequence[Request], deadline: float) -> None:
-        pending: list[Future[Trial]] = []
-        try:
-            for request in requests:
-                with interrupts_held():
-                    pending.append(executor.submit(self._worker, request))
-            while pending:
-                if time.monotonic() - self._started >= self._cutoff:
-                    self.clock = self._cutoff
-                    break
-                self._report(requests[0])
-                with interrupts_held():
-                    wait(pending, POLL_SECONDS, FIRST_COMPLETED)
-                    done = [future for future in pending if future.done()]
-                for future in done:
-                    if future.cancelled():
-                        raise SolverError("the executor dropped a trial; was it shut down?")
-                    self._record(future.result())
-                    pending.remove(future)
-                # A search asks for its baseline first, and no deadline may cancel that.
-                if self.clock >= deadline and requests[0] in self._finished:
-                    pending = cancel_unbegun(pending)
-        finally:
-            for future in cancel_unbegun(pending):
-                if future.done() and future.exception() is None:
-                    self._record(future.result())
-
-    def _record(self, trial: Trial) -> None:
-        entry = Entry(trial, time.monotonic() - self._started)
-        self._journal.add(entry)
-        self._accept(entry)
-
     def _accept(self, entry: Entry) -> None:
         self._finished[_request_of(entry.trial)] = entry.trial
         self.clock = max(self.clock, entry.clock)
 
-    def _report(self, request: Request) -> None:
+    def _report(self) -> None:
+        """Show progress, and stop the trials that there is no time for."""
+        if time.monotonic() - self._started >= self._cutoff:
+            self.clock = self._cutoff
+            self._pool.drop_waiting()
+            raise _CutoffError
+        # A search asks for its baseline first, and no deadline may drop that.
+        if self.clock >= self._deadline and self._first in self._finished:
+            self._pool.drop_waiting()
         done = max(len(self._finished) / self.max_trials, self.clock / self.max_seconds)
-        self._progress("searching" if request.stage == "search" else "confirming", min(done, 1.0))
+        self.progress("confirming" if self._first.stage == "confirm" else "searching", min(done, 1))
 
 
-@interrupts_held()
-def cancel_unbegun(futures: list[Future[Result]]) -> list[Future[Result]]:
-    """Cancel those that have not begun, and return the others."""
-    return [future for future in futures if not future.cancel()]
+def point_of(trial: Trial) -> Point:
+    return Point.of(trial.planning_discount, trial.settings)
 
 
 def _request_of(trial: Trial) -> Request:
     return Request(point_of(trial), trial.seed, trial.stage)
 
 
-def _trial_of(run_trial: RunTrial, request: Request) -> Trial:
-    """Turn a request into a trial, wherever it is sent."""
-    planning_discount, settings = request.point
+def _recorded_run(run_trial: RunTrial, checkpoint: Progress, request: Request) -> Trial:
+    """Run a trial. It comes back with a score, or with a status and a message that say why not."""
+    (planning_discount, settings), seed, stage = request
     started = time.perf_counter()
     try:
-        outcome = run_trial(planning_discount, dict(settings), request.seed)
+        trial = run_trial(request, checkpoint)
     except SolverError as error:
-        outcome = Outcome("failed", None, message=str(error))
-    outcome = _settled(outcome)
-    return Trial(
+        trial = Trial(
+            planning_discount=planning_discount,
+            seed=seed,
+            status="failed",
+            score=None,
+            message=str(error),
+        )
+    if trial.status in ("diverged", "failed"):
+        trial = replace(trial, score=None, message=trial.message or f"the run {trial.status}")
+    elif trial.score is None or math.isnan(trial.score):
+        message = trial.message or f"its score was {trial.score}"
+        trial = replace(trial, status="diverged", score=None, message=message)
+    return replace(
+        trial,
         planning_discount=planning_discount,
         settings=dict(settings),
-        seed=request.seed,
-        stage=request.stage,
-        status=outcome.status,
-        score=outcome.score,
-        steps=int(outcome.steps),
+        seed=seed,
+        stage=stage,
+        score=None if trial.score is None else float(trial.score),
+        steps=int(trial.steps),
         seconds=time.perf_counter() - started,
-        message=outcome.message,
-        loss_bound=outcome.loss_bound,
-        learning_curve=tuple(map(_finite_or_none, outcome.learning_curve)),
-        fold_scores=tuple(map(_finite_or_none, outcome.fold_scores)),
+        learning_curve=tuple(map(_finite_or_none, trial.learning_curve)),
+        fold_scores=tuple(map(_finite_or_none, trial.fold_scores)),
     )
-
-
-def _settled(outcome: Outcome) -> Outcome:
-    """Give a run either a score, or a status and a message that say why it has none."""
-    if outcome.status in ("diverged", "failed"):
-        return outcome._replace(score=None, message=outcome.message or f"the run {outcome.status}")
-    if outcome.score is None or math.isnan(outcome.score):
-        message = outcome.message or f"its score was {outcome.score}"
-        return outcome._replace(status="diverged", score=None, message=message)
-    return outcome._replace(score=float(outcome.score))
 
 
 def _finite_or_none(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
+
+
+def Outcome(status, score, **fields):  # type: ignore[no-untyped-def]
+    return Trial(planning_discount=0.0, seed=0, status=status, score=score, **fields)

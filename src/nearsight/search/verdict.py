@@ -11,14 +11,17 @@ from nearsight.core.aliases import SEVERITY
 from nearsight.core.errors import SolverError
 from nearsight.core.results import Score
 from nearsight.core.search_results import Candidate, Trial, Tuning, Verdict
+from nearsight.core.seeds import child_seed
 from nearsight.core.statistics import TIE, exact_score, sample_score
 from nearsight.search.space import Point
-from nearsight.search.trials import point_of
+from nearsight.search.trials import Request, point_of
 
 # A gain shown to be under this share of the baseline's size is not worth a change.
 MARGIN = 0.001
 # Fewer pairs than this can agree by luck too easily when scores take few values.
 FEWEST_PAIRS = 3
+# The paths of the seeds that choose a challenger, and of those that test it.
+SEARCH_SEEDS, CONFIRM_SEEDS = 0, 1
 NOISE_REACH = 4.0
 NO_GAIN = exact_score(0.0)
 
@@ -29,19 +32,20 @@ class Decision(NamedTuple):
     verdict: Verdict
     chosen: Point
     score: Score
-    baseline: Score | None
+    baseline: Point
+    baseline_score: Score | None
     gain: Score | None
     contenders: Collection[Point]
 
     def tuning(self, trials: Sequence[Trial], seed: int, *, noisy: bool) -> Tuning:
-        """Set it beside the trials, of which the first is the baseline's."""
         return Tuning(
             verdict=self.verdict,
             planning_discount=self.chosen.planning_discount,
             settings=dict(self.chosen.settings),
-            discount=trials[0].planning_discount,
+            discount=self.baseline.planning_discount,
             score=self.score,
-            baseline=self.baseline,
+            baseline=self.baseline_score,
+            baseline_settings=dict(self.baseline.settings),
             gain=self.gain,
             candidates=tuple(summarise(trials, self, noisy=noisy)),
             trials=tuple(trials),
@@ -52,7 +56,7 @@ class Decision(NamedTuple):
 
 
 class Challenger(NamedTuple):
-    """The best candidate other than the baseline, and those that cannot be told from it.
+    """The best candidate below the true discount, and those that cannot be told from it.
 
     `leads` says whether it looks better than the baseline over all trials. That is only a guess.
     """
@@ -60,6 +64,11 @@ class Challenger(NamedTuple):
     point: Point
     leads: bool
     contenders: Sequence[Point]
+
+
+def confirmation(point: Point, pairs: int, seed: int) -> list[Request]:
+    """Ask for runs on seeds that played no part in the choice."""
+    return [Request(point, child_seed(seed, CONFIRM_SEEDS, at), "confirm") for at in range(pairs)]
 
 
 def by_point(trials: Iterable[Trial]) -> dict[Point, list[Trial]]:
@@ -102,66 +111,64 @@ def tied(first: float, second: float) -> bool:
 
 
 def decide_exactly(
-    trials: Sequence[Trial], baseline: Point, *, complete: bool, resolution: float
+    trials: Sequence[Trial], discount: float, *, complete: bool, resolution: float
 ) -> Decision:
     """Choose among exact scores. A search cut short cannot say that nothing lower helps."""
     scores = {point_of(trial): trial.score for trial in trials if trial.score is not None}
     if not scores:
         raise all_failed(trials)
-    top = max(scores.values())
-    best = [
-        point for point, score in scores.items() if tied(score, top) or top - score <= resolution
-    ]
-    chosen = max(best, key=lambda point: (point.planning_discount, -len(point.settings)))
-    verdict: Verdict = "keep" if complete else "unclear"
-    if chosen.planning_discount < baseline.planning_discount:
-        verdict = "lower"
-    score = exact_score(scores[chosen])
-    if baseline not in scores:
-        return Decision(verdict, chosen, score, None, None, best)
-    gain = 0.0 if chosen == baseline else scores[chosen] - scores[baseline]
-    return Decision(verdict, chosen, score, exact_score(scores[baseline]), exact_score(gain), best)
 
+    def best_of(points: Collection[Point]) -> list[Point]:
+        """Return all that tie for the top, the highest discount and the fewest settings first."""
+        top = max(scores[point] for point in points)
+        best = [one for one in points if tied(scores[one], top) or top - scores[one] <= resolution]
+        return sorted(best, key=lambda point: (-point.planning_discount, len(point.settings)))
 
-def decide_with_noise(trials: Sequence[Trial], baseline: Point, challenger: Challenger) -> Decision:
-    """Judge the challenger, which is the baseline itself if nothing else gave a score."""
-    groups = by_point(trials)
-    ours, theirs = groups[challenger.point], groups[baseline]
-    if challenger.point == baseline:
-        score = _fresh_score(theirs)
+    best = best_of(scores)
+    chosen, score = best[0], exact_score(scores[best[0]])
+    if chosen.planning_discount == discount:
         return Decision(
-            "keep" if len(groups) > 1 else "unclear", baseline, score, score, NO_GAIN, []
+            "keep" if complete else "unclear", chosen, score, chosen, score, NO_GAIN, best
         )
-    if has_diverged(theirs):
-        score = _fresh_score(ours)
-        decision = Decision("lower", challenger.point, score, None, None, challenger.contenders)
-    else:
-        decision = _compared(challenger, ours, theirs, worst=min(finite_scores(trials)))
-    lower = challenger.point.planning_discount < baseline.planning_discount
-    return decision if lower else decision._replace(verdict="keep")
+    if not (undiscounted := [point for point in scores if point.planning_discount == discount]):
+        return Decision("lower", chosen, score, Point(discount), None, None, best)
+    baseline = best_of(undiscounted)[0]
+    gain = exact_score(scores[chosen] - scores[baseline])
+    return Decision("lower", chosen, score, baseline, exact_score(scores[baseline]), gain, best)
 
 
-def _compared(
-    challenger: Challenger, ours: Sequence[Trial], theirs: Sequence[Trial], *, worst: float
+def decide_with_noise(
+    trials: Sequence[Trial], baseline: Point, challenger: Challenger, *, has_rivals: bool = True
 ) -> Decision:
-    """Weigh the challenger's runs against the baseline's. Failing less often comes first."""
-    (point, leads, contenders), baseline = challenger, point_of(theirs[0])
-    score, reference = _fresh_score(ours), _fresh_score(theirs)
-    fresh, earlier = (_gains(ours, theirs, stage, worst) for stage in ("confirm", "search"))
-    gain = _gain_score(fresh, earlier)
+    """Judge the challenger, which is the baseline itself if no lower discount gave a score.
+
+    Failing less often comes before scoring higher.
+    """
+    (point, leads, contenders), groups = challenger, by_point(trials)
+    ours, theirs = groups[point], groups[baseline]
+    score = _fresh_score(ours)
+    if point == baseline:
+        has_tried = any(one.planning_discount < baseline.planning_discount for one in groups)
+        verdict: Verdict = "unclear" if has_rivals and not has_tried else "keep"
+        return Decision(verdict, baseline, score, baseline, score, NO_GAIN, [])
+    if has_diverged(theirs):
+        return Decision("lower", point, score, baseline, None, None, contenders)
+
+    reference, worst = _fresh_score(theirs), min(finite_scores(trials))
+    fresh, searched = (_gains(ours, theirs, stage, worst) for stage in ("confirm", "search"))
+    gain = _gain_score(fresh, searched)
+    change = Decision("lower", point, score, baseline, reference, gain, contenders)
+    stay = Decision("keep", baseline, reference, baseline, reference, gain, contenders)
     riskier = failure_rate(ours) - failure_rate(theirs)
-    ahead = riskier < 0 or (riskier == 0 and leads)
-    slight = riskier == 0 and gain.interval[1] <= MARGIN * abs(reference.mean)
+    is_ahead = riskier < 0 or (riskier == 0 and leads)
+    is_slight = riskier == 0 and gain.interval[1] <= MARGIN * abs(reference.mean)
     if riskier <= 0 and gain.interval[0] > TIE * abs(reference.mean):
-        rivals = [rival for rival in contenders if rival != baseline]
-        return Decision("lower", point, score, reference, gain, rivals)
-    if ahead and not slight:
-        return Decision("unclear", point, score, reference, gain, [*contenders, baseline])
+        return change._replace(contenders=[one for one in contenders if one != baseline])
+    if is_ahead and not is_slight:
+        return change._replace(verdict="unclear", contenders=[*contenders, baseline])
     if riskier > 0 or len(fresh) < FEWEST_PAIRS:
-        return Decision("unclear", baseline, reference, reference, _gain_score([], []), contenders)
-    if gain.interval[1] < 0:
-        return Decision("keep", baseline, reference, reference, NO_GAIN, [])
-    return Decision("keep", baseline, reference, reference, gain, contenders)
+        return stay._replace(verdict="unclear", gain=_gain_score([], []))
+    return stay._replace(gain=NO_GAIN, contenders=[]) if gain.interval[1] < 0 else stay
 
 
 def _gains(ours: Sequence[Trial], theirs: Sequence[Trial], stage: str, worst: float) -> list[float]:
@@ -173,10 +180,10 @@ def _gains(ours: Sequence[Trial], theirs: Sequence[Trial], stage: str, worst: fl
     return [first[seed] - second[seed] for seed in first if seed in second]
 
 
-def _gain_score(fresh: Sequence[float], earlier: Sequence[float]) -> Score:
+def _gain_score(fresh: Sequence[float], searched: Sequence[float]) -> Score:
     if len(fresh) >= FEWEST_PAIRS:
         return sample_score(fresh, "simulated")
-    gains = fresh or earlier
+    gains = fresh or searched
     return Score(
         mean=float(np.mean(gains)) if gains else 0.0,
         stderr=None,
@@ -206,7 +213,7 @@ def summarise(trials: Sequence[Trial], decision: Decision, *, noisy: bool) -> li
 
 
 def _is_near(point: Point, winner: Point, trials: Sequence[Trial]) -> bool:
-    """Judge by the scores themselves, since the surrogate smooths over a cliff."""
+    """Judge by the scores themselves, since the smooth curve glides over a cliff."""
     ours, theirs = (finite_scores(by_point(trials).get(one, [])) for one in (point, winner))
     if not (ours and theirs):
         return False

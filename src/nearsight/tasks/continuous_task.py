@@ -45,7 +45,7 @@ class ContinuousTask(ModelTask):
             planning_discount=planning,
             lookahead_weight=planning,
         )
-        training = _StepTraining(partial(self._steps.course, solver), in_steps, keeps_many=True)
+        training = _StepTraining(partial(self._steps.course, solver), in_steps)
         training.asked = run
         return training
 

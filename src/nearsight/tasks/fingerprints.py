@@ -4,29 +4,29 @@ from dataclasses import fields, is_dataclass
 from itertools import islice
 from typing import Any
 
-from nearsight.core.objectives import Average
 from nearsight.core.simulator import Simulator
 from nearsight.environments.gym_simulators import EnvPlayer
 from nearsight.jit.digest import digest
 from nearsight.simulation.play import transitions
-from nearsight.tasks.job import Job
+from nearsight.tasks.task import Job
 
 _PLAYED_STEPS = 200
 # These change how a result is shown, and no score.
-_IGNORED_FIELDS = {"notes", "state_order", "action_order", "cost_evidence"}
+_IGNORED_FIELDS = {"notes", "state_order", "action_order", "cost_evidence", "unlisted_costs"}
 
 
 def job_record(job: Job) -> dict[str, Any]:
-    """Describe all that decides the scores of a job's trials. None stands for a key left out."""
-    task, run, objective = job.task, job.run, vars(job.task.objective)
+    """Describe all that decides the scores of a job's trials."""
+    task, run, objective = job.task, job.run, job.task.objective
 
     def checksum(subject: Any) -> str | None:
         return None if subject is None else fingerprint(subject)
 
     return {
-        "average": isinstance(task.objective, Average) or None,
-        "horizon": objective.get("steps"),
-        "minimize": task.objective.minimize,
+        "average": objective.is_average,
+        "horizon": objective.steps,
+        "minimize": objective.minimize,
+        "iterate": run.iterate,
         "lookahead_weight": job.lookahead_weight,
         **run.settings,
         "eval_episodes": task.budget and task.budget.episodes,
@@ -34,7 +34,7 @@ def job_record(job: Job) -> dict[str, Any]:
         "method": job.solver._name,
         "solver_checksum": checksum(job.solver),
         "problem_checksum": checksum(task.problem),
-        "final_rewards_checksum": checksum(objective.get("final_rewards")),
+        "final_rewards_checksum": checksum(objective.final_rewards),
         "current_checksum": checksum(run.current),
     }
 

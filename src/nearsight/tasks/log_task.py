@@ -44,9 +44,8 @@ from nearsight.search.space import Point, Space
 from nearsight.search.trials import Outcome
 from nearsight.tasks.axes.log_guards import USUAL_PENALTY, CountPenalty
 from nearsight.tasks.final_rewards import bound_to_function, bound_to_states
-from nearsight.tasks.job import Job
 from nearsight.tasks.registry import new_solver
-from nearsight.tasks.task import Task
+from nearsight.tasks.task import Job, Task
 
 # Finer steps than these allow would only chase the noise in the held-out scores.
 TRIALS, TRIALS_PER_SETTING = 18, 12

@@ -7,23 +7,23 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TypeVar
 
+from nearsight.core import time_shares
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
 from nearsight.core.results import Polishing, Score, Solution
 from nearsight.core.search_results import Tuning
 from nearsight.core.seeds import child_seed
-from nearsight.core.solver import Run
+from nearsight.core.solver import Run, no_progress
 from nearsight.core.statistics import compared, exact_score
-from nearsight.learners.search_directions import WeightedPolicy, search_directions
-from nearsight.search.evolution import search_weights
-from nearsight.search.generations import GenerationRunner, Resources
-from nearsight.search.journal import Journal
-from nearsight.search.threads import Cancellation, trial_executor
-from nearsight.simulation.scoring import steps_per_second
-from nearsight.tasks.job import Job
+from nearsight.learners.policy_search.evolution import (
+    GenerationJournal,
+    GenerationRunner,
+    search_parameters,
+)
+from nearsight.learners.policy_search.weights import WeightedPolicy, WeightScores, search_directions
+from nearsight.simulation.scoring import steps_per_second, usual_steps
 from nearsight.tasks.simulator_task import SimulatorTask
-from nearsight.tasks.task import Task
-from nearsight.tasks.weight_scores import WeightScores
+from nearsight.tasks.task import Job, Task
 
 Found = TypeVar("Found", Solution, Tuning)
 
@@ -33,8 +33,6 @@ _BUDGET, _LEAST_EFFORT, _FIRST_COMPARISON = 10, 0.001, 0.25
 _SHORTEST_RUN = 1000
 # The last comparison gives each policy this share of the search's steps.
 _COMPARISON_SHARE = 0.05
-# Shares of the time that is left: for learning, for each look at a current policy, for the search.
-_LEARNING_TIME, _CURRENT_TIME, _SEARCH_TIME = 0.6, 0.05, 0.85
 # Seeds lie on a path that neither learning nor scoring takes.
 _PATH = (0, 9)
 _STARTING, _DIRECTING, _SEARCHING, _COMPARING = range(4)
@@ -46,7 +44,7 @@ def before_polishing(job: Job) -> Job:
         raise InputError("polish plays its candidates, so it needs a simulator; leave it out")
     if getattr(job.solver, "regressor", None) is not None:
         raise InputError("polish varies linear weights, and a regressor has none; leave one out")
-    return replace(job, run=_hurried(job.run, _LEARNING_TIME))
+    return replace(job, run=_hurried(job.run, time_shares.BEFORE_POLISH))
 
 
 def polished(
@@ -55,7 +53,7 @@ def polished(
     run: Run,
     *,
     executor: Executor | None = None,
-    journal: Journal | None = None,
+    journal: GenerationJournal | None = None,
 ) -> Found:
     """Search on the weights of a result's policy, and keep the policy that wins on fresh seeds.
 
@@ -67,10 +65,11 @@ def polished(
         note(f"polish varies linear weights, and a {type(learned).__name__} has none")
         return found
     if run.current is not None:
-        run = _hurried(run, 1 - _CURRENT_TIME)
+        run = _hurried(run, 1 - time_shares.CURRENT_POLICY)
     started, run = time.monotonic(), replace(run, seed=child_seed(run.seed, *_PATH))
-    scoring = (task.budget and task.budget.steps) or task.problem.eval_steps
-    scores = _from_the_start(WeightScores(task.problem, learned, task.objective), scoring, run)
+    scoring = (task.budget and task.budget.steps) or usual_steps(task.problem, learned)
+    playing = replace(run, jobs=1, progress=no_progress, deadline=math.inf, current=None)
+    scores = _from_the_start(WeightScores(task.problem, learned, playing), scoring, run)
     if scores.policy is run.current:  # Each stage of a search needs seeds of its own.
         run = replace(run, seed=child_seed(run.seed, zlib.crc32(scores.policy.weights.tobytes())))
     candidate, runner = _searched(scores, scoring, run, executor, journal)
@@ -94,6 +93,8 @@ def polished(
 
 
 def _with_policy(found: Found, policy: WeightedPolicy, report: Polishing) -> Found:
+    if policy is not found.policy:  # What was said of the learned policy no longer holds.
+        found = replace(found, advice=None, warning=None)
     steps = found.steps + report.steps
     found = replace(found, policy=policy, score=report.score, steps=steps, polishing=report)
     if not isinstance(found, Solution):
@@ -120,7 +121,7 @@ def _from_the_start(learned: WeightScores, scoring: int, run: Run) -> WeightScor
     current = run.current
     if not (isinstance(current, WeightedPolicy) and _are_alike(current, learned.policy)):
         return learned
-    hurried = _hurried(run, _CURRENT_TIME)
+    hurried = _hurried(run, time_shares.CURRENT_POLICY)
     *_, gain = _compared(learned, current, _FIRST_COMPARISON * scoring, hurried, _STARTING)
     return learned if gain.interval[1] < 0 else replace(learned, policy=current)
 
@@ -133,22 +134,25 @@ def _are_alike(one: WeightedPolicy, other: WeightedPolicy) -> bool:
 
 
 def _searched(
-    scores: WeightScores, scoring: int, run: Run, executor: Executor | None, journal: Journal | None
+    scores: WeightScores,
+    scoring: int,
+    run: Run,
+    executor: Executor | None,
+    journal: GenerationJournal | None,
 ) -> tuple[WeightedPolicy, GenerationRunner]:
     directions = search_directions(
         scores.simulator, scores.policy, child_seed(run.seed, _DIRECTING)
     )
-    stop = Cancellation()
-    with trial_executor(executor, run.jobs, stop) as pool:
-        resources = Resources(
-            steps=_BUDGET * scoring if run.deadline == math.inf else math.inf,
-            seconds=_SEARCH_TIME * run.seconds_left,
-            executor=pool,
-            journal=journal,
-            progress=run.progress,
-        )
-        runner = GenerationRunner(replace(scores, progress=stop), resources)
-        weights = search_weights(
+    with GenerationRunner(
+        scores,
+        steps=_BUDGET * scoring if run.deadline == math.inf else math.inf,
+        seconds=time_shares.POLISH * run.seconds_left,
+        jobs=run.jobs,
+        executor=executor,
+        journal=journal,
+        progress=run.progress,
+    ) as runner:
+        weights = search_parameters(
             runner,
             scores.policy.weights.ravel(),
             directions,

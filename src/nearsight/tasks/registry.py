@@ -29,8 +29,8 @@ SOLVERS = {
 AXES = {
     "count_penalty": "tasks.axes.log_guards:CountPenalty",
     "min_count": "tasks.axes.log_guards:MinCount",
-    "lookahead_weight": "tasks.axes.lookahead_weight:LookaheadWeight",
-    "trace_decay": "tasks.axes.trace_decay:TraceDecay",
+    "lookahead_weight": "tasks.axes.solver_settings:LookaheadWeight",
+    "trace_decay": "tasks.axes.solver_settings:TraceDecay",
 }
 
 

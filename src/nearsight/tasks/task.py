@@ -1,12 +1,15 @@
-"""What every kind of problem must be able to do, and what they all do alike."""
+"""A task is a problem with its objective. A job is a task with its solver and its run."""
 
-import time
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from nearsight.core import time_shares
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError, SolverError, UndefinedReturnError
 from nearsight.core.iterates import Chooser, Iterations
@@ -14,12 +17,13 @@ from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Score, Solution
-from nearsight.core.search_results import Tuning
+from nearsight.core.search_results import Settings, Trial, Tuning
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.core.streams import Budget
 from nearsight.learners.driver import Training
-from nearsight.search.space import Space
-from nearsight.search.trials import Outcome
+
+if TYPE_CHECKING:
+    from nearsight.search.space import Axis, Space
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,8 +46,6 @@ class Task(ABC):
 
     is_noisy: ClassVar[bool] = False
     settings: ClassVar[Mapping[str, Callable[[str, Any], float]]] = {}
-    # Of a time budget. The rest is for choosing an iterate and scoring it.
-    training_share: ClassVar[float] = 0.8
 
     @abstractmethod
     def opened(self) -> Self:
@@ -82,7 +84,7 @@ class Task(ABC):
         return None
 
     def training(self, solver: Solver, run: Run) -> Training:
-        return Training(partial(self.course, solver), run, keeps_many=True)
+        return Training(partial(self.course, solver), run)
 
     def solve(self, solver: Solver, run: Run) -> Solution:
         """Fit a policy, and score it by the objective."""
@@ -90,9 +92,9 @@ class Task(ABC):
 
     def finish(self, solver: Solver, training: Training, rivals: Sequence[Fit] = ()) -> Solution:
         """Train in the time that is left, and score the best iterate, or a rival that beats it."""
-        started, run = time.perf_counter(), training.run
-        training.advance(self.training_share * run.seconds_left)
-        choose = self.chooser(training)
+        with closing(training):
+            training.advance(time_shares.TRAINING * training.run.seconds_left)
+        run, choose = training.run, self.chooser(training)
         fit = training.fit(choose and (lambda fits: choose([*rivals, *fits])))
         assessed: dict[str, Any] = {"score": None}
         if fit.policy is not None:
@@ -107,7 +109,7 @@ class Task(ABC):
             iterations=fit.iterations,
             earlier_iterate=fit.earlier_iterate,
             steps=fit.steps + (assessed["score"].steps if assessed["score"] else 0),
-            seconds=time.perf_counter() - started,
+            seconds=0.0,  # The verb times the whole job.
             fitted_values=fit.fitted_values,
             weights=fit.weights,
             learning_curve=fit.learning_curve,
@@ -140,21 +142,23 @@ class Task(ABC):
         """Return how far apart exact scores may be and still be tied."""
         return 0.0
 
-    def trial(self, solver: Solver, run: Run) -> Outcome:
+    def trial(self, solver: Solver, run: Run) -> Trial:
         """Train and score one candidate of a search."""
         try:
             found = self.solve(solver, run)
         except UndefinedReturnError as error:
-            return Outcome("failed", None, message=str(error))
-        return Outcome(
-            found.status,
-            None if found.score is None else found.score.mean,
+            raise SolverError(str(error)) from None
+        return Trial(
+            planning_discount=run.planning_discount,
+            seed=run.seed,
+            status=found.status,
+            score=None if found.score is None else found.score.mean,
             steps=found.steps,
             learning_curve=found.learning_curve,
             loss_bound=found.loss_bound,
         )
 
-    def decide(self, searched: Tuning, job: Any, space: Space) -> Tuning:
+    def decide(self, searched: Tuning, job: Job, space: Space) -> Tuning:
         """Have the last word on the trials that a `Job` ran over a space."""
         return searched
 
@@ -168,6 +172,52 @@ class Task(ABC):
             unit = "episodes" if self.budget.steps is None else "steps"
             note_unplayed(f"{unit} to score on")
         return replace(self, problem=self.problem._negated()) if self.objective.minimize else self
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Job:
+    """What a verb was asked to do. A search varies its solver and its run from trial to trial.
+
+    Attributes
+    ----------
+    lookahead_weight
+        The user's or the problem's. None stands for the planning discount.
+    asked
+        Whether to search a setting, by its name. One that is left out is for its axis to decide.
+    axes
+        The settings that are searched beside the planning discount.
+    """
+
+    task: Task
+    solver: Solver
+    run: Run
+    lookahead_weight: float | None = None
+    asked: Mapping[str, bool] = field(default_factory=dict)
+    axes: tuple[Axis, ...] = ()
+
+    def leaves_open(self, setting: str) -> bool:
+        """Whether the task reads this setting, and the user has not fixed it."""
+        return setting in self.task.settings and setting not in self.run.settings
+
+    def planned(
+        self, planning_discount: float, settings: Settings, seed: int
+    ) -> tuple[Solver, Run]:
+        """Return the solver and the run of one candidate."""
+        solver, run = self.solver, self.run
+        weight = planning_discount if self.lookahead_weight is None else self.lookahead_weight
+        if (start := run.warm_start) is not None:  # Values grow with the effective horizon.
+            start = start * ((1 - run.planning_discount) / (1 - planning_discount))
+        run = replace(
+            run,
+            planning_discount=planning_discount,
+            lookahead_weight=weight,
+            seed=seed,
+            warm_start=start,
+        )
+        for axis in self.axes:
+            if axis.name in settings:
+                solver, run = axis.applied(settings[axis.name], solver, run)
+        return solver, run
 
 
 def note_unplayed(amount: str) -> None:

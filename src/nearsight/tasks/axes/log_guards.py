@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from nearsight.logs.caution import noise_of
-from nearsight.search.axis import Choices
-from nearsight.tasks.job import Job
+from nearsight.search.space import Choices
+from nearsight.tasks.task import Job
 
 PENALTIES = (0.0, 0.5, 1.0, 1.75, 3.0)
 # What is played unless the folds show that another does better.

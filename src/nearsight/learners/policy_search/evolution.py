@@ -1,19 +1,28 @@
-"""A direct search on weights by CMA-ES, for scores that are noisy and costly.
+"""A direct search on a vector of parameters by CMA-ES, for scores that are noisy and costly.
 
 Every candidate of a generation is scored on the same two seeds. How well the two rankings agree
 tells signal from noise, and so sets the effort that each candidate gets.
 """
 
+import hashlib
 import math
-from collections.abc import Iterator
-from itertools import count
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from itertools import count, repeat
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from nearsight.core.aliases import Floats
+from nearsight.core.aliases import Floats, Progress
+from nearsight.core.pool import Pool
 from nearsight.core.seeds import child_seed
-from nearsight.search.generations import GenerationRunner
+from nearsight.core.solver import no_progress
+
+# From parameters, a seed, about how many steps to play and a `Progress` that can stop the play,
+# to a score and the steps that it took. A higher score is better, and NaN is the worst.
+ScoreParameters: TypeAlias = Callable[[Floats, int, int, Progress], tuple[float, int]]
 
 _POPULATION, _SEEDS = 24, 2
 # The effort never grows so high that the whole budget would buy fewer generations than this.
@@ -27,10 +36,112 @@ _SLOWEST_CENTRE_RATE, _AVERAGED_SHARE = 0.3, 1 / 3
 _PROBING, _SAMPLING, _PLAYING = range(3)
 
 
-def search_weights(
+class GenerationJournal(Protocol):
+    generations: list[Any]
+
+    def add_generation(self, record: Any) -> None: ...
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+class GenerationRunner:
+    """Scores each generation once, within a budget of `steps` or `seconds`.
+
+    Leaving its `with` block stops any candidates that are still being scored.
+
+    Attributes
+    ----------
+    generations, steps, clock
+        Spent so far. On resuming they come from the journal, seconds included, so that a time
+        budget leads to the same decisions again.
+    """
+
+    def __init__(
+        self,
+        score: ScoreParameters,
+        *,
+        steps: float = math.inf,
+        seconds: float = math.inf,
+        jobs: int = 1,
+        executor: Executor | None = None,
+        journal: GenerationJournal | None = None,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.generations, self.steps, self.clock = 0, 0, 0.0
+        self._max_steps, self._max_seconds = steps, seconds
+        self._journal, self._progress = journal, progress
+        self._pool = Pool(jobs, executor=executor, report=self._report)
+        self._task = partial(_on_each_seed, score, self._pool.checkpoint)
+        records = journal.generations if journal else []
+        self._journalled = {record["candidates"]: record for record in records}
+        self._started = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._pool.__exit__(*error)
+
+    @property
+    def steps_left(self) -> float:
+        """How many more the budget allows, at the pace so far."""
+        left = self._max_steps - self.steps
+        if self.steps and self.clock:
+            left = min(left, (self._max_seconds - self.clock) * self.steps / self.clock)
+        return max(left, 0)
+
+    def run(self, candidates: Floats, seeds: Sequence[int], effort: int) -> Floats | None:
+        """Return scores, a row a candidate and a column a seed; None if the time ran out."""
+        # Other candidates, as from a start that was trained for another time, find no record.
+        key = hashlib.sha256(repr((candidates.tolist(), seeds, effort)).encode()).hexdigest()[:16]
+        if record := self._journalled.get(key):
+            self._started = time.monotonic() - record["clock"]
+        else:
+            try:
+                self._report()
+                played = list(self._pool.map(self._task, candidates, repeat(seeds), repeat(effort)))
+            except _OutOfTimeError:
+                self._pool.drop_waiting()
+                return None
+            record = {
+                "candidates": key,
+                # JSON has neither infinity nor NaN.
+                "scores": [[x if math.isfinite(x) else str(x) for x, _ in row] for row in played],
+                "steps": sum(steps for row in played for _, steps in row),
+                "clock": time.monotonic() - self._started,
+            }
+            if self._journal:
+                self._journal.add_generation(record)
+        self.generations, self.clock = self.generations + 1, record["clock"]
+        self.steps += record["steps"]
+        scores = np.array(record["scores"], float)
+        return np.where(np.isnan(scores), -np.inf, scores)
+
+    def _report(self) -> None:
+        seconds = time.monotonic() - self._started
+        if seconds >= self._max_seconds:
+            raise _OutOfTimeError
+        done = max(self.steps / self._max_steps, seconds / self._max_seconds)
+        self._progress("polishing", min(done, 1.0))
+
+
+def _on_each_seed(
+    score: ScoreParameters,
+    checkpoint: Progress,
+    candidate: Floats,
+    seeds: Sequence[int],
+    effort: int,
+) -> list[tuple[float, int]]:
+    played = (score(candidate, seed, effort, checkpoint) for seed in seeds)
+    return [(float(value), int(steps)) for value, steps in played]
+
+
+def search_parameters(
     runner: GenerationRunner, start: Floats, directions: Floats, *, effort: int, seed: int
 ) -> Floats:
-    """Spend the runner's budget, and return the weights that the search settled on.
+    """Spend the runner's budget, and return the parameters that the search settled on.
 
     Parameters
     ----------
@@ -44,7 +155,7 @@ def search_weights(
     path = list(_centres(runner, start, step * directions, effort, seed))
     if not path:
         return start
-    # Noise keeps the centre wandering round the best weights, so its late mean is nearer to them.
+    # Noise keeps the centre wandering round the optimum, so its late mean is nearer to them.
     centres, spent = map(np.array, zip(*path, strict=True))
     late = np.maximum(spent - (1 - _AVERAGED_SHARE) * spent[-1], 0)
     return np.average(centres, axis=0, weights=np.diff(late, prepend=0))

@@ -4,15 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from user_learners import draws, findings, noisy_peak, peak
+from user_learners import draws, findings, noisy_peak, peak, search_with_settings
 
-from nearsight.api.learners import search_discount
-from nearsight.core.errors import InputError, SolverError
+from nearsight import InputError, SolverError, search_discount
 from nearsight.search import trials
-from nearsight.search.search import Outcome, Terms, search
-from nearsight.search.space import Space
-from nearsight.tasks.axes.lookahead_weight import LookaheadWeight
-from nearsight.tasks.axes.trace_decay import TraceDecay
+from nearsight.tasks.axes.solver_settings import LookaheadWeight, TraceDecay
 
 
 def searches(run, count, max_trials=48, **options):
@@ -216,12 +212,30 @@ def test_a_time_budget_is_used_and_leaves_room_to_confirm(monkeypatch):
     assert found.verdict == "lower"
 
 
-def with_settings(curve, **space):
-    def run(at, settings, seed):
+def with_settings(curve, seed=1, **space):
+    def run(at, seed, **settings):
         noise = np.random.default_rng([seed, abs(hash((at, *settings.values())))]).normal()
-        return Outcome("budget", curve(at, **settings) + noise)
+        return curve(at, **settings) + noise
 
-    return search(run, Space(discount=1, **space), Terms(seed=1), noisy=True)
+    return search_with_settings(run, noisy=True, seed=seed, discount=1, **space)
+
+
+def test_a_lower_discount_gets_no_credit_for_what_a_weight_gives_the_baseline_too():
+    def curve(at, lookahead_weight=1.0):
+        return 3 * math.log(max(at * lookahead_weight, 0.1))
+
+    found = [with_settings(curve, seed, axes=[LookaheadWeight(1, 1.0)]) for seed in range(10)]
+    assert sum(one.verdict == "lower" for one in found) <= 1
+    assert all(one.baseline_settings == {"lookahead_weight": 10} for one in found)
+
+
+def test_the_gain_is_measured_against_the_baselines_own_best_weight():
+    def curve(at, lookahead_weight=1.0):
+        return 20 * (lookahead_weight > 5) + 10 * peak(at, 0.7, 0.1)
+
+    found = with_settings(curve, axes=[LookaheadWeight(1, 1.0)])
+    assert found.verdict == "lower"
+    assert (found.baseline.mean, found.gain.mean) == pytest.approx((20, 10), abs=1.5)
 
 
 def test_the_search_follows_the_ridge_of_the_lookahead_weight():
@@ -239,5 +253,4 @@ def test_a_winner_at_the_discount_with_other_settings_means_keep():
 
     found = with_settings(curve, axes=[TraceDecay(0.0)], planning_discounts=[0.9])
     assert (found.verdict, found.planning_discount) == ("keep", 1)
-    assert found.settings == {"trace_decay": 0.6}
-    assert found.gain.interval[0] > 0
+    assert found.settings == found.baseline_settings == {"trace_decay": 0.6}

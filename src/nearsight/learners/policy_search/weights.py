@@ -1,21 +1,27 @@
-"""The directions along which to vary a policy's weights, whatever the units of its features.
-
-They are the principal components of the features that the policy meets in play, each scaled to
-move its values by as much as those values vary already.
-"""
+"""A linear policy's weights as the parameters of a search: how to vary them, and to score them."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import islice, product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from nearsight.core.aliases import Floats
+from nearsight.core.aliases import Floats, Progress
+from nearsight.core.pool import Pool
+from nearsight.core.results import Score
+from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.streams import GreedyPlay
+from nearsight.core.solver import Run
+from nearsight.core.statistics import unpaired_difference
+from nearsight.core.streams import Budget, GreedyPlay
 from nearsight.learners.action_values.policies import LinearActionPolicy
+from nearsight.simulation import scoring
 from nearsight.simulation.greedy import GreedyPolicy
 from nearsight.simulation.play import policy_streams, transitions
+from nearsight.simulation.rollouts import Rates
+from nearsight.simulation.splitting import Splittable, pooled_score, split_rates
 
 WeightedPolicy = GreedyPolicy | LinearActionPolicy
 
@@ -24,10 +30,68 @@ MOST_DIRECTIONS = 32
 _GREEDY_SAMPLES, _ACTION_SAMPLES = 2000, 1000
 # As shares of the largest component: mere rounding, and too slight to be stretched in full.
 _NEGLIGIBLE, _SLIGHT = 1e-5, 0.03
+_SPLIT_RUNS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class WeightScores:
+    """Scores other weights for a policy: roughly when it is called, and surely in `compared`."""
+
+    simulator: Simulator
+    policy: WeightedPolicy
+    run: Run
+
+    def with_weights(self, weights: Floats) -> WeightedPolicy:
+        return replace(self.policy, weights=weights.reshape(self.policy.weights.shape))
+
+    @cached_property
+    def can_split(self) -> bool:
+        """Whether the score is the return of whole episodes, on a domain that knows its danger."""
+        is_whole = scoring.needs_endings(self.simulator, self.run.objective)
+        stream = is_whole and policy_streams(self.simulator, self.policy, max_steps=None)(0)
+        return isinstance(stream, Splittable)
+
+    @cached_property
+    def _episode_length(self) -> int:
+        if scoring.counts_endings(self.simulator, self.run.objective):
+            return 0
+        return scoring.episode_length(self.simulator, self.policy, scoring.PATIENCE, self.run) or 0
+
+    def __call__(
+        self, weights: Floats, seed: int, steps: int, progress: Progress
+    ) -> tuple[float, int]:
+        policy, run = self.with_weights(weights), replace(self.run, seed=seed, progress=progress)
+        if self.can_split:
+            rates = self._split(policy, steps, seed)
+        else:
+            length = self._episode_length
+            rates = scoring.rough_rates(self.simulator, policy, steps, run, length=length)
+        return rates.mean, rates.steps
+
+    def compared(self, rival: WeightedPolicy, steps: int, run: Run) -> list[Score]:
+        """Return the rival's score, the policy's, and the first less the second."""
+        policies = rival, self.policy
+        if not self.can_split:
+            return scoring.paired_scores(self.simulator, policies, Budget(steps=steps), run)
+        seeds = [child_seed(run.seed, at) for at in range(_SPLIT_RUNS)]
+        scores: list[Score] = []
+        with Pool(run.jobs, report=lambda: run.progress("playing", len(scores) / 2)) as pool:
+            for policy in policies:
+                split = partial(self._split, policy, steps // _SPLIT_RUNS)
+                scores.append(pooled_score(list(pool.map(split, seeds))))
+        return [*scores, unpaired_difference(*scores)]
+
+    def _split(self, policy: WeightedPolicy, steps: int, seed: int) -> Rates:
+        stream = cast(Splittable, policy_streams(self.simulator, policy, max_steps=None)(seed))
+        return split_rates(stream, steps, np.random.default_rng(child_seed(seed, 0)))
 
 
 def search_directions(simulator: Simulator, policy: WeightedPolicy, seed: int) -> Floats:
-    """Return at most `MOST_DIRECTIONS` rows, each like the policy's flattened weights."""
+    """Return at most `MOST_DIRECTIONS` rows, each like the policy's flattened weights.
+
+    They are the principal components of the features that the policy meets in play, each scaled
+    to move its values by as much as those values vary already. So units do not matter.
+    """
     if isinstance(policy, GreedyPolicy):
         return _of_state_values(simulator, policy, seed)
     return _of_action_values(simulator, policy, seed)

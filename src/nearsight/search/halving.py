@@ -1,0 +1,224 @@
+"""The search with noise: successive halving on shared seeds, then a confirmation on fresh ones.
+
+Each round runs half as many candidates as the last, on more seeds. They are chosen from a smooth
+curve through all the scores so far, so a round may also try the neighbours of good candidates.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+
+from nearsight.core import time_shares
+from nearsight.core.search_results import Trial
+from nearsight.core.seeds import child_seed
+from nearsight.search.refinement import refine
+from nearsight.search.smoothing import Observations, SmoothCurve
+from nearsight.search.space import LATTICE_SIZE, Point, Space, coarse_first
+from nearsight.search.trials import Request, TrialRunner, point_of
+from nearsight.search.verdict import (
+    FEWEST_PAIRS,
+    SEARCH_SEEDS,
+    Challenger,
+    Decision,
+    all_failed,
+    by_point,
+    confirmation,
+    decide_with_noise,
+    failure_rate,
+    finite_scores,
+    unreliable_points,
+)
+
+FIRST_ROUND_SHARE, SMALLEST_GRID, LARGEST_GRID = 0.35, 4, 25
+FINALISTS = 3
+# How many posterior standard deviations count in a candidate's favour.
+OPTIMISM = 2.0
+# Candidates that are closer than this share of the curve's length tell nearly the same.
+SPACING = 0.15
+
+
+def search_with_noise(runner: TrialRunner, space: Space, seed: int) -> Decision:
+    """Find the best candidate at the true discount and the best below it, and compare the two."""
+    if not any(trial.stage == "confirm" for trial in runner.trials):
+        _halve(runner, space, seed)
+    if not (ranking := Standings(space, runner.trials).ranking()):
+        raise all_failed(runner.trials)
+    baseline = next(filter(space.is_undiscounted, ranking), space.baseline)
+    lower = [point for point in ranking if not space.is_undiscounted(point)]
+    challenger = _confirm(runner, baseline, lower, seed)
+    reviewed = Standings(space, runner.trials).review(challenger, baseline)
+    return decide_with_noise(runner.trials, baseline, reviewed, has_rivals=len(space.grid(2)) > 1)
+
+
+def _halve(runner: TrialRunner, space: Space, seed: int) -> None:
+    """Play rounds until only the confirmation's trials are left."""
+    tried = by_point(runner.trials)
+    grid = [point for point in _first_round(space, runner.max_trials) if point not in tried]
+    requests = _on_seeds(grid[: runner.trials_left], 1, seed, 0)
+    runner.run(requests, deadline=time_shares.FIRST_ROUND * runner.max_seconds)
+    width = len(by_point(runner.trials))
+    for number in count(1):
+        total = len(runner.trials) + runner.trials_left
+        reserved = 2 * _pairs(total)
+        if (spare := runner.trials_left - reserved) < 2 or width == 1 == len(space.lattice(2)):
+            return
+        if _looks_deterministic(runner.trials):
+            # Running a candidate again would tell nothing new.
+            spacing = 1 / max(len(grid) - 1, 1)
+            refine(runner, space, runner.trials[0].seed, spacing=spacing, spare=2 * FEWEST_PAIRS)
+            return
+        width = max(math.ceil(width / 2), FINALISTS)
+        rounds_left = 1 + math.ceil(math.log2(width / FINALISTS))
+        points = Standings(space, runner.trials).promising(width)[:spare]
+        requests = _on_seeds(points, max(spare // rounds_left // len(points), 1), seed, number)
+        if not runner.run(requests, deadline=runner.max_seconds * (1 - reserved / total)):
+            return
+
+
+class Standings:
+    """What the trials so far say of every candidate."""
+
+    def __init__(self, space: Space, trials: Sequence[Trial]) -> None:
+        self._space, self._runs = space, by_point(trials)
+        self._unreliable = unreliable_points(trials, space.baseline)
+        # A narrow peak falls between coarse candidates. With more axes, fine ones are too many,
+        # and where runs fail they would offer one untried, lucky neighbour after another.
+        size = LATTICE_SIZE if space.axes or self._unreliable else 2 * LATTICE_SIZE - 1
+        self._points = space.lattice(size, [point.planning_discount for point in self._runs])
+        self._places = space.places(self._points)
+        self._curve = SmoothCurve(self._observations(trials))
+        self._means = dict(zip(self._points, self._curve.means(self._places), strict=True))
+        if _looks_deterministic(trials):
+            for point, runs in self._runs.items():
+                self._means[point] = max(finite_scores(runs), default=-math.inf)
+
+    def ranking(self) -> list[Point]:
+        """Return the candidates that have scored, the best first and the unreliable last."""
+        suspects = _between_unreliable(list(self._runs), self._unreliable) - {self._space.baseline}
+
+        def standing(point: Point) -> tuple[float, bool, float]:
+            risk = failure_rate(self._runs[point]) if point in self._unreliable else 0.0
+            return risk, point in suspects, -self._means[point]
+
+        return sorted((one for one in self._runs if finite_scores(self._runs[one])), key=standing)
+
+    def promising(self, width: int) -> list[Point]:
+        """Choose the next round. The baseline's settings get their own places in it."""
+        reliable = [point for point in self._points if point not in self._unreliable]
+        lower = [point for point in reliable if not self._space.is_undiscounted(point)]
+        if not (self._space.axes and lower):
+            return self._best_of(reliable, width)
+        own = max(width // 3, 2)
+        undiscounted = list(filter(self._space.is_undiscounted, reliable))
+        return self._best_of(lower, max(width - own, 2)) + self._best_of(undiscounted, own)
+
+    def review(self, challenger: Point, baseline: Point) -> Challenger:
+        """Place a challenger among the rest, now that its confirmation has run."""
+        bounds, mean = self._upper_bounds(challenger), self._means[challenger]
+        contenders = [
+            one for one in self.ranking() if bounds[one] >= mean and one not in self._unreliable
+        ]
+        return Challenger(challenger, bool(mean > self._means[baseline]), contenders)
+
+    def _best_of(self, points: Sequence[Point], width: int) -> list[Point]:
+        """Choose the leader, and those with the highest upper confidence bounds that lie apart."""
+        chosen = [next((one for one in self.ranking() if one in points), points[0])]
+        bounds, place = self._upper_bounds(chosen[0]), self._space.place
+        apart = 0.0 if self._space.planning_discounts else SPACING * self._curve.length
+        for point in sorted(points, key=lambda point: -bounds[point]):
+            if len(chosen) < width and all(
+                math.dist(place(point), place(other)) > apart for other in chosen
+            ):
+                chosen.append(point)
+        return chosen
+
+    def _upper_bounds(self, leader: Point) -> dict[Point, float]:
+        deviations = self._curve.deviations(self._places, self._points.index(leader))
+        return {
+            point: self._means[point] + OPTIMISM * deviation
+            for point, deviation in zip(self._points, deviations, strict=True)
+        }
+
+    def _observations(self, trials: Sequence[Trial]) -> Observations:
+        """Give failed runs, and the lucky runs of unreliable candidates, the worst score seen."""
+        worst, rows = min(finite_scores(trials), default=0.0), []
+        for number, one_round in enumerate(_rounds(trials)):
+            for point, runs in by_point(one_round).items():
+                scores = [] if point in self._unreliable else finite_scores(runs)
+                mean = (sum(scores) + worst * (len(runs) - len(scores))) / len(runs)
+                rows.append((self._space.place(point), number, len(runs), mean))
+        return Observations(*map(np.array, zip(*rows, strict=True)))
+
+
+def _first_round(space: Space, budget: int) -> list[Point]:
+    """Spread candidates over the whole space, the baseline first."""
+    most = budget - 2 * _pairs(budget)
+    per_discount = len(space.first_variants(space.discount / 2))
+    size = min(max(round(FIRST_ROUND_SHARE * most / per_discount), SMALLEST_GRID), LARGEST_GRID)
+    discounts = coarse_first(space.grid(min(size, most)))
+    points = [point for one in discounts for point in space.first_variants(one)]
+    points.sort(key=lambda point: len(point.settings))
+    return points[: max(most, len(discounts) if space.planning_discounts else 0)]
+
+
+def _on_seeds(points: Sequence[Point], repeats: int, seed: int, number: int) -> list[Request]:
+    seeds = [child_seed(seed, SEARCH_SEEDS, number, repeat) for repeat in range(repeats)]
+    return [Request(point, one) for one in seeds for point in points]
+
+
+def _pairs(budget: int) -> int:
+    """Return how many fresh seeds to confirm with, out of so many trials in all."""
+    if budget < 3 * FEWEST_PAIRS:
+        return int(budget >= 5)
+    return max(min(budget // 6, 8), budget // 8, FEWEST_PAIRS)
+
+
+def _rounds(trials: Sequence[Trial]) -> list[list[Trial]]:
+    """Group together the trials of seeds that ran the same candidates."""
+    by_seed, rounds = defaultdict(list), defaultdict(list)
+    for trial in trials:
+        by_seed[trial.seed].append(trial)
+    for runs in by_seed.values():
+        rounds[frozenset(map(point_of, runs))] += runs
+    return list(rounds.values())
+
+
+def _between_unreliable(points: Sequence[Point], unreliable: set[Point]) -> set[Point]:
+    """Return those whose neighbours on both sides fail, and which may only have been lucky."""
+    line = sorted(points, key=lambda point: (point.settings, point.planning_discount))
+    return {
+        point
+        for lower, point, higher in zip(line, line[1:], line[2:], strict=False)
+        if lower.settings == higher.settings and {lower, higher} <= unreliable
+    }
+
+
+def _looks_deterministic(trials: Sequence[Trial]) -> bool:
+    """Whether repeated runs all agree, and not merely because there are few possible scores."""
+    groups = by_point(trials).values()
+    repeats = sum(len(finite_scores(runs[1:])) for runs in groups)
+    agree = all(run.score == runs[0].score for runs in groups for run in runs)
+    return agree and repeats >= 3 and len(set(finite_scores(trials))) > 3
+
+
+def _confirm(runner: TrialRunner, baseline: Point, challengers: list[Point], seed: int) -> Point:
+    """Run the first challenger and then the baseline on fresh seeds, and return the former.
+
+    If it proves unreliable, the next takes its place while the budget allows.
+    """
+    challenger, pairs = baseline, _pairs(len(runner.trials) + runner.trials_left)
+    # A confirmation that an earlier release began is finished with its own challenger.
+    begun = by_point(trial for trial in runner.trials if trial.stage == "confirm")
+    challengers = [point for point in begun if point != baseline][-1:] or challengers
+    for challenger in challengers:
+        done = len(begun.get(challenger, [])) + len(begun.get(baseline, []))
+        pairs = min(pairs + done, (runner.trials_left + done) // 2)
+        runner.run(confirmation(challenger, pairs, seed))
+        is_reliable = challenger not in unreliable_points(runner.trials, baseline)
+        if is_reliable or runner.trials_left < 2 * FEWEST_PAIRS:
+            break
+    runner.run(confirmation(baseline, pairs, seed))
+    return challenger

@@ -1,0 +1,175 @@
+"""Tuning any task: predict, search, decide, and train the winner to be returned."""
+
+import math
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import fields, replace
+from functools import partial
+
+from nearsight.core import time_shares
+from nearsight.core.aliases import Progress
+from nearsight.core.errors import InputError, SolverError
+from nearsight.core.notes import note
+from nearsight.core.results import PolicyResult, Solution
+from nearsight.core.search_results import Trial, Tuning
+from nearsight.core.solver import no_progress
+from nearsight.core.statistics import exact_score, unbounded
+from nearsight.learners.driver import Training
+from nearsight.search.journal import Journal
+from nearsight.search.search import TIMED_TRIALS, search
+from nearsight.search.space import Point, Space
+from nearsight.search.trials import NoTimeError, Request, SearchBudget, TrialRunner
+from nearsight.search.verdict import Decision
+from nearsight.tasks.registry import AXES, loaded
+from nearsight.tasks.task import Job
+from nearsight.tasks.timed_tuning import halved_by_effort
+
+# How many of the baseline's latest iterates a winner of shorter trials has to beat.
+_RIVALS = 3
+
+
+def with_axes(job: Job) -> Job:
+    """Ask every registered axis whether it has a part in this job."""
+    axes = tuple(filter(None, (loaded(entry).offered(job) for entry in AXES.values())))
+    solver = job.solver
+    for axis in axes:
+        solver = axis.adapted(solver)
+    return replace(job, solver=solver, axes=axes)
+
+
+def tuned(
+    job: Job, space: Space, budget: SearchBudget, journal: Journal, executor: Executor | None
+) -> Tuning:
+    """Return the verdict and the winner's policy. Under a deadline, a policy comes first."""
+    task, seconds = job.task, job.run.seconds_left
+    job = replace(job, run=task.before_search(job.solver, job.run))
+    with ExitStack() as stack:
+        first = stack.enter_context(closing(_winners_training(job, space.baseline, job.run.seed)))
+        is_only_timed = seconds < math.inf and budget.trials == TIMED_TRIALS
+        try:
+            if first.is_open_ended and is_only_timed and not (executor or space.axes):
+                found, survivor = halved_by_effort(job, space, first, journal)
+                return _joined(found, task.finish(job.solver, survivor))
+            head_start = _head_start(job, first)
+            journal.pacing = journal.pacing or _pacing(job, head_start, seconds)
+            predicted, cutoff = journal.pacing.get("predicted"), journal.pacing.get("cutoff")
+            space = replace(space, suggested=() if predicted is None else (predicted,))
+            budget = budget._replace(cutoff=cutoff or math.inf)
+            searched = _searched(job, space, budget, journal, executor)
+        except NoTimeError:
+            return _unsearched(job, space, first)
+        while True:
+            found, final = _with_winner(job, task.decide(searched, job, space), head_start)
+            if final.policy is not None:
+                return _joined(replace(found, predicted_discount=predicted), final)
+            searched = task.without(searched, found)
+
+
+def _winners_training(job: Job, point: Point, seed: int) -> Training:
+    solver, run = job.planned(point.planning_discount, dict(point.settings), seed)
+    return job.task.training(solver, replace(run, role="winner"))
+
+
+def _head_start(job: Job, first: Training) -> Training | None:
+    """Train the baseline in full first, if time may run out or if trials are only short runs."""
+    if first.is_open_ended or job.run.deadline < math.inf:
+        seconds = job.run.seconds_left
+        with suppress(InputError, SolverError):  # Its trial will say why, and others may do better.
+            return first.advance(
+                time_shares.HEAD_START * seconds, limit=time_shares.TRAINING * seconds
+            )
+    return None
+
+
+def _pacing(job: Job, first: Training | None, seconds: float) -> dict[str, float | None]:
+    """Return the paper's prediction, if there is time for its pilot, and the search's seconds."""
+    spent = seconds - job.run.seconds_left if seconds < math.inf else 0.0
+    is_over = first is None or first.status is not None
+    predicted = None
+    if is_over and spent <= time_shares.PILOT * seconds:
+        predicted = job.task.predicted_discount(job.solver, job.run, job.lookahead_weight)
+    if first is None or seconds == math.inf:
+        return {"predicted": predicted, "cutoff": None}
+    needed = 2 * spent + time_shares.WINNER_LEAST * seconds if is_over else math.inf
+    reserve = min(needed, time_shares.WINNER_MOST * seconds)
+    return {"predicted": predicted, "cutoff": max(job.run.seconds_left - reserve, 1e-9)}
+
+
+def _searched(
+    job: Job, space: Space, budget: SearchBudget, journal: Journal, executor: Executor | None
+) -> Tuning:
+    task, run = job.task, job.run
+    trial = replace(run, jobs=1, progress=no_progress, deadline=math.inf, role="trial")
+    run_trial = partial(_trial, replace(job, run=trial))
+    with TrialRunner(
+        run_trial, budget, journal, jobs=run.jobs, executor=executor, progress=run.progress
+    ) as runner:
+        resolution = task.resolution(job.solver)
+        return search(runner, space, run.seed, noisy=task.is_noisy, resolution=resolution)
+
+
+def _trial(job: Job, request: Request, checkpoint: Progress) -> Trial:
+    point = request.point
+    solver, run = job.planned(point.planning_discount, dict(point.settings), request.seed)
+    return job.task.trial(solver, replace(run, progress=checkpoint))
+
+
+def _with_winner(job: Job, found: Tuning, first: Training | None) -> tuple[Tuning, Solution]:
+    """Train the winner again from its best trial's seed, or carry on from the head start."""
+    winner = Point.of(found.planning_discount, found.settings)
+    if first is not None and winner == Point(found.discount):
+        return found, job.task.finish(job.solver, first)
+    scores = {one.seed: one.score for one in _trials_of(found) if one.score is not None}
+    training = _winners_training(job, winner, max(scores, key=scores.__getitem__))
+    solver, _ = job.planned(found.planning_discount, found.settings, training.run.seed)
+    # Trials were shorter than the head start, or this run may be, so it has to prove itself.
+    is_unfinished = first is not None and (first.is_open_ended or first.status is None)
+    rivals = first.fits()[-_RIVALS:] if first is not None and is_unfinished else []
+    final = job.task.finish(solver, training, rivals)
+    if final.policy is not None and any(final.policy is rival.policy for rival in rivals):
+        if found.verdict != "keep":
+            note(
+                f"planning at {found.planning_discount:g} did better in short training runs, "
+                "but not in a full one"
+            )
+            found = replace(found, verdict="unclear")
+        found = replace(found, planning_discount=found.discount, settings={}, baseline_settings={})
+    return found, final
+
+
+def _trials_of(found: Tuning) -> list[Trial]:
+    choice = found.planning_discount, found.settings
+    return [one for one in found.trials if (one.planning_discount, one.settings) == choice]
+
+
+def _joined(found: Tuning, final: Solution) -> Tuning:
+    """Add to a search's verdict all that its winner's own run says of the policy."""
+    if final.policy is None:
+        raise SolverError(f"planning at {found.planning_discount:g} diverged, and time ran out")
+    comparable = [trial for trial in found.trials if not trial.settings] + _trials_of(found)
+    bounds = {
+        one.planning_discount: one.loss_bound
+        for one in [*comparable, final]
+        if one.loss_bound is not None
+    }
+    names = [one.name for one in fields(PolicyResult)] + ["policy", "score", "method"]
+    known = {name: value for name in names if (value := getattr(final, name)) is not None}
+    joined = replace(found, **known | {"steps": found.steps + final.steps}, loss_bounds=bounds)
+    if (found.planning_discount, found.settings) == (found.discount, found.baseline_settings):
+        return replace(joined, baseline=joined.score)  # One setting is shown with one score.
+    return joined
+
+
+def _unsearched(job: Job, space: Space, first: Training) -> Tuning:
+    """Return the baseline's policy, as the one trial of a search that had no time for others."""
+    first.run = replace(first.run, role="alone")
+    final = job.task.finish(job.solver, first)
+    if (score := final.score) is None:
+        raise SolverError("the baseline diverged, and there was no time to try another discount")
+    note("there was time for a policy, but not to try other planning discounts")
+    trial = Trial(
+        planning_discount=space.discount, seed=job.run.seed, status=final.status, score=score.mean
+    )
+    gain = replace(unbounded(exact_score(0.0)), kind=score.kind)
+    decision = Decision("unclear", space.baseline, score, space.baseline, score, gain, [])
+    return _joined(decision.tuning([trial], job.run.seed, noisy=job.task.is_noisy), final)
