@@ -109,3 +109,13 @@ def test_numbers_are_written_alike_plain_and_compiled():
         vector, matrix = np.zeros(5), np.zeros((2, 6))
         assert function(state, vector, matrix) == (5, 6)
         assert vector.tolist() == matrix[1, 1:].tolist() == [1, 2.5, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "state",
+    [3, 2.5, (1, (True, 0.5)), {"b": [1, 2], "a": 0.0}, np.array([[1, 2], [3, 4]])],
+    ids=repr,
+)
+def test_a_state_comes_back_from_its_numbers(state):
+    codec = StateCodec(state)
+    assert repr(codec.from_numbers(codec.numbers(state))) == repr(state)

@@ -84,6 +84,10 @@ class StateCodec:
         """Return a state's numbers as a new vector, in the order of `names`."""
         return state_vector(self._completed(state))
 
+    def from_numbers(self, numbers: Floats) -> State:
+        """Undo `numbers`. A whole number takes the type that the example has in its place."""
+        return _from_numbers(self.example, iter(np.ravel(numbers).tolist()))
+
     def write_numbers(self, state: State, out: Floats, row: int = 0, column: int = 0) -> int:
         """Like the function `write_numbers`, but refuse records unlike the example's."""
         return write_numbers(self._completed(state), out, row, column)
@@ -262,6 +266,23 @@ def _numbers(state: Any) -> list[Any]:
         f"the state holds {state!r:.80}, which is no number; make states of numbers, arrays, "
         "tuples, dictionaries and dataclasses, or give the simulator features"
     )
+
+
+def _from_numbers(example: Any, numbers: Iterator[float]) -> State:
+    if isinstance(example, np.ndarray):
+        array = np.fromiter(numbers, np.float64, example.size).reshape(example.shape)
+        is_exact = example.dtype.kind == "f" or (array.astype(example.dtype) == array).all()
+        return array.astype(example.dtype) if is_exact else array
+    if _has_parts(example):
+        return rebuilt(example, [_from_numbers(part, numbers) for part in _parts(example)])
+    number = next(numbers)
+    if isinstance(example, Enum):
+        kind = type(example)
+        return kind(int(number)) if isinstance(example, int) else list(kind)[int(number)]
+    if isinstance(example, bool | np.bool_) and number in (0, 1):
+        return bool(number)
+    is_whole = isinstance(example, int | np.integer | np.bool_) and number.is_integer()
+    return int(number) if is_whole else number
 
 
 def _number_names(state: Any, stem: str) -> Iterator[str]:

@@ -121,11 +121,19 @@ class CommonDraws:
 
     def integers(self, low: Any, high: Any = None, size: Any = None, endpoint: Any = False) -> Any:
         if high is None:
-            return each(self, inversion.integer, 0, low + endpoint, size)
-        return each(self, inversion.integer, low, high + endpoint, size)
+            return each(self, inversion.integer, 0, np.add(low, endpoint), size)
+        return each(self, inversion.integer, low, np.add(high, endpoint), size)
 
 
 COMMON_DRAWS = {name: method for name, method in vars(CommonDraws).items() if callable(method)}
+
+
+def _split_mix(seeds: Words) -> Words:
+    """Return the first four numbers of SplitMix64 for each seed of a column."""
+    words = seeds + np.arange(1, 5, dtype=np.uint64) * _MIXERS[0]
+    for shift, mixer in zip((30, 27), _MIXERS[1:], strict=True):
+        words = (words ^ words >> np.uint64(shift)) * mixer
+    return words ^ words >> np.uint64(31)
 
 
 class ScenarioGenerator(np.random.Generator):
@@ -142,9 +150,8 @@ class ScenarioGenerator(np.random.Generator):
         self.table = np.full((count * self.width + 1, CELL), np.nan)
         self.table[:-1, 0] = levels.ravel()
         self.cells = self.table.ravel().data
-        mixed = levels[:, :1].copy().view(np.uint64) * _MIXERS
         self.starts = np.zeros((count, 6), np.uint64)
-        self.starts[:, :3] = (mixed ^ mixed >> np.uint64(31)) * _MIXERS[::-1]
+        self.starts[:, :4] = _split_mix(levels[:, :1].astype(np.float64).view(np.uint64))
         self.cursor = self.end = 0
 
     def begin(self, scenario: int) -> None:
