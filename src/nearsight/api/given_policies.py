@@ -62,5 +62,5 @@ def read_policy(path: Path, problem: Problem, columns: Any) -> Policy:
     for twin in (path.with_suffix(".json"), path.with_suffix("") / "policy.json"):
         if twin.is_file():
             with suppress(InputError):
-                object.__setattr__(policy, "_learned_from", load_policy(twin)._learned_from)
+                return policy.with_learned_from(load_policy(twin).learned_from)
     return policy

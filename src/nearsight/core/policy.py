@@ -58,7 +58,6 @@ class Policy(ABC):
     """
 
     learned_from: str | None = None
-    _learned_from: str | None = None
     _rule_compiles: ClassVar[bool] = False
 
     @abstractmethod

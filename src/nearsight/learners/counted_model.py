@@ -1,7 +1,7 @@
 """Playing a problem of few states, counting what happens, and solving the model of the counts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
 from typing import Any, ClassVar, cast
@@ -12,16 +12,18 @@ from nearsight.core.aliases import Bools, Label, State
 from nearsight.core.checks import check_count
 from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
 from nearsight.core.labels import label_array
+from nearsight.core.log import Log
 from nearsight.core.masked_states import MaskReader, has_mask, observed
 from nearsight.core.model import Model
 from nearsight.core.policy import Policy, TabularPolicy
+from nearsight.core.records import Record
 from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import Fit, Run
 from nearsight.core.streams import TERMINATED
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import trained
-from nearsight.models.assembly import Moves
-from nearsight.simulation.play import Transition, transitions
+from nearsight.logs.counts import Tally
+from nearsight.simulation.play import Transition, training_limit, transitions
 
 ROUNDS, STEPS_PER_ROUND = 10, 10_000
 # The share of a round's steps that seek novelty, when it otherwise follows the latest policy.
@@ -63,7 +65,8 @@ class CountedModel(SimulatorSolver):
 
     def _rounds(self, simulator: Simulator, run: Run) -> Iterator[Iterate]:
         counter, steps = _Counter(simulator, run.seed), self.steps or STEPS_PER_ROUND
-        play = transitions(simulator, counter, seed=run.seed, max_steps=simulator.max_steps)
+        limit = training_limit(simulator, run.objective)
+        play = transitions(simulator, counter, seed=run.seed, max_steps=limit)
         for round_ in count():
             for step, transition in enumerate(islice(play, steps)):
                 counter.record(transition)
@@ -90,7 +93,7 @@ class ObservedPolicy(TabularPolicy):
         """Have an action for any state, as scoring on a model asks."""
         return self._table.get(state, self.offered[0] if default is None else default)
 
-    def action(self, state: State) -> Label:
+    def action(self, state: State, step: int | None = None) -> Label:
         action = self._table.get(observed(state))
         # A bare observation, without the mask that its environment adds, is only looked up.
         if self.legal is None or (isinstance(self.legal, MaskReader) and not has_mask(state)):
@@ -98,6 +101,9 @@ class ObservedPolicy(TabularPolicy):
         legal = state[1] if has_mask(state) else np.asarray(self.legal(state))
         is_legal = action is not None and legal[self.offered.index(action)]
         return action if is_legal else self.offered[int(legal.argmax())]
+
+    def _record(self) -> Record:
+        return {**super()._record(), "complete": False}
 
 
 class _Counter(Policy):
@@ -107,10 +113,10 @@ class _Counter(Policy):
         self.followed: Policy | None = None
         self._simulator, self._actions = simulator, action_labels(simulator)
         self._seeker, self._rng = NoveltySeeker(), np.random.default_rng(seed)
-        # By state, choice, next state and whether it ended: how often, and the total reward.
-        self._outcomes: dict[tuple[Label, int, Label, bool], list[float]] = {}
+        # For each step: the state, the choice, the reward, the next state, and whether it ended.
+        self._rows: list[tuple[Label, int, float, Label, bool]] = []
 
-    def action(self, state: State) -> Label:
+    def action(self, state: State, step: int | None = None) -> Label:
         legal = self._simulator.legal
         options = (
             range(len(self._actions)) if legal is None else np.flatnonzero(legal(state)).tolist()
@@ -124,29 +130,24 @@ class _Counter(Policy):
         state, reached = observed(step.origin), observed(step.destination)
         ended = step.ending == TERMINATED
         self._seeker.learn(state, step.choice, reached, ended=ended)
-        totals = self._outcomes.setdefault((state, step.choice, reached, ended), [0, 0.0])
-        totals[0] += 1
-        totals[1] += step.reward
+        self._rows.append((state, step.choice, step.reward, reached, ended))
 
     def model(self) -> Model:
-        """Return the model of the counts, in which a state that was never left stays put."""
-        left, choices, reached, ends = zip(*self._outcomes, strict=True)
-        states = sorted(dict.fromkeys(left), key=lambda label: (type(label).__name__, label))
+        """Return the model of the counts. A step into a state that was never left stays put."""
+        left, choices, rewards, reached, ends = zip(*self._rows, strict=True)
+        states = sorted(set(left), key=lambda label: (type(label).__name__, label))
         positions = {state: position for position, state in enumerate(states)}
-        visits, rewards = np.array(list(self._outcomes.values())).T
-        moves = Moves(
+        origins = [positions[state] for state in left]
+        log = Log(
             states=label_array(states),
             actions=label_array(list(self._actions)),
-            origins=np.array([positions[state] for state in left]),
+            origins=np.array(origins),
             choices=np.array(choices),
-            destinations=np.array(
-                [positions.get(to, positions[own]) for own, to in zip(left, reached, strict=True)]
-            ),
-            chances=visits,
-            ends=np.array(ends),
-            rewards=rewards / visits,
+            rewards=np.array(rewards),
+            destinations=np.array(list(map(positions.get, reached, origins))),
+            terminated=np.array(ends),
         )
-        return replace(moves, chances=moves.shares()).model()
+        return Tally(log).count().model()
 
 
 def _optimal(model: Model, run: Run) -> TabularPolicy:

@@ -116,8 +116,8 @@ class HeldOut:
         """Tell whether a policy was learned from these rows, which must be the whole log."""
         if policy is None:
             return False
-        if policy._learned_from is not None:
-            return shares_rows(policy._learned_from, self.counts)
+        if policy.learned_from is not None:
+            return shares_rows(policy.learned_from, self.counts)
         if not (isinstance(self.model, LabelledModel) and isinstance(policy, TabularPolicy)):
             return False
         choices, discount = (

@@ -1,10 +1,11 @@
 """Turn play into a log, for the solvers that learn action values."""
 
+from collections.abc import Callable
 from itertools import islice
 
 import numpy as np
 
-from nearsight.core.aliases import Floats, Progress
+from nearsight.core.aliases import Floats, Progress, State
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.policy import Policy
@@ -22,9 +23,11 @@ def collect_transitions(
     steps: int,
     exploration: float = 0.0,
     seed: int,
+    max_steps: int | None = None,
     progress: Progress = no_progress,
+    record: Callable[[State], Floats] = state_vector,
 ) -> Log:
-    """Record `steps` transitions, with each state as its `state_vector`.
+    """Record `steps` transitions, with each state as the vector that `record` makes of it.
 
     An action is a random legal one with the chance `exploration`, and always without a policy.
     """
@@ -32,16 +35,16 @@ def collect_transitions(
         simulator,
         policy,
         seed=seed,
-        max_steps=simulator.max_steps,
+        max_steps=max_steps or simulator.max_steps,
         exploration=exploration,
-        record=state_vector,
+        record=record,
     )
     rows = []
     for index, transition in enumerate(islice(played, steps)):
         if index % 128 == 0:
             progress("playing", index / steps)
         rows.append(transition)
-    origins, choices, rewards, destinations, endings = zip(*rows, strict=True)
+    origins, choices, rewards, destinations, endings, _ = zip(*rows, strict=True)
     states, ended = state_matrix(origins + destinations), np.array(endings) != GOING_ON
     labels = action_labels(simulator)
     return Log(

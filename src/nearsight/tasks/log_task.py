@@ -1,6 +1,7 @@
 """A log, on which a policy is scored by rows that it did not learn from."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
@@ -16,7 +17,7 @@ from nearsight.core.log import Log
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
-from nearsight.core.results import Comparison, Score
+from nearsight.core.results import Comparison, Score, Solution
 from nearsight.core.search_results import Settings, Tuning
 from nearsight.core.solver import Fit, Run, Solver, no_progress
 from nearsight.core.statistics import compared
@@ -24,7 +25,7 @@ from nearsight.exact.backups import SMALL_STATES
 from nearsight.exact.graphs import end_components
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.action_values.solver import ActionValueSolver
-from nearsight.learners.driver import trained
+from nearsight.learners.driver import Training, trained
 from nearsight.learners.features.binding import ACTION_VALUE_SOLVERS
 from nearsight.logs.caution import noise_of, rarity_penalties, unknown_state_costs
 from nearsight.logs.counts import Counts, Tally, continued, waiting
@@ -101,9 +102,15 @@ class LogTask(Task):
         ours, theirs, improvement = whole_log_scores(self._evaluator, [new, current], run)
         return compared(ours, theirs, improvement, run.discount)
 
+    def finish(self, solver: Solver, training: Training, rivals: Sequence[Fit] = ()) -> Solution:
+        """Mark the policy, so that these rows are never taken for a fair test of it."""
+        found = super().finish(solver, training, rivals)
+        if found.policy is None:
+            return found
+        return replace(found, policy=found.policy.with_learned_from(log_fingerprint(self.counts)))
+
     def assess(self, solver: Solver, fit: Fit, policy: Policy, run: Run) -> dict[str, Any]:
         """The score is that of the same solver, cross-fitted. A search has done that."""
-        object.__setattr__(policy, "_learned_from", log_fingerprint(self.counts))
         is_labelled = self.problem.states is not None
         facts = {"coverage": self.counts.coverage(min_count(run)) if is_labelled else None}
         if run.role == "winner" or len(self.problem) < FEWEST_ROWS:

@@ -19,12 +19,9 @@ from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.solver import Solver
 from nearsight.environments.reading import checked_problem
 from nearsight.io.policies.records import read_record
-from nearsight.learners.action_values.policies import LinearActionPolicy
-from nearsight.learners.counted_model import ObservedPolicy
-from nearsight.learners.features import FeatureFunction, Features, OneHot, as_features
+from nearsight.learners.features import Features, OneHot, as_features
 from nearsight.learners.features.binding import chosen_features
 from nearsight.learners.features.lookup import lookup_key
-from nearsight.learners.features.specs import function_name
 
 FORMAT, VERSION = "nearsight-policy", 1
 MAX_BYTES = 2**30
@@ -42,8 +39,8 @@ def save_policy(policy: Policy | Mapping[Label, Label], path: str | os.PathLike[
         text or tuples of them.
     """
     record = {"format": FORMAT, "version": VERSION, **_describe(policy)}
-    if source := getattr(policy, "learned_from", None) or getattr(policy, "_learned_from", None):
-        record["learned_from"] = source
+    if isinstance(policy, Policy) and policy.learned_from:
+        record["learned_from"] = policy.learned_from
     encode = json.JSONEncoder(allow_nan=False, default=np.generic.item).encode
     text = "{\n" + ",\n".join(f'  "{key}": {encode(record[key])}' for key in record) + "\n}\n"
     if len(text) > MAX_BYTES:
@@ -71,7 +68,6 @@ def load_policy(path: str | os.PathLike[str], problem: Problem | Any = None) -> 
         raise InputError(f"cannot use the policy in {path}: {error}") from None
     if isinstance(source := record.get("learned_from"), str):
         policy = policy.with_learned_from(source)
-        object.__setattr__(policy, "_learned_from", source)
     return policy
 
 
@@ -106,20 +102,6 @@ def _describe(policy: Policy | Mapping[Label, Label]) -> Record:
             "kind": "schedule",
             **policy._labels_record(),
             "schedule": policy.schedule.as_lists(),
-        }
-    if isinstance(policy, ObservedPolicy):
-        return {**policy._record(), "complete": False}
-    if isinstance(policy, LinearActionPolicy):
-        features = policy.features
-        return {
-            "kind": "action-values",
-            "actions": labels_to_json(policy.action_labels),
-            "features": {"kind": "function", "name": function_name(features.function)}
-            if isinstance(features, FeatureFunction)
-            else features._record(),
-            "legal": policy.legal is not None,
-            **({} if policy.components is None else {"components": list(policy.components)}),
-            "weights": policy.weights.tolist(),
         }
     return policy._record()
 

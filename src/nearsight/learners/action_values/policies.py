@@ -10,10 +10,23 @@ import numpy as np
 from nearsight.core.aliases import Bools, Floats, Ints, Label, State
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
+from nearsight.core.masked_states import MaskReader, has_mask
 from nearsight.core.policy import Policy
+from nearsight.core.problems import NO_PROBLEM, Binder, Outline
+from nearsight.core.records import (
+    Record,
+    check_saved_actions,
+    components_from_json,
+    labels_from_json,
+    labels_to_json,
+    weights_from_json,
+)
+from nearsight.core.simulator import Simulator, feature_sets
 from nearsight.core.states import state_vector
-from nearsight.learners.features import Features, Matrix, OneHot
+from nearsight.learners.features import FeatureFunction, Features, Matrix, OneHot
+from nearsight.learners.features.binding import count_features
 from nearsight.learners.features.grids import RangedFeatures
+from nearsight.learners.features.specs import features_from_json, function_name
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,7 +56,7 @@ class ActionValuePolicy(Policy):
     def _values(self, rows: Matrix) -> Floats:
         """Turn rows of features into action values, of shape (n, n_actions)."""
 
-    def action(self, state: State) -> Label:
+    def action(self, state: State, step: int | None = None) -> Label:
         row = np.asarray(self.features._function()(self._seen(state)), float).reshape(1, -1)
         values = self._values(row)[0]
         if self.legal is None:
@@ -82,6 +95,26 @@ class LinearActionPolicy(ActionValuePolicy):
                 f"but the state has {rows.shape[1]}"
             )
         return rows @ self.weights.T
+
+    def _record(self) -> Record:
+        features = self.features
+        return {
+            "kind": "action-values",
+            "actions": labels_to_json(self.action_labels),
+            "features": {"kind": "function", "name": function_name(features.function)}
+            if isinstance(features, FeatureFunction)
+            else features._record(),
+            "legal": self.legal is not None,
+            **({} if self.components is None else {"components": list(self.components)}),
+            "weights": self.weights.tolist(),
+        }
+
+
+class _UnmaskedPolicy(LinearActionPolicy):
+    """Was learned from an environment's observations alone, and so is not shown their masks."""
+
+    def _seen(self, state: State) -> State:
+        return super()._seen(state[0] if has_mask(state) else state)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -126,3 +159,67 @@ def predicted_values(regressors: Sequence[Any], rows: Matrix) -> Floats:
         if regressor is not None:
             values[:, action] = np.ravel(regressor.predict(inputs))
     return values
+
+
+def read_action_values(record: Record) -> Binder:
+    """Check a saved `LinearActionPolicy`, and return a function that binds it to a problem."""
+    actions, weights = labels_from_json(record["actions"]), weights_from_json(record["weights"])
+    saved = _read_features(record["features"], weights.shape[-1])
+    needs_legal, components = record["legal"], components_from_json(record)
+    if weights.ndim != 2 or len(weights) != len(actions):
+        raise InputError("its weights must hold one list for each action")
+
+    def bind(problem: Outline) -> Policy:
+        legal = problem.simulator.legal if problem.simulator else None
+        if needs_legal and problem.simulator_for("plays legal actions").legal is None:
+            raise InputError("it plays legal actions, and the simulator has no function legal")
+        if problem.simulator or problem.model:
+            # A log may have missed some actions, whereas a simulator shows them all.
+            check_saved_actions(
+                actions, problem.actions, in_order=legal is not None, every=components is None
+            )
+        if isinstance(saved, str):
+            simulator = problem.simulator_for("uses a function as its features")
+            features = _own_function(simulator, saved, weights.shape[1])
+        else:
+            features = saved
+        is_unmasked = isinstance(legal, MaskReader) and not needs_legal and components is None
+        policy = (_UnmaskedPolicy if is_unmasked else LinearActionPolicy)(
+            features=features,
+            action_labels=actions,
+            legal=None if is_unmasked else legal,
+            weights=weights,
+            components=components,
+        )
+        if problem is not NO_PROBLEM and sees_vectors(features):
+            _check_dimensions(policy, problem.some_state())
+        return policy
+
+    return bind
+
+
+def _read_features(record: Record, n_weights: int) -> str | Features:
+    """Return the saved features, or only the name of a simulator's function."""
+    if record["kind"] == "function":
+        return str(record["name"])
+    features, n_features = features_from_json(record)
+    if n_weights != n_features:
+        raise InputError(f"it has {n_weights} weights, for {n_features} features")
+    return features
+
+
+def _check_dimensions(policy: LinearActionPolicy, state: State) -> None:
+    if isinstance(policy.features, RangedFeatures):
+        policy.features._matrix([policy._seen(state)])
+    else:
+        policy.features._function()(policy._seen(state))
+
+
+def _own_function(simulator: Simulator, name: str, n_features: int) -> Features:
+    for own in feature_sets(simulator).values():
+        if function_name(own.function) == name and count_features(simulator, own) == n_features:
+            return FeatureFunction(own.function)
+    raise InputError(
+        f"it needs {n_features} features from a function named {name!r}; "
+        "make that function the features of the Simulator"
+    )

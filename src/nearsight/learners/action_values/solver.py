@@ -1,6 +1,5 @@
 """What LSPI and fitted Q-iteration share: turning any problem into experience to learn from."""
 
-import copy
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -10,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from nearsight.core.aliases import Bools, Floats, Ints, Label, Progress, State
+from nearsight.core.aliases import Bools, Floats, Ints, Progress, State
 from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.iterates import Iterate, Iterations, ModelSolver, SimulatorSolver
 from nearsight.core.log import Log
@@ -20,6 +19,7 @@ from nearsight.core.policy import NO_ACTION, Layout, Policy, TabularPolicy
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator, action_labels, feature_sets
 from nearsight.core.solver import Fit, Run, part_of
+from nearsight.core.states import StateCodec, state_vector
 from nearsight.learners.action_values.experience import (
     ActionValues,
     Experience,
@@ -38,7 +38,7 @@ from nearsight.learners.features import (
 )
 from nearsight.learners.features.binding import check_features, chosen_features
 from nearsight.logs.counts import Counts, Tally
-from nearsight.simulation.action_spaces import option_lister
+from nearsight.simulation.play import training_limit
 from nearsight.simulation.transitions import collect_transitions
 
 ROUNDS = 5
@@ -126,9 +126,7 @@ class ActionValueSolver(ModelSolver, SimulatorSolver):
     ) -> Iterator[Iterate]:
         """Play a round, learn afresh from all the rounds so far, and play the result next."""
         keep_states = given is not None and not sees_vectors(given)
-        explorer = Explorer(
-            simulator, exploration=self.exploration, keep_states=keep_states, seed=run.seed
-        )
+        explorer = Explorer(simulator, run, exploration=self.exploration, keep_states=keep_states)
         policy = run.current
         while True:
             log = explorer.play(policy, steps, part_of(run.progress, "playing", 0, 2))
@@ -179,39 +177,33 @@ def _flat(fitted: ActionValues) -> Floats | None:
     return None if fitted.weights is None else fitted.weights.ravel()
 
 
-class Explorer(Policy):
-    """Follows a policy or, with the chance `exploration`, plays a random legal action.
+class Explorer:
+    """Plays rounds that follow a policy, but for random actions with the chance `exploration`.
 
     A log holds only vectors, while `legal` and a user's features need states as the simulator
-    gives them. If `keep_states`, it keeps each that it is asked about.
+    gives them. If `keep_states`, it keeps one state for each distinct vector.
     """
 
     def __init__(
-        self, simulator: Simulator, *, exploration: float, keep_states: bool, seed: int
+        self, simulator: Simulator, run: Run, *, exploration: float, keep_states: bool
     ) -> None:
-        self._simulator, self._exploration, self._seed = simulator, exploration, seed
+        self._simulator, self._seed = simulator, run.seed
+        self._observe = simulator.observe or (lambda state: state)
         self._keep_states = keep_states or simulator.legal is not None
-        self._labels, self._list_options = action_labels(simulator), option_lister(simulator)
-        self._rng = np.random.default_rng(seed)
-        self._policy: Policy | None = None
+        self._collect = partial(
+            collect_transitions,
+            exploration=exploration,
+            max_steps=training_limit(simulator, run.objective),
+            record=self._vector,
+        )
         self._logs: list[Log] = []
-        self._states: list[State] = []
-
-    def action(self, state: State) -> Label:
-        if self._keep_states:
-            self._states.append(copy.copy(state))
-        if self._policy is not None and self._rng.random() >= self._exploration:
-            return self._policy.action(state)
-        options = self._list_options(state)
-        return self._labels[options[int(self._rng.random() * len(options))]]
+        self._states: dict[bytes, State] = {}
 
     def play(self, policy: Policy | None, steps: int, progress: Progress) -> Log:
         """Record one more round, at random if there is no policy yet."""
-        self._policy, seed = policy, child_seed(self._seed, len(self._logs))
-        log = collect_transitions(self._simulator, self, steps=steps, seed=seed, progress=progress)
+        seed = child_seed(self._seed, len(self._logs))
+        log = self._collect(self._simulator, policy, steps=steps, seed=seed, progress=progress)
         self._logs.append(log)
-        # An episode may have been played beyond the last step recorded.
-        del self._states[sum(map(len, self._logs)) :]
         return log
 
     def counts(self) -> tuple[Counts, list[State] | None, Bools | None]:
@@ -222,15 +214,17 @@ class Explorer(Policy):
         tally = Tally(replace(self._logs[0], episodes=None, **columns))
         if not self._keep_states:
             return tally.count(), None, None
-        asked = np.zeros(len(tally.states), int)
-        asked[tally.log.origins] = np.arange(len(tally.log))
-        states = [self._states[row] for row in asked]
-        legal = np.zeros((len(states), len(self._labels)), bool)
-        for position in np.flatnonzero(tally.left):
-            legal[position, self._list_options(states[position])] = True
-        # A step that was cut off in a state never asked about has nothing to bootstrap from.
-        complete = np.flatnonzero(tally.log.terminated | tally.left[tally.log.destinations])
-        return tally.count(complete) if complete.size else tally.count(), states, legal
+        states = [self._states[point.tobytes()] for point in np.asarray(tally.points)]
+        legal = np.ones((len(states), len(tally.actions)), bool)
+        if self._simulator.legal is not None:
+            legal = np.array([self._simulator.legal(state) for state in states], bool)
+        return tally.count(), list(map(self._observe, states)), legal
+
+    def _vector(self, state: State) -> Floats:
+        vector = state_vector(self._observe(state)) + 0.0  # Adding 0 turns -0.0 into 0.0.
+        if self._keep_states and (key := vector.tobytes()) not in self._states:
+            self._states[key] = StateCodec.copy(state)
+        return vector
 
 
 def mean_return(log: Log, objective: Objective) -> float:
