@@ -15,7 +15,7 @@ import nearsight as ns
 from nearsight import evaluate, read_log, solve
 from nearsight.core.errors import InputError
 from nearsight.core.policy import TabularPolicy
-from nearsight.io import policies
+from nearsight.io.policies import files
 from nearsight.io.policies.files import check_savable, load_policy, save_policy
 from nearsight.learners.action_values.fitted_q import FittedQIteration
 from nearsight.learners.action_values.lspi import LSPI
@@ -176,7 +176,7 @@ def test_what_is_not_json_is_refused(path, content):
 def test_missing_and_oversized_files_are_refused(path, monkeypatch):
     with pytest.raises(InputError, match="cannot read"):
         load_policy(path)
-    monkeypatch.setattr(policies, "MAX_BYTES", 10)
+    monkeypatch.setattr(files, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="limit of 10 bytes"):
         load_policy(fixture("table"))
 
