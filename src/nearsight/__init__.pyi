@@ -4,6 +4,7 @@ from .api.evaluating import compare as compare
 from .api.evaluating import evaluate as evaluate
 from .api.explaining import explain as explain
 from .api.learners import search_discount as search_discount
+from .api.reporting import write_report as write_report
 from .api.searching import tune as tune
 from .api.solving import solve as solve
 from .core.errors import InputError as InputError
@@ -35,5 +36,4 @@ from .learners.linear.program import ApproximateLP as ApproximateLP
 from .learners.linear.solver import FittedValueIteration as FittedValueIteration
 from .learners.linear.solver import LambdaPolicyIteration as LambdaPolicyIteration
 from .learners.neural.solver import NeuralPolicyIteration as NeuralPolicyIteration
-from .report.html import write_report as write_report
 from .simulation.checker import check_simulator as check_simulator

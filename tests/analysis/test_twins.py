@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nearsight as ns
-from nearsight.report.explanation_tables import margin_sentence, range_sentence
+from nearsight.report.explanations import margin_sentence, range_sentence
 
 
 def shop(added=(0, 0, 0)):

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from nearsight import read_log, solve
-from nearsight.cli import app, output, saving
+from nearsight import read_log, save_policy, solve
+from nearsight.cli import app, terminal
+from nearsight.io.spreadsheet import write_policy_csv
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MACHINE = [EXAMPLES / "machine.csv", "--discount", 0.95]
@@ -148,12 +149,12 @@ def test_a_notebooks_backend_and_tex_do_not_break_a_run():
 
 
 def test_only_a_long_run_shows_signs_of_life_in_a_pipe(monkeypatch, capfd):
-    with output.working() as progress:
+    with terminal.working() as progress:
         progress("solving", 0.5)
     assert not capfd.readouterr().err
-    monkeypatch.setattr(output, "FIRST_SIGN", 0.01)
+    monkeypatch.setattr(terminal, "FIRST_SIGN", 0.01)
     said = ""
-    with output.working() as progress:
+    with terminal.working() as progress:
         progress("solving", 0.5)
         for _ in range(3000):
             if "solving, 50% done" in (said := said + capfd.readouterr().err):
@@ -167,7 +168,8 @@ def test_a_log_does_not_vouch_for_the_policy_that_it_taught(saved):
     log = EXAMPLES / "machine_log.csv", "--discount", 0.95
     found = solve(read_log(log[0]), discount=0.95)
     Path("out").mkdir()
-    saving.write_policy(Path("out"), found.policy, None, "value")
+    save_policy(found.policy, "out/policy.json")
+    write_policy_csv(Path("out/policy.csv"), found.policy, None)
     judged = record("compare", *log, "--new", saved)
     assert (found.advice, judged["advice"]) == ("switch", "unclear")
     assert judged["new"]["kind"] == "in_sample"

@@ -32,7 +32,7 @@ def test_a_policy_may_be_a_folder_or_a_table(plant, tmp_path, policy, cost):
 
 def test_a_cost_that_is_maximised_gets_a_note(plant, tmp_path, caplog):
     words = ["evaluate", plant, *COSTS, "--policy", tmp_path / "habit.csv"]
-    assert "Cost at discount" in run(*words, "--minimize").stdout
+    assert "cost at discount" in run(*words, "--minimize").stdout
     assert not caplog.text
     run(*words)
     assert "add --minimize" in caplog.text

@@ -5,9 +5,17 @@ import csv
 import numpy as np
 import pytest
 
-from nearsight.paper.bound_figures import figure_2, figure_3, figure_4, figure_5
-from nearsight.paper.chain_figure import DENSE, SPARSE, figure_6, value_errors
 from nearsight.paper.drawing import write_drawing
+from nearsight.paper.figures import (
+    DENSE,
+    SPARSE,
+    figure_2,
+    figure_3,
+    figure_4,
+    figure_5,
+    figure_6,
+    value_errors,
+)
 
 
 def arrays(drawing):

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nearsight.report.bound_plots import bounds_figure
-from nearsight.report.bound_tables import bound_column, bound_table, growth_sentence, loss_table
+from nearsight.report.bounds import bound_column, bound_table, growth_sentence, loss_table
+from nearsight.report.plots.bounds import bounds_figure
 from nearsight.theory.error_analysis import Growth
 from nearsight.theory.losses import BoundRow
 

@@ -10,9 +10,8 @@ from nearsight.core.policy import Layout, TabularPolicy
 from nearsight.core.results import Score
 from nearsight.core.statistics import exact_score
 from nearsight.report.decisions import opening
-from nearsight.report.panels import EMPTY, lay_out
-from nearsight.report.rules import describe_policy
-from nearsight.report.state_grids import StateGrid
+from nearsight.report.plots.panels import EMPTY, lay_out
+from nearsight.report.rules import StateGrid, describe_policy
 
 SQUARE = list(product(range(6), range(6)))
 

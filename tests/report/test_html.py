@@ -9,18 +9,19 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from made_up_results import AWKWARD_LABELS, policy_of, solution_of, tuning_of, with_learning_curves
+from nearsight.report.evidence import gather
 from small_models import random_model
 
 import nearsight as ns
 from nearsight.api.learners import search_discount
+from nearsight.api.reporting import write_report
 from nearsight.core.errors import InputError
 from nearsight.core.policy import FunctionPolicy
 from nearsight.core.results import Coverage
 from nearsight.core.statistics import exact_score
 from nearsight.report.decisions import opening
-from nearsight.report.evidence import gather
-from nearsight.report.html import POLICY_STATES, write_report
-from nearsight.report.sentences import verdict_sentence
+from nearsight.report.html import POLICY_STATES
+from nearsight.report.verdicts import verdict_sentence
 
 SCRIPT = AWKWARD_LABELS[0]
 COMMAND = f"nearsight tune '{SCRIPT}.csv' --seed 7"

@@ -8,12 +8,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up_results import tuning_of, with_confirmation, with_learning_curves
+from nearsight.report.learning_curves import has_learning_curves
 
-from nearsight.report.learning_curves import has_learning_curves, learning_figure
-from nearsight.report.plots import loss_bounds_figure, returns_figure
-from nearsight.report.ridge import ridge_figure
-from nearsight.report.scales import readable_range
-from nearsight.report.style import add_legend, data_uri, new_figure, save_figure
+from nearsight.report.plots.searches import (
+    learning_figure,
+    loss_bounds_figure,
+    returns_figure,
+    ridge_figure,
+)
+from nearsight.report.plots.style import (
+    add_legend,
+    data_uri,
+    new_figure,
+    readable_range,
+    save_figure,
+)
 
 
 def marks(figure):

@@ -1,12 +1,12 @@
 """Which states a table lists, and where a map puts them."""
 
 import pytest
+from nearsight.report.tables import policy_table
 
 import nearsight as ns
 from nearsight.core.policy import policy_from_mapping
-from nearsight.report.panels import EMPTY, lay_out
-from nearsight.report.state_grids import StateGrid
-from nearsight.report.tables import policy_table
+from nearsight.report.plots.panels import EMPTY, lay_out
+from nearsight.report.rules import StateGrid
 
 
 def test_a_long_table_lists_the_states_nearest_the_start():

@@ -10,13 +10,8 @@ from made_up_results import tuning_of
 
 from nearsight.core.results import Score
 from nearsight.core.statistics import exact_score, sample_score
-from nearsight.report.sentences import (
-    format_bound,
-    format_discount,
-    format_number,
-    format_score,
-    verdict_sentence,
-)
+from nearsight.report.verdicts import verdict_sentence
+from nearsight.report.wording import format_bound, format_discount, format_number, format_score
 
 NOISY = Score(mean=12.3456, stderr=0.25, interval=(11.8, 12.9), kind="simulated")
 

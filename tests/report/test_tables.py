@@ -3,10 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from made_up_results import solution_of, tuning_of, with_confirmation
+from nearsight.report.facts import score_facts, tuning_facts
+from nearsight.report.tables import value_columns
 
 from nearsight.core.statistics import exact_score, sample_score
-from nearsight.report.facts import score_facts, tuning_facts
-from nearsight.report.tables import candidate_table, value_columns
+from nearsight.report.searches import candidate_table
 
 
 @pytest.mark.parametrize(

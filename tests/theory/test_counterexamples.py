@@ -10,7 +10,7 @@ from theory_cases import backup, stay_or_climb, stream, true_loss
 from nearsight import theory
 from nearsight.domains.tetris import rules
 from nearsight.paper import printed
-from nearsight.paper.bound_figures import two_state_example
+from nearsight.paper.figures import two_state_example
 
 PAIR = {"planning_discount": 0.5, "discount": 0.9}
 

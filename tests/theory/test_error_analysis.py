@@ -13,7 +13,7 @@ from nearsight.core.streams import GOING_ON, Stretch
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.features import OneHot
 from nearsight.learners.linear.solver import FittedValueIteration, LambdaPolicyIteration
-from nearsight.report.bound_plots import error_figures
+from nearsight.report.plots.bounds import error_figures
 from nearsight.theory.error_analysis import fit_growth
 from nearsight.theory.step_errors import predict_discount
 

@@ -7,7 +7,7 @@ from theory_cases import ROUNDING, random_case, reference_model, seeds, shares, 
 
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.linear.solver import FittedValueIteration
-from nearsight.report.bound_plots import bounds_figure
+from nearsight.report.plots.bounds import bounds_figure
 from nearsight.theory.losses import bound_profile
 
 

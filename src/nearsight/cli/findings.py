@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nearsight import theory
-from nearsight.cli import output
-from nearsight.cli.options import RunFlags
+from nearsight.cli.session import RECORD, Session
 from nearsight.core.aliases import Progress
 from nearsight.core.checks import check_fraction, check_planning_discount
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
+from nearsight.core.objectives import Objective
 from nearsight.core.problems import Problem
+from nearsight.core.seeds import root_seed
 from nearsight.core.solver import Solver
-from nearsight.report import bound_tables
-from nearsight.report.sentences import format_bound
-from nearsight.report.tables import Table
+from nearsight.report import bounds
+from nearsight.report.sections import Section, Table
+from nearsight.report.wording import format_bound
 from nearsight.theory.bounds import check_reward_span
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 NO_BOUND = "No bound applies at discount 1, where the horizon is endless."
+PICTURES = (
+    "bounds.png",
+    "errors-by-iteration.png",
+    "errors-by-horizon.png",
+    "errors-distribution.png",
+)
 PLANNING_DISCOUNTS = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)
 
 
@@ -44,23 +51,41 @@ class Finding:
     sentences: Sequence[str]
     figures: Callable[[], Mapping[str, Figure]] = dict
 
+    def emit(self, session: Session) -> None:
+        files = {"result.json": RECORD} | dict.fromkeys(PICTURES)
+        if session.folder:
+            from nearsight.report.plots.style import save_figure
 
-def show(found: Finding, run: RunFlags) -> None:
-    if run.out:
-        from nearsight.report.style import save_figure
+            files |= {
+                f"{name}.png": partial(save_figure, one) for name, one in self.figures().items()
+            }
+        sections = [Section("tables", "", self.tables), Section("finding", "", self.sentences)]
+        session.emit(lambda: self.record, lambda: sections, files)
 
-        output.write_json(found.record, run.out / "result.json")
-        for name, figure in found.figures().items():
-            save_figure(figure, run.out / f"{name}.png")
-    if run.json:
-        print(output.json_text(found.record))
-        return
-    for table in found.tables:
-        output.print_table(table)
-    for sentence in found.sentences:
-        print(textwrap.fill(sentence, 100))
-    if run.out:
-        print(f"Saved in {run.out}")
+
+def of_problem(
+    problem: Problem,
+    solver: Solver | None,
+    discount: float | None,
+    chosen: list[float] | None,
+    session: Session,
+    *,
+    errors: bool,
+    lookahead_weight: float | None,
+    minimize: bool,
+) -> Finding:
+    from nearsight.api import settings
+
+    task = settings.opened_task(problem, Objective(discount=1.0, minimize=minimize))
+    solver = settings.checked_solver(task, solver)
+    job = Job(
+        lookahead_weight=settings.checked_lookahead_weight(task, lookahead_weight),
+        seed=root_seed(session.run.seed),
+        jobs=settings.checked_jobs(session.run.jobs),
+        progress=session.progress,
+    )
+    with settings.serial_algebra(solver):
+        return (of_errors if errors else of_model)(task.problem, solver, discount, chosen, job)
 
 
 def from_numbers(
@@ -97,8 +122,8 @@ def from_numbers(
         guess = f"Proposition 6 still suggests planning at {best:.6g}, but only as a heuristic."
         return Finding(record, [], [NO_BOUND, guess])
     columns = [
-        bound_tables.discount_column(table),
-        bound_tables.bound_column("Bound on\nthe loss", table.values()),
+        bounds.discount_column(table),
+        bounds.bound_column("Bound on the loss", table.values()),
     ]
     sentences = [
         f"The bound is least at planning discount {best:.6g}, where it is {table[best]:.8g}.",
@@ -140,12 +165,12 @@ def of_model(
         "rows": rows,
         "note": note,
     }
-    tables = [bound_tables.loss_table(rows), *([] if note else [bound_tables.bound_table(rows)])]
+    tables = [bounds.loss_table(rows), *([] if note else [bounds.bound_table(rows)])]
     least = format_bound(bound)
     sentence = note or f"The least bound is {least}, at planning discount {best:g}."
 
     def figures() -> dict[str, Figure]:
-        from nearsight.report.bound_plots import bounds_figure
+        from nearsight.report.plots.bounds import bounds_figure
 
         return {"bounds": bounds_figure(rows)}
 
@@ -174,14 +199,14 @@ def of_errors(
         "traces": [{key: getattr(trace, key) for key in keys} for trace in analysis.traces]
     }
     sentences = [
-        bound_tables.ASSUMPTION,
-        bound_tables.growth_sentence("The largest error", analysis.growth),
-        bound_tables.growth_sentence("The root mean square", analysis.rms_growth),
+        bounds.ASSUMPTION,
+        bounds.growth_sentence("The largest error", analysis.growth),
+        bounds.growth_sentence("The root mean square", analysis.rms_growth),
     ]
 
     def figures() -> dict[str, Figure]:
-        from nearsight.report.bound_plots import error_figures
+        from nearsight.report.plots.bounds import error_figures
 
         return error_figures(analysis)
 
-    return Finding(record, [bound_tables.error_table(analysis)], sentences, figures)
+    return Finding(record, [bounds.error_table(analysis)], sentences, figures)

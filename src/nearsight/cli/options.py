@@ -2,9 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,10 +13,14 @@ import typer
 from nearsight.core.errors import InputError
 
 
-def flag(text: str, metavar: str | None = None, name: str | None = None) -> Any:
-    names = [name] if name else []
+def flag(text: str, metavar: str | None = None, *names: str) -> Any:
+    """Describe a flag. The metavar X stands for a number that need not be whole."""
     parser = _number if metavar == "X" else None
     return typer.Option(*names, help=text, metavar=metavar, show_default=False, parser=parser)
+
+
+def switch(name: str, text: str) -> Any:
+    return flag(text, None, name)
 
 
 def _number(text: str) -> float:
@@ -26,38 +30,87 @@ def _number(text: str) -> float:
         raise typer.BadParameter(f"write a number such as 0.95, not {text!r}") from None
 
 
-PROBLEM_HELP = (
-    "A built-in name (tetris, blackjack, chain-walk, garnet, grid, inventory, queue), a model or "
-    "log file, gym:ENV-ID, or file.py:name."
+PROBLEM = typer.Argument(
+    metavar="PROBLEM",
+    help="A file that holds a model or a log, file.py:name, gym:ENV-ID, or a built-in problem: "
+    "tetris, blackjack, chain-walk, garnet, grid, inventory or queue.",
 )
-ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help=PROBLEM_HELP)]
-Discount = Annotated[
-    float | None,
-    flag("The factor that returns are scored at, such as 0.95.", "X"),
+POLICY_FORMS = "Give a saved policy, a folder of results, a table, or file.py:function."
+ProblemName = Annotated[str, PROBLEM]
+Discount = Annotated[float | None, flag("Judge by the return at this discount, as in 0.95.", "X")]
+Minimize = Annotated[bool, switch("--minimize", "The numbers in the model or log are costs.")]
+PlanningDiscount = Annotated[
+    float | None, flag("The discount to plan with. By default it is the true discount.", "X")
 ]
 LookaheadWeight = Annotated[
     float | None,
-    flag("The policy maximises reward + X * value(next). Default: the planning discount.", "X"),
+    flag("Choose actions by reward + X * next value. By default X is the planning discount.", "X"),
 ]
 FeatureSpec = Annotated[
     str | None,
     flag(
-        "poly:DEGREE, bins:COUNT, radial:COUNT, tiles:COUNT, onehot, a table file, or a "
-        "problem's own set such as bertsekas.",
+        "The features to fit values with: poly:DEGREE, bins:COUNT, radial:COUNT, tiles:COUNT, "
+        "onehot, a table file, or one of the problem's own sets, such as bertsekas.",
         "SPEC",
     ),
 ]
-PlanningDiscount = Annotated[
-    float | None, flag("What values are fitted with. Default: the discount.", "X")
-]
-POLICY_FORMS = "a saved policy, a folder of results, a table, or file.py:function."
 Current = Annotated[
-    str | None,
-    flag(f"What is done now: {POLICY_FORMS} On a log the default is what it records.", "POLICY"),
+    str | None, flag(f"The policy in use today, to compare with. {POLICY_FORMS}", "POLICY")
 ]
-Episodes = Annotated[int | None, flag("Episodes to play in all.", "N")]
-Steps = Annotated[int | None, flag("Steps to play in all.", "N")]
-Minimize = Annotated[bool, flag("Treat a model's or log's rewards as costs.", name="--minimize")]
+Scheduler = Annotated[str | None, flag("Run the trials on this Dask cluster.", "ADDRESS")]
+Unit = Annotated[str, flag("The unit of the rewards or costs, such as EUR or hours.", "TEXT")]
+
+
+@dataclass(frozen=True)
+class ObjectiveFlags:
+    """What a policy is judged by."""
+
+    discount: Discount = None
+    average: Annotated[bool, switch("--average", "Judge by the long-run reward per step.")] = False
+    horizon: Annotated[int | None, flag("Judge by the total of the first N steps.", "N")] = None
+    final_rewards: Annotated[
+        str | None,
+        flag(
+            "What each state pays at the end of the horizon: a table or file.py:function.", "FILE"
+        ),
+    ] = None
+    minimize: Minimize = False
+
+
+@dataclass(frozen=True)
+class PlanningFlags:
+    """Arguments of the same names in both `solve` and `tune`."""
+
+    current: Current = None
+    lookahead_weight: LookaheadWeight = None
+    iterate: Annotated[
+        str | None, flag("Which iteration's policy to return. The default is best.", "best|last")
+    ] = None
+    tolerance: Annotated[
+        float | None,
+        flag(
+            "The most that an exact solver may lose in any state. The default is 1e-6, adjusted "
+            "for very small or large values.",
+            "X",
+        ),
+    ] = None
+    min_count: Annotated[
+        int | None, flag("In a log, avoid actions tried fewer than N times in a state.", "N")
+    ] = None
+    count_penalty: Annotated[
+        float | None,
+        flag(
+            "In a log, how much to distrust rarely tried actions. One tried once is valued X "
+            "standard deviations lower. By default solve uses 0, and tune searches for it.",
+            "X",
+        ),
+    ] = None
+    polish: Annotated[
+        bool, switch("--polish", "After learning, search directly for better weights.")
+    ] = False
+    max_seconds: Annotated[float | None, flag("The time allowed for the whole job.", "X")] = None
+    eval_episodes: Annotated[int | None, flag("How many episodes to score on.", "N")] = None
+    eval_steps: Annotated[int | None, flag("How many steps to score on.", "N")] = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +120,7 @@ class SolverFlags:
     method: Annotated[
         str,
         flag(
-            "auto (the default), value-iteration, gauss-seidel, policy-iteration, "
+            "The solver: auto (the default), value-iteration, gauss-seidel, policy-iteration, "
             "modified-policy-iteration, fitted-value-iteration, lambda-policy-iteration, lspi, "
             "fitted-q-iteration, neural-policy-iteration, counted-model or approximate-lp.",
             "NAME",
@@ -75,75 +128,126 @@ class SolverFlags:
     ] = "auto"
     features: FeatureSpec = None
     trace_decay: Annotated[
-        float | None, flag("λ of lambda-policy-iteration, from 0 to 1.", "X", "--lambda")
+        float | None, flag("Use λ-policy iteration with this λ, from 0 to 1.", "X", "--lambda")
     ] = None
-    iterations: Annotated[int | None, flag("An approximate solver's iterations.", "N")] = None
-    episodes: Annotated[int | None, flag("Episodes to play in each iteration.", "N")] = None
-    steps: Annotated[int | None, flag("Steps to play in each iteration.", "N")] = None
+    iterations: Annotated[int | None, flag("How many iterations a learner runs.", "N")] = None
+    episodes: Annotated[int | None, flag("How many episodes it plays in each.", "N")] = None
+    steps: Annotated[int | None, flag("How many steps it plays in each.", "N")] = None
 
 
 @dataclass(frozen=True)
-class ObjectiveFlags:
-    """What a policy is judged by."""
+class ScoringFlags:
+    """Arguments of the same names in both `evaluate` and `compare`."""
 
-    discount: Discount = None
-    average: Annotated[bool, flag("Score the long-run reward per step.", name="--average")] = False
-    horizon: Annotated[int | None, flag("Score the first N steps.", "N")] = None
-    final_rewards: Annotated[
-        str | None,
-        flag("What each state pays at the horizon: a table, or file.py:function.", "FILE"),
-    ] = None
-    minimize: Minimize = False
-
-    def arguments(self) -> dict[str, Any]:
-        """Return those of the verbs."""
-        if ".py:" not in (self.final_rewards or ""):
-            return asdict(self)
-        from nearsight.io.python_files import load_name
-
-        return asdict(self) | {"final_rewards": load_name(str(self.final_rewards))}
+    episodes: Annotated[int | None, flag("How many episodes to play in all.", "N")] = None
+    steps: Annotated[int | None, flag("How many steps to play in all.", "N")] = None
 
 
 @dataclass(frozen=True)
-class PlanningFlags:
-    """Arguments of the same names in both `solve` and `tune`."""
+class PlayedFlags:
+    """The policy that `evaluate` scores."""
 
-    current: Current = None
+    policy: Annotated[str | None, flag(f"The policy. {POLICY_FORMS}", "POLICY")] = None
+    weights: Annotated[
+        Path | None, flag("Or the weights of features, one number to a line.", "FILE")
+    ] = None
+    features: FeatureSpec = None
     lookahead_weight: LookaheadWeight = None
-    tolerance: Annotated[float | None, flag("An exact solver's tolerance. Default: 1e-6.", "X")] = (
-        None
-    )
-    min_count: Annotated[
-        int | None, flag("In a log, do not choose pairs seen fewer times than this.", "N")
+
+
+@dataclass(frozen=True)
+class ProblemFlags:
+    """How to read the problem. Those after `column` go to the reader of a file as they are."""
+
+    parameters: Annotated[
+        list[str] | None, flag("Set a parameter of the problem. Repeatable.", "KEY=VALUE", "--set")
     ] = None
-    count_penalty: Annotated[
-        float | None,
-        flag(
-            "In a log, plan as if an action seen once were worth this many standard deviations "
-            "less, and less so for commoner ones. Default: 0 in solve, and searched in tune.",
-            "X",
-        ),
+    exact: Annotated[
+        bool, switch("--exact", "List a simulator's states, and treat it as a model.")
+    ] = False
+    max_states: Annotated[
+        int | None, flag("The most states that --exact lists. The default is 2,000,000.", "N")
     ] = None
-    polish: Annotated[bool, flag("Then search on the policy's weights.", name="--polish")] = False
-    max_seconds: Annotated[float | None, flag("The time for the whole job.", "X")] = None
-    eval_episodes: Annotated[int | None, flag("Episodes to play to score a policy.", "N")] = None
-    eval_steps: Annotated[int | None, flag("Steps to play to score a policy.", "N")] = None
+    column: Annotated[
+        list[str] | None, flag("Name a table's column, as in state=from. Repeatable.", "ROLE=NAME")
+    ] = None
+    kind: Annotated[
+        str | None, flag("What to read a table or an environment as.", "model|log|simulator")
+    ] = None
+    sheet: Annotated[str | None, flag("The sheet that holds the table.", "NAME")] = None
+    rewards: Annotated[Path | None, flag("A second table, with a model's rewards.", "FILE")] = None
+    missing_rewards: Annotated[
+        str | None, flag("What it means when an action has no reward.", "zero|unavailable")
+    ] = None
+    terminal: Annotated[list[str] | None, flag("A terminal state. Repeatable.", "LABEL")] = None
+    start: Annotated[
+        str | None, flag("The starting state, or a table of probabilities.", "LABEL|FILE")
+    ] = None
+    state_kind: Annotated[str | None, flag("What a log's states are.", "labels|vectors")] = None
+    early_exit: Annotated[
+        str | None,
+        flag("Whether episodes that leave a panel ended, or were lost.", "terminated|truncated"),
+    ] = None
+    time_limit: Annotated[
+        str | None,
+        flag("Whether a log's longest episodes were cut off, or ended.", "truncated|terminated"),
+    ] = None
+    reward_row: Annotated[
+        str | None,
+        flag("Whether a log has each reward on its action's row, or the next.", "action|arrival"),
+    ] = None
+    reset_rows: Annotated[
+        str | None, flag("Drop a log's row after each ending, if it is only a reset.", "drop|keep")
+    ] = None
+    add_to_state: Annotated[
+        str | None, flag("Make this a part of a log's state.", "step|previous-action")
+    ] = None
+    last_periods: Annotated[int | None, flag("Use only a log's last N periods.", "N")] = None
+    assume_markov: Annotated[
+        bool | None,
+        switch("--assume-markov", "Use a log although more than the state affects its outcomes."),
+    ] = None
+
+
+@dataclass(frozen=True)
+class ReportFlags:
+    """How the result is presented."""
+
+    title: Annotated[
+        str | None, flag("The report's title. By default, the problem's name.", "TEXT")
+    ] = None
+    unit: Unit = ""
 
 
 @dataclass(frozen=True)
 class RunFlags:
     """How to run, and where the result goes."""
 
-    seed: Annotated[int, flag("The same seed gives the same result. Default: 0.", "N")] = 0
-    jobs: Annotated[int | None, flag("The most threads to use. Default: all cores.", "N")] = None
+    seed: Annotated[int, flag("The same seed gives the same result. The default is 0.", "N")] = 0
+    jobs: Annotated[int | None, flag("The most cores to use. By default, all.", "N")] = None
     out: Annotated[
         Path | None,
-        flag("A folder for the results, or FILE.xlsx for a policy as a workbook too.", "DIR"),
+        flag("Save the results in this folder. NAME.xlsx saves a policy as a workbook too.", "DIR"),
     ] = None
-    json: Annotated[bool, flag("Print one JSON object and nothing else.", name="--json")] = False
+    json: Annotated[bool, switch("--json", "Print one JSON object and nothing else.")] = False
 
 
-Scheduler = Annotated[str | None, flag("Run the trials on this Dask cluster.", "ADDRESS")]
+@dataclass(frozen=True)
+class Request:
+    """All the flags of a command that plans."""
+
+    name: ProblemName
+    objective: ObjectiveFlags
+    planning: PlanningFlags
+    solver: SolverFlags
+    problem: ProblemFlags
+    report: ReportFlags
+    run: RunFlags
+
+
+def given(flags: Any) -> dict[str, Any]:
+    """Return the flags of a group that have a value."""
+    return {name: value for name, value in vars(flags).items() if value not in (None, [])}
 
 
 def discount_list(text: str | None) -> list[float] | None:
@@ -158,25 +262,28 @@ def discount_list(text: str | None) -> list[float] | None:
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each group of flags, and hand the command the group."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)
-    }
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
     def run(**flags: Any) -> None:
-        gathered = {
-            name: group(**{member: flags.pop(member) for member in members[name]})
-            for name, group in groups.items()
-        }
-        command(**gathered, **flags)
+        _called(command, flags)
 
-    flat = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name in own
-        for parameter in members.get(name, {name: own[name]}).values()
-    ]
+    flat = list(_flags_of(command))
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run
+
+
+def _flags_of(taker: Any) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(taker).parameters.values():
+        if is_dataclass(parameter.annotation):
+            yield from _flags_of(parameter.annotation)
+        else:
+            yield parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+
+
+def _called(taker: Any, flags: dict[str, Any]) -> Any:
+    arguments = {
+        name: _called(one.annotation, flags) if is_dataclass(one.annotation) else flags[name]
+        for name, one in inspect.signature(taker).parameters.items()
+    }
+    return taker(**arguments)

@@ -1,5 +1,8 @@
 """Results as the JSON objects that `--json` prints."""
 
+import json
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -14,8 +17,22 @@ from nearsight.core.search_results import Tuning
 
 _OF_A_POLICY = (
     "score", "current", "improvement", "advice", "planning_discount", "method", "steps",
-    "seconds", "coverage", "polishing", "earlier_iterate",
+    "seconds", "coverage", "polishing", "earlier_iterate", "warning", "random_play",
 )  # fmt: skip
+
+
+def json_text(record: Mapping[str, Any]) -> str:
+    """Write strict JSON, in which a number that is not finite is null."""
+    lenient = json.dumps(record, default=_plain)
+    return json.dumps(json.loads(lenient, parse_constant=lambda _: None))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return dict(value) if isinstance(value, Mapping) else str(value)
 
 
 def objective_record(result: Result) -> dict[str, Any]:
@@ -29,20 +46,25 @@ def solution_record(found: Solution) -> dict[str, Any]:
 
 
 def tuning_record(found: Tuning) -> dict[str, Any]:
-    keys = "verdict", "settings", "baseline", "gain", "predicted_discount", "seed"
+    keys = (
+        "verdict",
+        "settings",
+        "baseline",
+        "gain",
+        "predicted_discount",
+        "seed",
+        "baseline_settings",
+    )
     own = _fields(found, *keys) | {"loss_bound": found.loss_bounds.get(found.planning_discount)}
     return own | _policy_record(found) | _fields(found, "candidates", "trials")
 
 
 def comparison_record(found: Comparison) -> dict[str, Any]:
     """Hold every field, since a log adds what it cannot judge."""
-    shared = vars(Result(discount=found.discount))
-    return {key: item for key, item in vars(found).items() if key not in shared} | objective_record(
-        found
-    )
+    return {key: item for key, item in vars(found).items() if key != "final_rewards"}
 
 
-def explanation_record(why: Explanation) -> dict[str, Any]:
+def explanation_record(why: Explanation, found: Solution) -> dict[str, Any]:
     model = why.model
     actions = shown_order(model.action_order, len(model.actions))
     columns = {
@@ -54,13 +76,18 @@ def explanation_record(why: Explanation) -> dict[str, Any]:
         "share": why.occupancy,
         "action_values": why.action_values[:, actions],
     }
-    return objective_record(why) | {
-        "step": why.step,
-        "components": model.components,
-        "actions": model.actions[actions],
-        "reward_ranges": why.reward_ranges,
-        "rows": rows_of(columns, shown_order(model.state_order, model.n_states)),
-    }
+    outcome = _fields(found, "score", "current", "improvement", "advice", "notes")
+    return (
+        objective_record(why)
+        | outcome
+        | {
+            "step": why.step,
+            "components": model.components,
+            "actions": model.actions[actions],
+            "reward_ranges": {str(action): ends for action, ends in why.reward_ranges.items()},
+            "rows": rows_of(columns, shown_order(model.state_order, model.n_states)),
+        }
+    )
 
 
 def named_values(found: Solution | Tuning) -> tuple[str, Floats | None]:
@@ -88,20 +115,16 @@ def _policy_record(found: Solution | Tuning) -> dict[str, Any]:
     if not isinstance(policy, TabularPolicy):
         return record
     order = shown_order(policy.layout.state_order, len(policy.states))
-    states, actions = (
-        policy.states[order].tolist(),
-        action_labels(policy.action_labels, policy.choices),
-    )
-    acting = order[policy.choices[order] != NO_ACTION]
-    record["policy"] = dict(
-        zip(policy.states[acting].tolist(), actions[acting].tolist(), strict=True)
-    )
+    keys = [str(state) for state in policy.states[order].tolist()]
+    actions = action_labels(policy.action_labels, policy.choices)
+    chosen = zip(keys, actions[order].tolist(), policy.choices[order].tolist(), strict=True)
+    record["policy"] = {key: action for key, action, choice in chosen if choice != NO_ACTION}
     given = dict([named_values(found), ("relative_value", found.relative_values)])
     numbers = {name: values for name, values in given.items() if values is not None}
     for name, values in numbers.items():
-        record[f"{name}s"] = dict(zip(states, values[order].tolist(), strict=True))
+        record[f"{name}s"] = dict(zip(keys, values[order].tolist(), strict=True))
     # A key in JSON is text, from which the parts of a tuple could not be read back.
-    if states and isinstance(states[0], tuple):
+    if keys and isinstance(policy.states[order[0]], tuple):
         record["components"] = list(split_states(policy.states, policy.layout.components))
         record["rows"] = rows_of({"state": policy.states, "action": actions} | numbers, order)
     return record

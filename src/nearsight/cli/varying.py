@@ -7,48 +7,52 @@ from typing import Any
 
 import nearsight
 from nearsight.analysis.variants import Variants, carried_over
-from nearsight.cli import output, records, saving, showing
-from nearsight.cli.requests import Opened, Request
-from nearsight.cli.solve import SHOWN_STATES
+from nearsight.cli import records
+from nearsight.cli.options import Request
+from nearsight.cli.session import RECORD, open_request, page, parsed, started
 from nearsight.core.errors import InputError, SolverError
-from nearsight.core.notes import collected_notes
 from nearsight.core.results import Solution
 from nearsight.core.solver import part_of
-from nearsight.report import variant_tables
+from nearsight.io.spreadsheet import write_csv
+from nearsight.report.sections import Medium
+from nearsight.report.variants import variant_sections
 
 MOST_VALUES = 200
 
 
 def solve_variants(request: Request, given: list[str], planning_discount: float | None) -> None:
     """Solve for each value in turn. A model starts from the policy of the value before."""
-    (key, texts), run = _parsed(given, request), request.run
-    if run.out:
-        saving.check_no_search(run.out)
+    (key, texts), unit = _parsed(given, request), request.report.unit
+    follow_on = request.planning.current is None
     found: list[Solution] = []
-    with output.working() as progress, collected_notes() as notes:
+    writes = "variants.json", "variants.csv", "variants.html"
+    with started(request.run, reads=[request], writes=writes) as session:
         for index, text in enumerate(texts):
-            settings = [*(request.problem_flags.parameters or ()), f"{key}={text}"]
-            one = replace(
-                request, problem_flags=replace(request.problem_flags, parameters=settings)
-            )
-            opened = Opened(
-                *one.opened(part_of(progress, f"{key}={text}", index, len(texts))), notes
-            )
-            if found and request.planning.current is None:
-                opened.arguments["current"] = carried_over(found[-1].policy, opened.problem)
-            found.append(opened.run(nearsight.solve, planning_discount=planning_discount))
-        variants = Variants(key, list(map(_value, texts)), found, request.planning.current is None)
-        record = _record(variants) if run.out or run.json else {}
-        if run.out:
-            output.write_json(record, run.out / "variants.json")
-            _save(variants, request.name, run.out)
-    if run.json:
-        print(output.json_text(record))
-    else:
-        output.print_sentences(variant_tables.variant_sentences(variants))
-        output.print_table(variant_tables.score_table(variants))
-        output.print_table(variant_tables.change_table(variants, most=SHOWN_STATES))
-        output.print_facts(showing.saved_in(run.out))
+            parameters = [*(request.problem.parameters or ()), f"{key}={text}"]
+            flags = replace(request.problem, parameters=parameters)
+            problem, arguments = open_request(replace(request, problem=flags))
+            if found and follow_on:
+                arguments["current"] = carried_over(found[-1].policy, problem)
+            arguments["progress"] = part_of(session.progress, parameters[-1], index, len(texts))
+            arguments["planning_discount"] = planning_discount
+            found.append(session.call(nearsight.solve, problem, **arguments))
+        variants = Variants(key, list(map(parsed, texts)), found, follow_on)
+
+        def write_table(path: Path) -> None:
+            write_csv(variants.to_frame().to_dict(), path)
+
+        files = {
+            "variants.json": RECORD,
+            "variants.csv": write_table if variants.policies else None,
+            "variants.html": page(
+                request.name, request.report, lambda: variant_sections(variants, Medium.PAGE, unit)
+            ),
+        }
+        session.emit(
+            lambda: _record(variants),
+            lambda: variant_sections(variants, Medium.TERMINAL, unit),
+            files,
+        )
     if all(one.policy is None for one in found):
         raise SolverError("the solver diverged for every value; try a lower planning discount")
 
@@ -67,16 +71,9 @@ def _parsed(given: list[str], request: Request) -> tuple[str, list[str]]:
             f"--vary takes a parameter and 2 to {MOST_VALUES} different values, as in "
             f"repair_cost=70,100,130; got {given[0]!r}"
         )
-    if any(pair.partition("=")[0] == key for pair in request.problem_flags.parameters or ()):
+    if any(pair.partition("=")[0] == key for pair in request.problem.parameters or ()):
         raise InputError(f"{key} is given to both --set and --vary; leave it out of one")
     return key, texts
-
-
-def _value(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
 
 
 def _record(variants: Variants) -> dict[str, Any]:
@@ -93,13 +90,3 @@ def _record(variants: Variants) -> dict[str, Any]:
         columns = {"state": policies[0].states, "actions": actions}
         record["changes"] = records.rows_of(columns, variants.changing_states)
     return record
-
-
-def _save(variants: Variants, name: str, folder: Path) -> None:
-    from nearsight.io.frame_files import write_frame
-
-    if variants.policies:
-        write_frame(variants.to_frame(), folder / "variants.csv")
-    from nearsight.report.html import write_variants
-
-    write_variants(variants, folder / "variants.html", **showing.heading(name))

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nearsight.core.accounting import keeps_notes
 from nearsight.core.aliases import Bools, Floats, Ints, Label, Labels, Progress, State
 from nearsight.core.errors import InputError
+from nearsight.core.notes import keeps_notes
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

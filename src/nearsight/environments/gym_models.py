@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.accounting import keeps_notes
 from nearsight.core.aliases import Label, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array
 from nearsight.core.model import Model
+from nearsight.core.notes import keeps_notes
 from nearsight.models.assembly import Moves
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.accounting import keeps_notes
 from nearsight.core.errors import InputError, import_extra
 from nearsight.core.model import Model
-from nearsight.core.notes import note
+from nearsight.core.notes import keeps_notes, note
 from nearsight.core.problems import Problem
 from nearsight.core.simulator import Simulator
 from nearsight.environments.gym_copies import borrowed

@@ -5,11 +5,10 @@ from typing import Any
 
 import polars as pl
 
-from nearsight.core.accounting import keeps_notes
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.model import Model
-from nearsight.core.notes import note
+from nearsight.core.notes import keeps_notes, note
 from nearsight.io.models.reading import read_model
 from nearsight.io.models.wide_tables import is_wide
 from nearsight.io.models.workbooks import ModelSheets, open_workbook

@@ -1,17 +1,14 @@
-"""A policy as a table for people to open: a CSV file or a workbook."""
+"""Tables for people to open, as CSV files or workbooks."""
 
 import csv
-import io
-import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Label
-from nearsight.core.errors import InputError
-from nearsight.core.files import written_atomically
 from nearsight.core.labels import component_headings, split_states
 from nearsight.core.notes import note
 from nearsight.core.policy import NO_ACTION, TabularPolicy
@@ -39,9 +36,7 @@ def policy_columns(
             steps, rows, choices = changes
         else:
             heading = _FIRST_ACTION
-            note(
-                "the policy changes too often for a table, which shows step 0; policy.json has all"
-            )
+            note("the table shows only step 0, to fit in a sheet; policy.json has every step")
     parts = split_states(policy.states[rows], components) if components else {}
     columns = {"state": policy.states[rows].tolist()}
     if len(parts) > 1:
@@ -74,54 +69,45 @@ def _with_changes(policy: ScheduledPolicy, order: Ints) -> tuple[Ints, Ints, Int
     return steps[rows], states[rows], choices[rows]
 
 
-def write_policy_csv(
-    path: str | os.PathLike[str],
-    policy: TabularPolicy,
-    values: Floats | None,
-    *,
-    value_column: str = "value",
-) -> None:
-    """Write each state, its action (empty if it is terminal) and, if given, its value."""
-    columns = policy_columns(policy, values, value_column)
+def write_csv(columns: Mapping[str, Iterable[Any]], path: Path) -> None:
+    """Write a CSV file in which no text runs as a formula, and None is an empty cell."""
     # Without a byte-order mark, Excel reads UTF-8 in a local code page.
-    with (
-        written_atomically(path) as draft,
-        draft.open("w", encoding="utf-8-sig", newline="") as file,
-    ):
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(cell_text, columns))
-        writer.writerows(zip(*(map(cell_text, cells) for cells in columns.values()), strict=True))
+        for row in zip(*columns.values(), strict=True):
+            writer.writerow([cell_text(cell) if isinstance(cell, str) else cell for cell in row])
+
+
+def write_policy_csv(
+    path: Path, policy: TabularPolicy, values: Floats | None, value_column: str = "value"
+) -> None:
+    """Write each state, its action (empty if it is terminal) and, if given, its value."""
+    write_csv(policy_columns(policy, values, value_column), path)
 
 
 def write_policy_workbook(
-    path: str | os.PathLike[str],
-    policy: TabularPolicy,
-    values: Floats | None,
-    *,
-    value_column: str = "value",
+    path: Path, policy: TabularPolicy, values: Floats | None, value_column: str = "value"
 ) -> None:
-    """Write the same table to an Excel workbook, in which text is never a formula or a number."""
+    """Write the same table to a workbook, in which text is never a formula or a number."""
     from xlsxwriter import Workbook
 
-    if len(policy.states) > MAX_SHEET_ROWS:
-        raise InputError(f"cannot write {path}: a sheet holds at most {MAX_SHEET_ROWS:,} states")
-    content = io.BytesIO()
-    with Workbook(content, {"in_memory": True}) as book:
+    columns = policy_columns(policy, values, value_column)
+    with path.open("wb") as file, Workbook(file, {"in_memory": True}) as book:
         sheet, bold = book.add_worksheet("Policy"), book.add_format({"bold": True})
         sheet.freeze_panes(1, 0)
-        for column, (name, cells) in enumerate(
-            policy_columns(policy, values, value_column).items()
-        ):
+        sheet.set_row(0, None, bold)
+        for column, (name, cells) in enumerate(columns.items()):
             width = max(len(str(cell)) for cell in [name, *cells[:1000]])
             sheet.set_column(column, column, min(width + 2, _WIDEST_COLUMN))
-            sheet.write_string(0, column, name, bold)
-            for row, cell in enumerate(cells, 1):
+            for row, cell in enumerate([name, *cells]):
                 if _is_stored_exactly(cell, is_label=name != value_column):
                     sheet.write_number(row, column, cell)
-                elif cell != "":
-                    sheet.write_string(row, column, str(cell))
-    with written_atomically(path) as draft:
-        draft.write_bytes(content.getvalue())
+                elif (text := str(cell)).startswith("<r>") and text.endswith("</r>"):
+                    # XlsxWriter would take this for markup of its own, unless it comes in pieces.
+                    sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+                elif text:
+                    sheet.write_string(row, column, text)
 
 
 def cell_text(label: Label) -> str:

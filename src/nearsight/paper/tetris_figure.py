@@ -17,9 +17,9 @@ from nearsight.domains import tetris
 from nearsight.learners.driver import trained
 from nearsight.learners.linear.solver import FittedValueIteration
 from nearsight.paper.drawing import Drawing
-from nearsight.report.sentences import format_number
-from nearsight.report.style import COLORS, add_legend, new_figure
-from nearsight.report.tables import Column, Table
+from nearsight.report.plots.style import COLORS, add_legend, new_figure
+from nearsight.report.sections import Column, Table
+from nearsight.report.wording import format_number
 from nearsight.search.journal import open_journal
 from nearsight.search.space import Point
 from nearsight.search.trials import Request, SearchBudget, TrialRunner

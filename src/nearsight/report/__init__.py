@@ -1,8 +1,1 @@
-"""Plots and the HTML report."""
-
-import os
-from importlib.util import find_spec
-
-# Jupyter hands its backend to every child process, and Matplotlib will not load without it.
-if "inline" in os.environ.get("MPLBACKEND", "") and not find_spec("matplotlib_inline"):
-    del os.environ["MPLBACKEND"]
+"""Results for people to read. Nothing here solves or simulates: the evidence is handed in."""

@@ -1,27 +1,19 @@
 """The sentences that a result opens with: what to do, and what that is worth."""
 
 import math
-import re
+from collections.abc import Iterator
 from dataclasses import replace
 
-from nearsight.core.policy import Policy, TabularPolicy
+from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Result, Score, Solution
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Tuning
 from nearsight.core.statistics import TIE
-from nearsight.report.rules import describe_policy, format_share, listed
-from nearsight.report.sentences import (
-    estimate_name,
-    format_doubt,
-    format_mean,
-    format_number,
-    format_score,
-    gain_name,
-    objective_name,
-)
-from nearsight.report.state_grids import StateGrid, brief_label
+from nearsight.report import wording
+from nearsight.report.rules import StateGrid, describe_policy
+from nearsight.report.wording import format_change, format_mean, format_share, gain_name
 
-ADVICE = {
+_ADVICE = {
     "switch": "Switch to the new policy.",
     "stay": "Stay with current practice.",
     "unclear": "The evidence does not show whether to switch.",
@@ -29,104 +21,123 @@ ADVICE = {
 _NOTICEABLE_SHARE = 0.005
 
 
-def opening(result: Solution | Tuning, grid: StateGrid | None = None, step: int = 0) -> list[str]:
-    """Lead with any advice, and else with the policy, which `grid` holds for `step`."""
-    policy, score = result.policy, result.score
+def opening(
+    found: Solution | Tuning, grid: StateGrid | None, step: int = 0, unit: str = ""
+) -> list[str]:
+    """Lead with any advice, and otherwise with the policy, which `grid` holds for `step`."""
+    policy, score = found.policy, found.score
     if policy is None or score is None:
         return []
-    if grid is None and isinstance(policy, TabularPolicy):
-        grid = StateGrid.of(policy)
-    rule = policy_sentences(policy, grid, result, step)
-    if result.advice is None:
-        basis = ", as a mean over all states" if result.uniform_start else ""
-        return [
-            *rule,
-            f"The policy's {objective_name(result)} is {format_score(score)}{basis}.",
-            *unjudged_sentences(score),
-        ]
-    if rule and result.advice != "switch":
-        rule[0] = re.sub("^Choose", "The new policy would choose", rule[0])
-    return [*advice_sentences(result, score), *rule]
+    verb = "Choose" if found.advice in (None, "switch") else "The new policy would choose"
+    rule = policy_sentences(policy, grid, found, step, verb)
+    if found.advice:
+        return [*advice_sentences(found, score, unit), *rule]
+    return [*rule, *score_sentences(score, found, unit)]
 
 
 def policy_sentences(
-    policy: Policy, grid: StateGrid | None, result: Result, step: int
-) -> list[str]:
+    policy: Policy, grid: StateGrid | None, result: Result, step: int, verb: str = "Choose"
+) -> Iterator[str]:
     """Say what a policy does, and with a horizon whether that changes with the step."""
-    rule = [describe_policy(grid)] if grid else []
-    if not result.horizon:
-        return rule
+    if grid:
+        yield describe_policy(grid, verb)
+    if not result.horizon or grid is None or grid.is_sample:
+        return
     if not isinstance(policy, ScheduledPolicy) or policy.schedule.is_stationary:
-        return [*rule, "The policy does not depend on the step."]
-    if step:
-        return [*rule, f"That is for step {step:,}."]
-    first = min([*policy.schedule.key_steps[1:2], *policy.schedule.change_steps[:1]])
-    steps = "step 0" if first == 1 else f"steps 0 to {first - 1:,}"
-    return [*rule, f"That is for {steps}; the policy changes as the end nears."]
+        yield "The policy does not depend on the step."
+    elif step:
+        yield f"That is for step {step:,}."
+    else:
+        first = min([*policy.schedule.key_steps[1:2], *policy.schedule.change_steps[:1]])
+        steps = "step 0" if first == 1 else f"steps 0 to {first - 1:,}"
+        yield f"That is for {steps}; the policy changes as the end nears."
 
 
-def advice_sentences(result: Solution | Tuning | Comparison, new: Score) -> list[str]:
+def score_sentences(score: Score, result: Result, unit: str) -> Iterator[str]:
+    name, amount = wording.objective_name(result), wording.format_score(score, unit)
+    basis = ", as a mean over all states" if result.uniform_start else ""
+    yield f"The policy's {name} is {amount}{basis}."
+    yield from _beside_random_play(result, unit)
+    yield from _unjudged(score, "the policy's")
+
+
+def advice_sentences(
+    result: Solution | Tuning | Comparison, new: Score, unit: str
+) -> Iterator[str]:
     """Say whether to switch, and by how much the new policy differs from current practice."""
     current, gain = result.current, result.improvement
     if result.advice is None or current is None or gain is None:
-        return []
-    name = estimate_name(objective_name(result), new)
+        return
+    name = wording.estimate_name(wording.objective_name(result), new)
     basis = " (a mean over all states)" if result.uniform_start else ""
-    is_played_again = gain.kind == "simulated" and not isinstance(result, Comparison)
-    return [
-        ADVICE[result.advice],
-        f"The new policy's {name}{basis} is {format_mean(new)}, against {format_mean(current)} "
-        f"for current practice: {_difference(result, gain, current)}.",
-        *["The difference is from a further run of both on the same random numbers."]
-        * is_played_again,
-        *["Nothing was held out, which flatters the new policy."] * (new.kind == "in_sample"),
-        *unjudged_sentences(new),
-        *unjudged_sentences(current, "current practice's"),
-    ]
-
-
-def unjudged_sentences(score: Score, whose: str = "the policy's") -> list[str]:
-    if score.unjudged_share <= _NOTICEABLE_SHARE:
-        return []
-    states = score.unjudged_states
-    named = [brief_label(state) for state in states[:3]]
-    named += [f"{len(states) - 3:,} more"] * (len(states) > 3)
-    where = f", in state{'s' * (len(states) > 1)} {listed(named)}" if states else ""
-    return [f"The log cannot judge {format_share(score.unjudged_share)} of {whose} time{where}."]
-
-
-def polishing_sentences(result: Solution | Tuning) -> list[str]:
-    """Say what a direct search on the policy's weights did, if there was one."""
-    found = result.polishing
-    if found is None or not found.generations:
-        return [] if found is None else ["There was no time left for policy search."]
-    change = f"{format_mean(found.improvement)} ({format_doubt(found.improvement)})"
-    effort = f"in {found.generations:,} generations"
-    sentence = (
-        f"Policy search improved the score from {format_mean(found.before)} to "
-        f"{format_mean(found.after)}, by {change}, {effort}."
-        if found.kept
-        else f"Policy search found nothing surely better {effort}: its change was {change}, "
-        "so the learned policy stays."
+    yield _ADVICE[result.advice]
+    yield (
+        f"The new policy's {name}{basis} is {format_mean(new, unit)}, against "
+        f"{format_mean(current, unit)} for current practice: "
+        f"{_difference(result, gain, current, unit)}."
     )
-    caveat = "These scores are estimated by splitting; evaluate plays whole episodes."
-    return [sentence, caveat] if found.by_splitting else [sentence]
+    yield from _beside_random_play(result, unit)
+    if gain.kind == "simulated" and not isinstance(result, Comparison):
+        yield "The difference comes from playing both again, on the same random numbers."
+    if chance := gain.missed_chance:
+        steps = wording.rounded(1 / chance, 2)
+        yield f"The simulation could have missed an event rarer than once in {steps:,.0f} steps."
+    if new.kind == "in_sample":
+        yield "The new policy was learned from this same log, which flatters it."
+    yield from _unjudged(new, "the policy's")
+    yield from _unjudged(current, "current practice's")
 
 
-def _difference(result: Result, gain: Score, current: Score) -> str:
-    reach = max(map(abs, gain.interval))
+def polishing_sentences(found: Solution | Tuning, unit: str) -> Iterator[str]:
+    """Say what a direct search on the policy's weights did, if there was one."""
+    if (search := found.polishing) is None:
+        return
+    if not search.generations:
+        yield "There was no time left for policy search."
+        return
+    change, effort = format_change(search.improvement, unit), f"{search.generations:,} generations"
+    if search.kept:
+        scores = f"from {format_mean(search.before, unit)} to {format_mean(search.after, unit)}"
+        yield f"Policy search improved the score {scores}, by {change}, in {effort}."
+    else:
+        yield (
+            f"Policy search found nothing clearly better in {effort}: its change was {change}, "
+            "so the learned policy stays."
+        )
+    if search.by_splitting:
+        yield "These scores are estimated by splitting; evaluate plays whole episodes."
+
+
+def _beside_random_play(result: Result, unit: str) -> Iterator[str]:
+    if (random_play := result.random_play) is None:
+        return
+    if steps := random_play.abandoned_after:
+        yield f"Choosing actions at random did not finish an episode in {steps:,} steps."
+    else:
+        yield f"Choosing actions at random gives {wording.format_score(random_play, unit)}."
+
+
+def _unjudged(score: Score, whose: str) -> Iterator[str]:
+    if score.unjudged_share > _NOTICEABLE_SHARE:
+        states = score.unjudged_states
+        named = [wording.brief_label(state) for state in states[:3]]
+        named += [f"{len(states) - 3:,} more"] * (len(states) > 3)
+        where = f", in state{'s' * (len(states) > 1)} {wording.listed(named)}" if states else ""
+        yield f"The log cannot judge {format_share(score.unjudged_share)} of {whose} time{where}."
+
+
+def _difference(result: Result, gain: Score, current: Score, unit: str) -> str:
+    low, high = gain.interval
+    reach = max(abs(low), abs(high))
     if reach == 0 or reach < TIE * abs(current.mean) < math.inf:
         return "no difference"
-    amount = f"{format_mean(gain)} ({format_doubt(gain)})"
-    if gain.interval[0] <= 0 < gain.interval[1] or gain.mean == 0:
-        return f"an estimated {gain_name(result)} of {amount}"
+    if low <= 0 < high or gain.mean == 0:
+        return f"an estimated {gain_name(result)} of {format_change(gain, unit)}"
     if gain.mean < 0:
-        loss = replace(gain, interval=(-gain.interval[1], -gain.interval[0]))
-        size = format_number(-gain.mean, gain.stderr)
-        return f"worse by {size} ({format_doubt(loss)})"
+        loss = replace(gain, mean=-gain.mean, interval=(-high, -low))
+        return f"worse by {format_change(loss, unit)}"
     # A share of a score near 0, or of one with the other sign, would mislead.
-    is_telling = gain.mean < abs(current.mean) * (
-        10 if current.mean > 0 and not result.minimize else 1
-    )
-    share = f", or {format_share(gain.mean / abs(current.mean))}" if is_telling else ""
-    return f"a {gain_name(result)} of {amount}{share}"
+    largest_share = 10 if current.mean > 0 and not result.minimize else 1
+    share = gain.mean / abs(current.mean) if current.mean else math.inf
+    relative = f", or {format_share(share)}" if 0 < share < largest_share else ""
+    return f"a {gain_name(result)} of {format_change(gain, unit)}{relative}"

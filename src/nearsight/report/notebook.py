@@ -1,13 +1,12 @@
-"""Results as notebook cells. They bring no style sheet, so the notebook's own theme applies.
-
-Every verb imports this module, so what draws a cell is loaded only when one is shown.
-"""
+"""Results draw themselves in a notebook. What draws them is loaded only when one is shown."""
 
 from nearsight.core.results import Result, notebook_html
 
 
 @notebook_html.register
-def result_html(result: Result) -> str | None:
-    from nearsight.report.cells import cell_html
+def result_html(result: Result) -> str:
+    from nearsight.report.html import cell_html
+    from nearsight.report.results import Report
+    from nearsight.report.sections import Medium
 
-    return cell_html(result)
+    return cell_html(Report(result, Medium.NOTEBOOK).sections())

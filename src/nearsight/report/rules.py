@@ -1,33 +1,157 @@
-"""A policy in the user's own words: exact rules where a few will do, and otherwise a summary."""
+"""A policy in the user's own words: exact rules where a few will do, and otherwise a summary.
 
-from collections.abc import Sequence
-from dataclasses import replace
+The states are first placed on a grid of their components, from which the plots are drawn too.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from nearsight.core.aliases import Bools, Ints
-from nearsight.report.state_grids import Component, StateGrid, groups_of, label_text
+from nearsight.core.aliases import Bools, Floats, Ints, Labels
+from nearsight.core.explanation import shown_order
+from nearsight.core.labels import split_states
+from nearsight.core.policy import NO_ACTION, TabularPolicy
+from nearsight.report.wording import brief_label, format_share, label_text, listed
 
+_NUMBER = re.compile(r"\d+")
 _MOST_RULES, _MOST_TERMS, _MOST_NAMED, _LONGEST = 8, 8, 3, 320
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """The distinct `levels` of a state's part or of the action, and each state's place in them.
+
+    Numbers rise, and other labels come in the order of their first use.
+    """
+
+    name: str
+    levels: Labels
+    codes: Ints
+
+    @classmethod
+    def of(cls, name: str, labels: Labels) -> "Component":
+        if labels.dtype == object and all(map(_is_number, labels)):
+            labels = labels.astype(float)
+        if labels.dtype != object:
+            return cls(name, *np.unique(labels, return_inverse=True))
+        places: dict[Any, int] = {}
+        codes = np.array([places.setdefault(label, len(places)) for label in labels], int)
+        return cls(name, np.fromiter(places, object, len(places)), codes)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.levels.dtype.kind in "iuf"
+
+    def text(self, code: int | np.integer) -> str:
+        return brief_label(self.levels.item(code))
+
+    def taken(self, kept: Any) -> "Component":
+        """Keep some of the states, and only the levels that they have."""
+        used, codes = np.unique(self.codes[kept], return_inverse=True)
+        return Component(self.name, self.levels[used], codes)
+
+
+@dataclass(frozen=True, eq=False)
+class StateGrid:
+    """States in the order to show them, and the action in each.
+
+    Attributes
+    ----------
+    shares
+        The share of time in each, if that is known.
+    is_sample
+        Whether these are states met in play, and not all that there are.
+    """
+
+    components: list[Component]
+    action: Component
+    shares: Floats | None = None
+    is_sample: bool = False
+
+    @classmethod
+    def of(cls, policy: TabularPolicy, shares: Floats | None = None) -> "StateGrid":
+        states = acting_states(policy)
+        parts = split_states(policy.states[states], policy.layout.components)
+        if list(parts) == ["state"]:
+            parts = _numbers_within(parts["state"]) or parts
+        action = action_component(policy, policy.choices[states])
+        return cls(components_of(parts), action, None if shares is None else shares[states])
+
+    @property
+    def varying(self) -> list[Component]:
+        return [part for part in self.components if len(part.levels) > 1] or self.components[:1]
+
+    def action_shares(self) -> Floats:
+        totals = np.bincount(self.action.codes, self.shares, len(self.action.levels))
+        return totals / (totals.sum() or 1)
+
+
+def _numbers_within(states: Labels) -> dict[str, Labels] | None:
+    """Take apart text such as "age 3, load 7", if all of it differs only in its numbers."""
+    if not (len(states) and isinstance(states[0], str)):
+        return None
+    words = _NUMBER.split(states[0])
+    pattern = re.compile(r"(\d{1,9})".join(map(re.escape, words)))
+    found = [isinstance(state, str) and pattern.fullmatch(state) for state in states]
+    if len(words) < 3 or not all(found):
+        return None
+    numbers = np.array([match.groups() for match in found if match]).astype(int)
+    if len(np.unique(numbers, axis=0)) < len(states):
+        return None
+    names = [re.sub(r"^[\W_]+|[\W_]+$", "", word) for word in words[:-1]]
+    if not all(names) or len(set(names)) < len(names) or words[-1][-1:].isalpha():
+        names = [f"number {place}" for place in range(1, len(words))]
+    return dict(zip(names, numbers.T, strict=True))
+
+
+def components_of(parts: Mapping[str, Labels]) -> list[Component]:
+    return [Component.of(name, labels) for name, labels in parts.items()]
+
+
+def groups_of(parts: Sequence[Component]) -> Ints:
+    """Number the combinations of levels that occur, in order."""
+    groups = np.zeros(len(parts[0].codes), np.int64)
+    for part in parts:
+        groups = np.unique(groups * len(part.levels) + part.codes, return_inverse=True)[1]
+    return groups
+
+
+def acting_states(policy: TabularPolicy) -> Ints:
+    """Return the positions of the states that are not terminal, in the order to show them."""
+    order = shown_order(policy.layout.state_order, len(policy.states))
+    return order[policy.choices[order] != NO_ACTION]
+
+
+def action_component(policy: TabularPolicy, choices: Ints) -> Component:
+    order = shown_order(policy.layout.action_order, len(policy.action_labels))
+    offered = Component.of("action", policy.action_labels[order])
+    return replace(offered, codes=offered.codes[np.argsort(order)]).taken(choices)
+
+
+def _is_number(label: object) -> bool:
+    is_real = isinstance(label, int | float | np.number) and not isinstance(label, bool)
+    return is_real and abs(label) < 2**53  # type: ignore[arg-type]
 
 
 class _TopUp(str):
     """Our own name for several actions, which unlike a user's label is never cut short."""
 
 
-def describe_policy(grid: StateGrid) -> str:
-    """Return a sentence that says what to do."""
+def describe_policy(grid: StateGrid, verb: str = "Choose") -> str:
+    """Return a sentence that says what to do. A rule begins with `verb`."""
     if not len(grid.action.levels):
         return "There is nothing to choose: every state is terminal."
-    if grid.is_sample:
-        return _summary(grid)
-    return brief_rules(grid) or _trend(grid) or _summary(grid)
+    rule = None if grid.is_sample else brief_rules(grid) or _trend(grid)
+    return f"{verb} {rule}" if rule else _summary(grid)
 
 
 def brief_rules(grid: StateGrid) -> str | None:
-    """Give the action in every state, or the threshold between two, if few words can."""
+    """Say what to choose, as in "run in states 0 to 6; otherwise fix.", if few words can."""
     if len(grid.action.levels) < 2:
-        return f"Choose {_name(grid.action, 0)} in every state." if grid.action.codes.size else None
+        return f"{_name(grid.action, 0)} in every state." if grid.action.codes.size else None
     return _rules(_with_top_ups(grid)) or _threshold(grid)
 
 
@@ -41,17 +165,14 @@ def describe_states(parts: Sequence[Component], marked: Bools) -> str | None:
         others = [test for other, test in tests.items() if other is not part]
         if others and (np.all(others, axis=0) == marked).all():
             del tests[part]
-    terms = {part: _terms(part, held[parts.index(part)]) for part in tests}
+    is_plain = parts[0].name == "state" and len(parts) == 1
+    upwards = "and up" if is_plain else "or more"
+    terms = {part: _terms(part, held[parts.index(part)], upwards) for part in tests}
     if sum(map(len, terms.values())) > _MOST_TERMS:
         return None
-    if parts[0].name == "state" and len(parts) == 1:
-        named = [term.replace(" or more", " and up") for term in terms[parts[0]]]
-        return f"in state{'s' if held[0].sum() > 1 else ''} {listed(named)}"
+    if is_plain:
+        return f"in state{'s' if held[0].sum() > 1 else ''} {listed(terms[parts[0]])}"
     return "when " + " and ".join(f"{part.name} is {listed(terms[part], 'or')}" for part in terms)
-
-
-def listed(words: Sequence[str], joint: str = "and") -> str:
-    return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else words[0]
 
 
 def _rules(grid: StateGrid) -> str | None:
@@ -62,7 +183,7 @@ def _rules(grid: StateGrid) -> str | None:
     places = {_name(action, at): describe_states(grid.varying, action.codes == at) for at in codes}
     rest = [name for name, place in places.items() if place is None]
     rules = [f"{name} {place}" for name, place in places.items() if place]
-    sentence = f"Choose {'; '.join([*rules, *(f'otherwise {name}' for name in rest)])}."
+    sentence = f"{'; '.join([*rules, *(f'otherwise {name}' for name in rest)])}."
     is_brief = len(places) == len(codes) and len(rest) <= 1 and len(sentence) <= _LONGEST
     return sentence if is_brief else None
 
@@ -104,7 +225,7 @@ def _threshold(grid: StateGrid) -> str | None:
             np.minimum.at(firsts, lines[above], part.codes[above])
             ends = dict.fromkeys(map(part.text, (firsts.min(), firsts[firsts < never].max())))
             return (
-                f"Choose {_name(action, upper[0])} once {part.name} reaches a threshold, and "
+                f"{_name(action, upper[0])} once {part.name} reaches a threshold, and "
                 f"{_name(action, 1 - upper[0])} until then. Depending on "
                 f"{listed([other.name for other in others])}, it is {' to '.join(ends)}"
                 f"{', or never' if never in firsts else ''}."
@@ -125,7 +246,7 @@ def _trend(grid: StateGrid) -> str | None:
             ways["more" if rises[0] else "less"].append(_noun(part.name))
     trends = [f"{way} as {listed(names, 'or')} rises" for way, names in ways.items() if names]
     span = f"from {action.text(0)} to {action.text(-1)}"
-    return f"Choose an action {span}: {', and '.join(trends)}." if trends else None
+    return f"an action {span}: {', and '.join(trends)}." if trends else None
 
 
 def _changes_along(part: Component, grid: StateGrid) -> tuple[Ints, Ints]:
@@ -148,13 +269,6 @@ def _summary(grid: StateGrid) -> str:
     return f"The policy most often chooses {usual}{f', then {listed(words)}' if words else ''}."
 
 
-def format_share(share: float) -> str:
-    """Write a percentage that shows as 0 or 100 only if it is."""
-    if 0 < share < 0.001 or 0.999 < share < 1 - 1e-12:
-        return "under 0.1%" if share < 0.5 else "over 99.9%"
-    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share <= 0.999 else f"{share:.0%}"
-
-
 def _noun(name: str) -> str:
     return "the state" if name == "state" else name
 
@@ -166,16 +280,16 @@ def _name(action: Component, code: int | np.integer) -> str:
     return action.text(code) if isinstance(label, str) else f"action {action.text(code)}"
 
 
-def _terms(part: Component, held: Bools) -> list[str]:
+def _terms(part: Component, held: Bools, upwards: str) -> list[str]:
     if not part.is_numeric:
         return [part.text(code) for code in np.flatnonzero(held)[: _MOST_TERMS + 1]]
     runs = np.flatnonzero(np.diff(held, prepend=False, append=False)).reshape(-1, 2)
-    return [_run(part, first, stop - 1) for first, stop in runs[: _MOST_TERMS + 1]]
+    return [_run(part, first, stop - 1, upwards) for first, stop in runs[: _MOST_TERMS + 1]]
 
 
-def _run(part: Component, first: int, last: int) -> str:
+def _run(part: Component, first: int, last: int, upwards: str) -> str:
     if first == last:
         return part.text(first)
     if last == len(part.levels) - 1:
-        return f"{part.text(first)} or more"
+        return f"{part.text(first)} {upwards}"
     return f"{part.text(first)} to {part.text(last)}"

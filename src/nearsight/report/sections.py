@@ -1,64 +1,138 @@
-"""The parts of a page about a policy, which the report and the notebook share."""
+"""What a report is made of.
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+Every result becomes one list of sections. The terminal, a notebook and a page each draw that list
+in their own way, so a new section needs no change to any of them.
+"""
 
-from matplotlib.figure import Figure
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from nearsight.analysis.spread import Spread
-from nearsight.core.explanation import Explanation
-from nearsight.core.policy import Policy
-from nearsight.core.results import Result
-from nearsight.core.schedule import ScheduledPolicy
-from nearsight.report import explanation_tables, spread_plots
-from nearsight.report.panels import Panels, by_step, lay_out
-from nearsight.report.policy_maps import BUSY_SHARE, has_outlines, policy_figure
-from nearsight.report.sentences import capitalized, measure_name
-from nearsight.report.state_grids import StateGrid
-from nearsight.report.style import WIDTH, data_uri
+import numpy as np
 
-_PHONE_WIDTH = 4.3  # inches
+from nearsight.core.aliases import Floats, Ints, Labels
+from nearsight.core.labels import split_states
+from nearsight.core.policy import NO_ACTION
+from nearsight.report.wording import format_number, label_text, rounded
 
 
-def picture(draw: Callable[..., Figure], *arguments: Any) -> dict[str, str]:
-    """Draw a figure twice, because a wide one shrunk to fit a phone cannot be read."""
-    widths = {"wide": WIDTH, "narrow": _PHONE_WIDTH}
-    return {name: data_uri(draw(*arguments, width=width)) for name, width in widths.items()}
+class Medium(Flag):
+    """Where a report is shown. `SUMMARY` is a terminal without the long tables."""
+
+    SUMMARY = auto()
+    TERMINAL = auto()
+    NOTEBOOK = auto()
+    PAGE = auto()
+    DRAWN = NOTEBOOK | PAGE
+    DETAILED = TERMINAL | DRAWN
+    ALL = SUMMARY | DETAILED
+
+    @property
+    def rows(self) -> int:
+        """The most states that a table lists."""
+        return 300 if self is Medium.PAGE else 20
 
 
-def policy_drawing(policy: Policy | None, grid: StateGrid | None) -> dict[str, Any] | None:
-    if grid is None or not grid.action.levels.size:
-        return None
-    if isinstance(policy, ScheduledPolicy) and not policy.schedule.is_stationary:
-        return drawing_of(by_step(policy))
-    return drawing_of(lay_out(grid))
+class Text(NamedTuple):
+    """A paragraph that stands out, or stands back. A plain string is an ordinary paragraph."""
+
+    text: str
+    style: Literal["lead", "caution", "aside", "code"]
 
 
-def drawing_of(layout: Panels) -> dict[str, Any]:
-    outline = f"An outline holds {BUSY_SHARE:.0%} of the time spent in its panel."
-    caption = f"{layout.caption} {outline if has_outlines(layout) else ''}".strip()
-    return {"picture": picture(policy_figure, layout), "caption": caption}
+class Column(NamedTuple):
+    heading: str
+    cells: list[str]
+    numeric: bool = False
 
 
-def reasons(why: Explanation | None, *, states: int, actions: int) -> dict[str, Any] | None:
-    if why is None:
-        return None
-    return {
-        "margin_sentence": explanation_tables.margin_sentence(why),
-        "margins": explanation_tables.margin_table(why, most=states),
-        "range_sentence": explanation_tables.range_sentence(why),
-        "ranges": explanation_tables.range_table(why, most=actions),
-    }
+class Table(NamedTuple):
+    """Columns of one length.
+
+    Attributes
+    ----------
+    stressed
+        The positions of the rows to stress.
+    folded
+        If given, a page hides the table behind these words until they are clicked.
+    """
+
+    columns: list[Column]
+    stressed: tuple[int, ...] = ()
+    remark: str = ""
+    folded: str = ""
+
+    @property
+    def rows(self) -> list[tuple[str, ...]]:
+        return list(zip(*(column.cells for column in self.columns), strict=True))
 
 
-def spread_section(spread: Spread | None, mean: float, result: Result) -> dict[str, Any] | None:
-    if spread is None:
-        return None
-    measure = measure_name(result)
-    draw = partial(spread_plots.spread_figure, spread, mean, capitalized(measure))
-    return {
-        "sentence": spread_plots.spread_sentence(spread, measure),
-        "picture": None if spread_plots.is_certain(spread) else picture(draw),
-        "caption": spread_plots.spread_caption(spread),
-    }
+class Facts(NamedTuple):
+    """Names and their values, one to a line."""
+
+    lines: Mapping[str, str]
+
+
+class Tiles(NamedTuple):
+    """The key figures of a page, each with its name and a remark."""
+
+    tiles: Sequence[tuple[str, str, str]]
+
+
+class Picture(NamedTuple):
+    """A plot. ``draw(width=inches)`` returns its figure, and is called only where it is shown."""
+
+    draw: Callable[..., Any]
+    description: str
+    caption: str = ""
+
+
+Block: TypeAlias = str | Text | Table | Facts | Tiles | Picture
+
+
+@dataclass(frozen=True)
+class Section:
+    """Blocks under a heading, which a terminal leaves out. Blocks that are None are skipped.
+
+    A section with a `tone`, such as "switch" or "unclear", is a box of that colour.
+    """
+
+    name: str
+    heading: str
+    blocks: Sequence[Block | None]
+    tone: str = ""
+
+
+def headline(name: str, sentences: Sequence[str], tone: str = "plain") -> Section:
+    """Return a box that is headed by its first sentence."""
+    return Section(name, "", [Text(sentences[0], "lead"), *sentences[1:]], tone)
+
+
+def notes_section(notes: Sequence[str]) -> Section:
+    return Section("notes", "Notes", [Text(f"Note: {note}", "aside") for note in notes])
+
+
+def filled(columns: list[Column]) -> list[Column]:
+    """Leave out the columns that have nothing in them."""
+    return [column for column in columns if any(column.cells)]
+
+
+def state_columns(states: Labels, components: tuple[str, ...] | None) -> list[Column]:
+    return [
+        Column("State" if name == "state" else name, list(map(label_text, labels.tolist())))
+        for name, labels in split_states(states, components).items()
+    ]
+
+
+def action_column(heading: str, actions: Labels, choices: Ints) -> Column:
+    cells = ["" if at == NO_ACTION else label_text(actions.item(at)) for at in choices.tolist()]
+    return Column(heading, cells)
+
+
+def number_column(heading: str, numbers: Floats, digits: int = 15) -> Column:
+    """Leave a cell empty for NaN, and write as 0 what is only rounding beside the others."""
+    noise = 1e-12 * np.abs(numbers[np.isfinite(numbers)]).max(initial=0.0)
+    shown = np.where(np.abs(numbers) < noise, 0.0, numbers).tolist()
+    cells = ["" if np.isnan(number) else format_number(rounded(number, digits)) for number in shown]
+    return Column(heading, cells, numeric=True)

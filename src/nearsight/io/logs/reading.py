@@ -3,12 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from nearsight.core.accounting import keeps_notes
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.labels import spelling_hint
 from nearsight.core.log import Log
-from nearsight.core.notes import note
+from nearsight.core.notes import keeps_notes, note
 from nearsight.io.logs.columns import log_columns
 from nearsight.io.logs.panels import read_panel
 from nearsight.io.logs.rows import (

@@ -1,0 +1,305 @@
+"""The work of the commands. Each opens what its flags name, calls a verb, and emits the result."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import nearsight
+from nearsight.api.reporting import changes_of, with_evidence
+from nearsight.cli import records
+from nearsight.cli.options import (
+    ObjectiveFlags,
+    PlayedFlags,
+    ProblemFlags,
+    Request,
+    RunFlags,
+    ScoringFlags,
+    given,
+)
+from nearsight.cli.session import (
+    JOURNAL,
+    RECORD,
+    Session,
+    check_no_search,
+    cluster,
+    objective_arguments,
+    open_policy,
+    open_problem,
+    open_request,
+    open_weights,
+    page,
+    started,
+)
+from nearsight.core.errors import SolverError
+from nearsight.core.notes import merged_notes, note
+from nearsight.core.policy import TabularPolicy
+from nearsight.core.problems import Problem
+from nearsight.core.results import Result, Solution, objective_fields
+from nearsight.core.search_results import Tuning
+from nearsight.io.spreadsheet import write_csv, write_policy_csv, write_policy_workbook
+from nearsight.report.results import EXPLAINED, Report, score_sections
+from nearsight.report.sections import Medium, Section
+
+_WORKBOOK = "policy.xlsx"
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def solve(request: Request, planning_discount: float | None) -> None:
+    check_no_search(_places(request)[0])
+    with _planning(request) as (session, problem, arguments):
+        found = session.call(
+            nearsight.solve, problem, planning_discount=planning_discount, **arguments
+        )
+        _emit_policy(session, request, Report(found, Medium.TERMINAL, request.report.unit, problem))
+    _check_solved(found, f". Nothing was saved in {request.run.out}" if request.run.out else "")
+
+
+def tune(request: Request, scheduler: str | None, verbose: bool, **search: Any) -> None:
+    with _planning(request, "returns.png") as (session, problem, arguments):
+        search["journal"] = session.run.out and session.run.out / JOURNAL
+        with cluster(scheduler) as executor:
+            found = session.call(nearsight.tune, problem, executor=executor, **search, **arguments)
+        medium = Medium.TERMINAL if verbose else Medium.SUMMARY
+        _emit_policy(session, request, Report(found, medium, request.report.unit, problem))
+
+
+def _places(request: Request) -> tuple[Path | None, Path | None]:
+    """Return the folder for results, and the workbook for the policy if one is wanted.
+
+    `--out plan.xlsx` means that file and the folder `plan`. A workbook is answered with one.
+    """
+    if (out := request.run.out) and out.suffix.lower() == ".xlsx" and not out.is_dir():
+        return out.with_suffix(""), out.absolute()
+    is_wanted = Path(request.name).suffix.lower() in _WORKBOOK_SUFFIXES
+    return out, Path(_WORKBOOK) if out and is_wanted else None
+
+
+@contextmanager
+def _planning(
+    request: Request, *more_files: str
+) -> Iterator[tuple[Session, Problem, dict[str, Any]]]:
+    """Open the problem, and find out before any training whether its policy could be saved."""
+    folder, workbook = _places(request)
+    writes = ["policy.json", "policy.csv", "result.json", "report.html", *more_files]
+    with started(
+        replace(request.run, out=folder),
+        reads=[request],
+        writes=[*writes, workbook] if workbook else writes,
+        removes=[_WORKBOOK],
+    ) as session:
+        problem, arguments = open_request(request)
+        if folder:
+            from nearsight.io.policies.files import check_savable
+
+            check_savable(problem, arguments["solver"])
+        yield session, problem, arguments
+
+
+def _emit_policy(session: Session, request: Request, report: Report) -> None:
+    found: Any = report.result
+    if not request.run.json or session.folder:
+        report = replace(
+            report, changes=changes_of(found, found.policy, found.current_policy, report.problem)
+        )
+    files = (
+        _policy_files(session, request, report)
+        if session.folder and found.policy is not None
+        else {}
+    )
+    record = records.tuning_record if isinstance(found, Tuning) else records.solution_record
+    session.emit(partial(record, found), report.sections, files)
+
+
+def _policy_files(session: Session, request: Request, report: Report) -> dict[str, Any]:
+    """List the pictures last, so that a fault in drawing cannot lose the policy."""
+    found: Any = report.result
+    policy, (value_column, values) = found.policy, records.named_values(found)
+    table = {"policy": policy, "values": values, "value_column": value_column}
+    workbook = _places(request)[1]
+    files = {
+        "policy.json": partial(nearsight.save_policy, policy),
+        "policy.csv": None,
+        _WORKBOOK: None,
+        "result.json": RECORD,
+    }
+    if isinstance(policy, TabularPolicy):
+        files["policy.csv"] = partial(write_policy_csv, **table)
+        if workbook:
+            files[str(workbook)] = partial(write_policy_workbook, **table)
+    elif workbook:
+        note(f"the policy is not a table, so {workbook.name} was not written")
+    if isinstance(found, Tuning):
+        from nearsight.report.plots import searches, style
+
+        files["returns.png"] = lambda path: style.save_figure(searches.returns_figure(found), path)
+
+    def sections() -> list[Section]:
+        session.progress("writing the report", 0.0)
+        return with_evidence(replace(report, medium=Medium.PAGE)).sections()
+
+    return files | {"report.html": page(request.name, request.report, sections)}
+
+
+def _check_solved(found: Solution, remark: str = "") -> None:
+    if found.policy is None:
+        raise SolverError(
+            f"the solver diverged at planning discount {found.planning_discount:g}; "
+            f"try a lower one, or let nearsight tune find it{remark}"
+        )
+
+
+def explain(
+    request: Request, policy: str | None, step: int, planning_discount: float | None
+) -> None:
+    from nearsight.api.explaining import checked_model, given_solution
+    from nearsight.api.given_policies import given_policy
+    from nearsight.core.schedule import over_steps
+
+    writes = "explanation.json", "explanation.csv", "explanation.html"
+    with started(request.run, reads=[request, policy], writes=writes) as session:
+        problem, arguments = open_request(request)
+        model = checked_model(problem)
+        if policy:
+            opened = given_policy(open_policy(policy, problem, request.problem), model)
+            opened = over_steps(model, opened, request.objective.horizon)
+            objective = objective_arguments(request.objective)
+            found = given_solution(model, opened, arguments["current"], objective, session.notes)
+        else:
+            found = session.call(
+                nearsight.solve, model, planning_discount=planning_discount, **arguments
+            )
+            _check_solved(found)
+        session.progress("explaining", 0.0)
+        why = nearsight.explain(model, found, step=step, jobs=request.run.jobs)
+        changes = changes_of(found, found.policy, found.current_policy, model)
+        report = Report(
+            found, Medium.TERMINAL, request.report.unit, model, why=why, changes=changes
+        )
+
+        def page_sections() -> list[Section]:
+            return with_evidence(replace(report, medium=Medium.PAGE)).sections(EXPLAINED)
+
+        files = {
+            "explanation.json": RECORD,
+            "explanation.csv": lambda path: write_csv(why.to_frame().to_dict(), path),
+            "explanation.html": page(request.name, request.report, page_sections),
+        }
+        session.emit(
+            partial(records.explanation_record, why, found),
+            partial(report.sections, EXPLAINED),
+            files,
+        )
+
+
+def compare(
+    name: str,
+    new: str,
+    current: str | None,
+    objective: ObjectiveFlags,
+    scoring: ScoringFlags,
+    flags: ProblemFlags,
+    unit: str,
+    run: RunFlags,
+) -> None:
+    from nearsight.api.given_policies import given_policy
+
+    reads = name, new, current, objective, flags
+    with started(run, reads=reads, writes=["comparison.json"]) as session:
+        problem = open_problem(name, flags, minimize=objective.minimize)
+        policies = [open_policy(one, problem, flags) for one in (new, current)]
+        found = session.call(
+            nearsight.compare,
+            problem,
+            *policies,
+            **given(scoring),
+            **objective_arguments(objective),
+        )
+
+        def sections() -> list[Section]:
+            ours, theirs = (None if one is None else given_policy(one, problem) for one in policies)
+            changes = changes_of(found, ours, theirs, problem)
+            return Report(found, Medium.TERMINAL, unit, changes=changes).sections()
+
+        session.emit(
+            partial(records.comparison_record, found), sections, {"comparison.json": RECORD}
+        )
+
+
+def evaluate(
+    name: str,
+    played: PlayedFlags,
+    objective: ObjectiveFlags,
+    scoring: ScoringFlags,
+    replay: Path | None,
+    flags: ProblemFlags,
+    unit: str,
+    run: RunFlags,
+) -> None:
+    from nearsight.api.settings import checked_objective
+
+    began, reads = time.perf_counter(), (name, played, objective, flags)
+    with started(run, reads=reads, writes=["score.json"]) as session:
+        problem, arguments = (
+            open_problem(name, flags, minimize=objective.minimize),
+            objective_arguments(objective),
+        )
+        goal = checked_objective(problem, **arguments)
+        if played.weights:
+            policy = open_weights(
+                played.weights, problem, played.features, played.lookahead_weight, goal
+            )
+        else:
+            policy = open_policy(played.policy, problem, flags)
+        if replay:
+            from nearsight.cli.outputs import OutputFolder
+            from nearsight.io.animations import write_replay
+
+            draw = partial(write_replay, problem, policy, seed=run.seed, progress=session.progress)
+            OutputFolder(replay.parent, [replay.name], (), ()).save(replay.name, draw)
+        score = session.call(nearsight.evaluate, problem, policy, **given(scoring), **arguments)
+        result = Result(
+            notes=merged_notes(problem.notes, session.notes), **objective_fields(goal, problem)
+        )
+        record = {"score": score, "steps": score.steps, "seconds": time.perf_counter() - began}
+        record |= records.objective_record(result)
+        session.emit(
+            lambda: record, partial(score_sections, score, result, unit), {"score.json": RECORD}
+        )
+
+
+def paper(numbers: list[int], quick: bool, scheduler: str | None, run: RunFlags) -> None:
+    from nearsight.paper.figures import FIGURES
+
+    folder = run.out or Path("figures")
+    names = {number: f"figure{number}{'-quick' * (quick and number == 1)}" for number in numbers}
+    writes = [f"{name}.{suffix}" for name in names.values() for suffix in ("csv", "png")]
+    written, sections = [], []
+    files: dict[str, Any] = {}
+    with started(replace(run, out=folder), reads=(), writes=writes) as session:
+        for number, name in names.items():
+            if number in FIGURES:
+                drawing = FIGURES[number]()
+            else:
+                from nearsight.paper.tetris_figure import QUICK, Protocol, figure_1
+
+                with cluster(scheduler) as executor:
+                    drawing = figure_1(
+                        QUICK if quick else Protocol(),
+                        seed=run.seed,
+                        jobs=run.jobs,
+                        executor=executor,
+                        journal=folder / f"{name}.jsonl",
+                        progress=session.progress,
+                    )
+            table, picture = folder / f"{name}.csv", folder / f"{name}.png"
+            files |= {table.name: drawing.write_data, picture.name: drawing.write_picture}
+            written.append(
+                {"figure": number, "png": picture, "csv": table, "caption": drawing.caption}
+            )
+            blocks = [f"Figure {number}: {picture}, {table}", drawing.caption, drawing.summary]
+            sections.append(Section(name, "", blocks))
+        session.emit(lambda: {"figures": written}, lambda: sections, files)

@@ -1,0 +1,155 @@
+"""The sections that say why each action is chosen, and when the policy would change."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from nearsight.core.aliases import Ints
+from nearsight.core.explanation import Explanation, Limit, shown_order
+from nearsight.core.policy import NO_ACTION, Layout, TabularPolicy
+from nearsight.report.rules import StateGrid
+from nearsight.report.sections import (
+    Block,
+    Column,
+    Section,
+    Table,
+    Text,
+    action_column,
+    number_column,
+    state_columns,
+)
+from nearsight.report.wording import (
+    brief_label,
+    counted,
+    format_number,
+    format_share,
+    heading,
+    rounded,
+)
+
+_MOST_ROWS = 20
+
+
+def explanation_sections(why: Explanation, unit: str = "") -> Iterator[Section]:
+    meaning = "The margin is what would be lost by taking the runner-up just once."
+    if why.discount < 1:
+        meaning += " Time spent is discounted, and counted from the start."
+    margins: list[Block] = [margin_sentence(why), margin_table(why, unit), Text(meaning, "aside")]
+    yield Section("margins", "Why these actions", margins)
+    ranges: list[Block | None] = [range_sentence(why), range_table(why, unit)]
+    yield Section("ranges", "When the policy would change", ranges)
+
+
+def explained_grid(why: Explanation) -> StateGrid:
+    """Return the choices of the step that is explained, with the time spent in each state."""
+    policy = TabularPolicy(why.model.states, why.model.actions, why.choices, Layout.of(why.model))
+    return StateGrid.of(policy, why.occupancy)
+
+
+def margin_sentence(why: Explanation) -> str:
+    """Name the closest call among the states that are visited, or the greatest mistake."""
+    margins = np.nan_to_num(why.margins, nan=np.inf, posinf=np.inf, neginf=-np.inf)
+    beaten = margins < 0
+    weighed = margins if beaten.any() else np.where(why.occupancy > 0, margins, np.inf)
+    if weighed[state := int(weighed.argmin())] == np.inf:
+        return "In the states that the policy visits, no other action comes close."
+    place, amount = f"state {_state(why, state)}", format_number(rounded(abs(margins[state]), 4))
+    own, rival = (_action(why, choices[state]) for choices in (why.choices, why.runners_up))
+    if beaten.any():
+        return (
+            f"The policy is not optimal: another action is better in "
+            f"{counted(int(beaten.sum()), 'state')}, where it spends "
+            f"{format_share(why.occupancy[beaten].sum())} of its time. The most to gain is in "
+            f"{place}, where {rival} beats {own} by {amount}."
+        )
+    is_tie = margins[state] <= 1e-12 * abs(why.values[state])
+    lead = f"ties with {rival}" if is_tie else f"beats {rival} by {amount}"
+    return f"The closest call is in {place}, where {own} {lead}."
+
+
+def margin_table(why: Explanation, unit: str) -> Table:
+    """List the states where most time is spent, in the user's order."""
+    model, order = why.model, shown_order(why.model.state_order, why.model.n_states)
+    acting = order[why.choices[order] != NO_ACTION]
+    shown = acting[np.sort(np.argsort(-why.occupancy[acting], kind="stable")[:_MOST_ROWS])]
+    name = "cost" if why.minimize else "value"
+    when = f" at step {why.step:,}" if why.horizon else ""
+    columns = [
+        *state_columns(model.states[shown], model.components),
+        action_column(f"Action{when}", model.actions, why.choices[shown]),
+        number_column(
+            heading(f"relative {name}" if why.average else name, unit), why.values[shown]
+        ),
+        action_column("Runner-up", model.actions, why.runners_up[shown]),
+        number_column(heading("margin", unit), why.margins[shown], digits=4),
+        Column("Time spent", [format_share(share) for share in why.occupancy[shown]], True),
+    ]
+    if len(shown) == len(acting):
+        return Table(columns)
+    share = format_share(why.occupancy[shown].sum())
+    remark = f"The {_MOST_ROWS} most visited of {len(acting):,} states, with {share} of the time."
+    return Table(columns, remark=remark)
+
+
+def range_sentence(why: Explanation) -> str:
+    paid = "cost" if why.minimize else "reward"
+    paid += " per unit of time" if why.per_time else ""
+    if all(math.isnan(low) for low, _ in why.reward_ranges.values()):
+        return f"No change to the {paid} of just one action would make this policy optimal."
+    where = "except where another does the same" if why._has_twins else "wherever it is taken"
+    return (
+        f"Add an amount to one action's {paid}, {where}, and the policy "
+        f"{'becomes' if (why.margins < 0).any() else 'stays'} optimal in every state if that "
+        "amount is within the action's range."
+    )
+
+
+def range_table(why: Explanation, unit: str) -> Table | None:
+    """List each action's range, and what gives way at its ends; the most used if they are many."""
+    order = shown_order(why.model.action_order, len(why.model.actions))
+    order = order[[not math.isnan(why._limits[action][0].amount) for action in order]]
+    if not order.size:
+        return None
+    acting = why.choices != NO_ACTION
+    use = np.bincount(why.choices[acting], why.occupancy[acting], len(why.model.actions))
+    shown: Ints = order[np.sort(np.argsort(-use[order], kind="stable")[:_MOST_ROWS])]
+    lows, highs = zip(*(why._limits[action] for action in shown), strict=True)
+    columns = [
+        action_column("Action", why.model.actions, shown),
+        Column(heading("from", unit), [_amount(limit) for limit in lows], True),
+        Column(heading("to", unit), [_amount(limit) for limit in highs], True),
+        Column("Below that", [_change(why, limit) for limit in lows]),
+        Column("Above that", [_change(why, limit) for limit in highs]),
+    ]
+    remark = (
+        f"The {_MOST_ROWS} most used of {len(order):,} actions." if len(order) > _MOST_ROWS else ""
+    )
+    return Table(columns, remark=remark)
+
+
+def _amount(limit: Limit) -> str:
+    if math.isinf(limit.amount):
+        return "no limit"
+    amount = rounded(limit.amount, 4) if abs(limit.amount) > 1e-10 else 0.0
+    return f"{'+' if amount > 0 else ''}{format_number(amount)}"
+
+
+def _change(why: Explanation, limit: Limit) -> str:
+    if limit.state is None or limit.rival is None:
+        return ""
+    place = f"in state {_state(why, limit.state)}"
+    if why.horizon:
+        return f"{_action(why, limit.rival)} {place} at step {limit.step:,}"
+    if limit.rival == why.choices[limit.state]:
+        return f"the loop {place} changes"
+    return f"{_action(why, limit.rival)} {place}"
+
+
+def _state(why: Explanation, position: int) -> str:
+    return brief_label(why.model.states.item(position))
+
+
+def _action(why: Explanation, position: int) -> str:
+    label = why.model.actions.item(position)
+    return brief_label(label) if isinstance(label, str) else f"action {brief_label(label)}"
