@@ -13,7 +13,7 @@ import numpy as np
 import operations_problems as problems
 
 import nearsight as ns
-from nearsight.simulation.lookahead import Learning, Scenarios
+from nearsight.simulation.lookahead import Learning, Scenarios, latest_log
 from nearsight.simulation.lookahead_kernels import CHANCE, HEAD, ORIGIN, REWARD, SLOT
 
 # The cases, the seconds for each, and the runs and their steps on which a policy is scored.
@@ -30,12 +30,12 @@ def residual_costs(case, policy, runs, steps):
     """Yield one estimate of the cost from each run."""
     chances, discount = case.chances / case.chances.sum(), case.simulator.discount or 1
     exact = Scenarios((chances.cumsum() - chances / 2)[:, None], chances)
-    play = policy._play(case.simulator, Learning(logged=1.0, scenarios=exact))
+    play = policy.play(Learning(logged=1.0, scenarios=exact))
     for run in range(runs):
         stream, residuals, first = play.open(FRESH_SEED + run, max_steps=None), [], None
         while len(residuals) < steps:
             stream.advance(500, 1)
-            log = play.drain()
+            log = latest_log(stream)
             values = policy.features.values(policy.weights, log[:, HEAD:])
             starts, first = np.flatnonzero(log[:, SLOT] == ORIGIN), first or values[0]
             backups = np.add.reduceat(log[:, CHANCE] * (log[:, REWARD] + discount * values), starts)

@@ -88,6 +88,11 @@ class Policy(ABC):
         """Return a faster way to play on a simulator than to ask `_rule` at every step."""
         return None
 
+    @property
+    def _may_use_step(self) -> bool:
+        """Whether it must be asked at every step of a horizon, in order to be tabulated."""
+        return takes_step(self.action)
+
     def _without_step(self) -> Policy | None:
         """Return a simpler form of a learned policy that depends on the step, if it is one."""
         return None
@@ -107,6 +112,7 @@ class FunctionPolicy(Policy):
 
     function: Callable[..., Label]
     _rule_compiles: ClassVar[bool] = True
+    _may_use_step = False
 
     def action(self, state: State, step: int | None = None) -> Label:
         return self.function(state)
@@ -117,6 +123,8 @@ class FunctionPolicy(Policy):
 
 class StepFunctionPolicy(FunctionPolicy):
     """A user's function of the state and the step. On a model, `over_steps` tabulates it."""
+
+    _may_use_step = True
 
     def action(self, state: State, step: int | None = None) -> Label:
         return self._of_state_alone(state) if step is None else self._rule()(state, step)
@@ -136,6 +144,8 @@ class TabularPolicy(Policy, Mapping[Label, Label]):
     `choices` holds each state's position in `action_labels`, or `NO_ACTION` for a terminal state,
     which the mapping leaves out.
     """
+
+    _may_use_step = False
 
     def __init__(
         self, states: Labels, actions: Labels, choices: Ints, layout: Layout = PLAIN

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -20,7 +20,6 @@ from nearsight.core.policy import (
     FunctionPolicy,
     Layout,
     Policy,
-    StepFunctionPolicy,
     TabularPolicy,
     policy_from_rows,
     rows_of_policy,
@@ -201,14 +200,14 @@ class ScheduledPolicy(TabularPolicy):
 
 
 def over_steps(model: Model, policy: Policy, steps: int | None) -> Policy:
-    """With a horizon, turn a function of the state and the step into a schedule."""
-    if steps is None or not isinstance(policy, StepFunctionPolicy):
+    """With a horizon, turn a policy that takes the step into a schedule."""
+    if steps is None or not policy._may_use_step:
         return policy
     recorder = ScheduleRecorder(check_count("horizon", steps, most=MAX_STEPS), len(model.actions))
-    later = None
+    rule, later = policy._rule(), None
     for step in reversed(range(steps)):
         try:
-            rows = rows_of_policy(model, FunctionPolicy(partial(policy.function, step=step)))
+            rows = rows_of_policy(model, FunctionPolicy(lambda state, now=step: rule(state, now)))
         except InputError as error:
             raise InputError(f"at step {step:,}, {error}") from None
         choices = policy_from_rows(model, rows).choices

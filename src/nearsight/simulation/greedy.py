@@ -64,6 +64,7 @@ class GreedyPolicy(Policy):
     weights: Floats
     lookahead_weight: float
     scenarios: Scenarios | None = field(default=None, repr=False)
+    _may_use_step = False
 
     def action(self, state: State, step: int | None = None) -> Label:
         visitor, lock = self._visitor

@@ -103,6 +103,19 @@ class SimulatorTask(Task):
         _refuse_if_endless(found.current, "the current policy")
         return replace(found, **self._beside_random_play(new, found.new, run, _NOT_LEARNED))
 
+    def returned_policy(self, policy: Policy, run: Run) -> Policy:
+        """Let a learned policy depend on the step only where that measurably pays."""
+        if run.is_trial or (simpler := policy._without_step()) is None:
+            return policy
+        run = _staged(run, "choosing an iterate", *CHOOSING, 1)
+        affordable = scoring.affordable_steps(self.problem, [policy, simpler], run)
+        budget = Budget(
+            steps=int(min(scoring.usual_steps(self.problem, policy), affordable / 3 + 1))
+        )
+        gain = scoring.paired_scores(self.problem, (policy, simpler), budget, run)[2]
+        pays = gain.mean > 0 if gain.stderr is None else gain.interval[0] > 0
+        return policy if pays else simpler
+
     def against_current(self, solver: Solver, policy: Policy, run: Run) -> Comparison | None:
         return None if run.current is None else self._compared(policy, run.current, run)
 

@@ -97,10 +97,11 @@ class Task(ABC):
         run, choose = training.run, self.chooser(training)
         fit = training.fit(choose and (lambda fits: choose([*rivals, *fits])))
         assessed: dict[str, Any] = {"score": None}
-        if fit.policy is not None:
-            assessed |= self.assess(solver, fit, fit.policy, run)
+        if (policy := fit.policy) is not None:
+            policy = self.returned_policy(policy, run)
+            assessed |= self.assess(solver, fit, policy, run)
         return Solution(
-            policy=fit.policy,
+            policy=policy,
             status=fit.status,
             method=fit.method or solver._name,
             discount=run.discount,
@@ -115,6 +116,10 @@ class Task(ABC):
             learning_curve=fit.learning_curve,
             **assessed,
         )
+
+    def returned_policy(self, policy: Policy, run: Run) -> Policy:
+        """Return a solver's policy, or a simpler one that is as good."""
+        return policy
 
     def against_current(self, solver: Solver, policy: Policy, run: Run) -> Comparison | None:
         """Compare the policy that a solver found in this run with current practice, if any."""
