@@ -124,10 +124,8 @@ def test_a_horizon_is_explained_as_backward_induction_finds_it(seed, steps, disc
             @ model.transitions[model.first_row[:-1] + found.policy.schedule.choices_at(step)]
         )
     assert why.occupancy == pytest.approx(time / time.sum())
-    plan = list(found.policy.schedule.backwards())
-    check_ranges(
-        model, why, lambda new: np.array_equal(list(solved(new).policy.schedule.backwards()), plan)
-    )
+    plan = found.policy.schedule.as_lists()
+    check_ranges(model, why, lambda new: solved(new).policy.schedule.as_lists() == plan)
 
 
 def test_a_million_steps_are_summed_once_they_settle():

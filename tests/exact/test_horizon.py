@@ -95,7 +95,7 @@ def test_a_schedule_gives_back_every_choice_from_little_memory(share):
     made = schedule_of(table, 5)
     saved = json.loads(json.dumps(made.as_lists()))
     schedule = Schedule.from_lists(saved, n_states=200, n_actions=5)
-    assert np.array_equal(list(schedule.backwards()), table[::-1])
+    assert np.array_equal([schedule.choices_at(step) for step in range(60)], table)
     chosen = [[schedule.choice(state, step) for state in range(20)] for step in range(60)]
     assert np.array_equal(chosen, table[:, :20])
     assert schedule.is_stationary == (share == 0)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from nearsight.core.policy import (
     policy_from_rows,
     rows_of_policy,
 )
+from nearsight.core.records import Record
 
 MAX_STEPS = 1_000_000
 # A change takes about as much memory as this many choices in a whole vector.
@@ -120,11 +121,6 @@ class Schedule:
             yield step, changed, choices[changed]
             before = choices
 
-    def backwards(self) -> Iterator[Ints]:
-        """Yield the choices at each step, from the last to the first."""
-        for choices, length in self.stretches_backwards():
-            yield from repeat(choices, length)
-
     @cached_property
     def _changes_by_state(self) -> tuple[Ints, Ints]:
         places = self.change_states * np.int64(self.steps) + self.change_steps
@@ -182,14 +178,27 @@ class ScheduledPolicy(TabularPolicy):
         super().__init__(states, actions, schedule.choices_at(0), layout)
         self.schedule = schedule
 
-    def action(self, state: State, step: int = 0) -> Label:
-        """Return the action to take in `state` after `step` earlier steps."""
-        position = self._positions[self._listed(state)]
-        return self.action_labels.item(self.schedule.choice(position, step))
+    @classmethod
+    def from_record(cls, record: Record, states: Labels, actions: Labels, layout: Layout) -> Self:
+        """Read a saved policy, given the labels that it shares with any saved table."""
+        sizes = {"n_states": len(states), "n_actions": len(actions)}
+        return cls(states, actions, Schedule.from_lists(record["schedule"], **sizes), layout)
 
-    def actions(self, states: Iterable[State], step: int = 0) -> list[Label]:
-        """Return the action to take at `step` in each of many states."""
+    def action(self, state: State, step: int | None = None) -> Label:
+        """Return the action to take in `state` after `step` earlier steps, by default none."""
+        position = self._positions[self._listed(state)]
+        return self.action_labels.item(self.schedule.choice(position, 0 if step is None else step))
+
+    def actions(self, states: Iterable[State], step: int | None = None) -> list[Label]:
         return [self.action(state, step) for state in states]
+
+    def _rule(self) -> Callable[[State, int], Label]:
+        """Play that outlasts the plan goes on as at its last step."""
+        last = self.schedule.steps - 1
+        return lambda state, step: self.action(state, min(step, last))
+
+    def _record(self) -> Record:
+        return {"kind": "schedule", **self._labels_record(), "schedule": self.schedule.as_lists()}
 
     @cached_property
     def _positions(self) -> dict[Label, int]:

@@ -15,7 +15,6 @@ from nearsight.core.files import written_atomically
 from nearsight.core.policy import Policy, TabularPolicy
 from nearsight.core.problems import NO_PROBLEM, Binder, Problem, outline
 from nearsight.core.records import Record, labels_to_json, unsavable
-from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.solver import Solver
 from nearsight.environments.reading import checked_problem
 from nearsight.io.policies.records import read_record
@@ -95,15 +94,7 @@ def check_savable(problem: Problem, solver: Solver | str | None) -> None:
 
 
 def _describe(policy: Policy | Mapping[Label, Label]) -> Record:
-    if not isinstance(policy, Policy):
-        policy = _as_table(policy)
-    if isinstance(policy, ScheduledPolicy):
-        return {
-            "kind": "schedule",
-            **policy._labels_record(),
-            "schedule": policy.schedule.as_lists(),
-        }
-    return policy._record()
+    return (policy if isinstance(policy, Policy) else _as_table(policy))._record()
 
 
 def _as_table(table: Any) -> TabularPolicy:

@@ -18,7 +18,7 @@ from nearsight.core.records import (
     components_from_json,
     labels_from_json,
 )
-from nearsight.core.schedule import Schedule, ScheduledPolicy
+from nearsight.core.schedule import ScheduledPolicy
 from nearsight.learners.counted_model import ObservedPolicy
 
 # Each kind is read by a function beside its class, which is imported only when it is needed.
@@ -51,10 +51,7 @@ def _read_table(record: Record) -> Binder:
     layout = Layout(components_from_json(record), *orders)
     policy: TabularPolicy
     if record["kind"] == "schedule":
-        schedule = Schedule.from_lists(
-            record["schedule"], n_states=len(states), n_actions=len(actions)
-        )
-        policy = ScheduledPolicy(states, actions, schedule, layout)
+        policy = ScheduledPolicy.from_record(record, states, actions, layout)
     else:
         choices, valid = record["choices"], {None, *range(len(actions))}
         if not isinstance(choices, list) or len(choices) != len(states) or set(choices) - valid:
