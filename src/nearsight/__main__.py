@@ -1,43 +1,45 @@
 """The `nearsight` command, and `python -m nearsight`. It imports little until it can be stopped."""
 
-import _thread
+import io
+import os
 import signal
 import sys
 import threading
 from types import FrameType
+from typing import NoReturn
 
-INTERRUPTED = 130
-_SECONDS_A_WAIT, _MOST_WAITS = 0.05, 30
+_INTERRUPTED, _SECONDS_TO_STOP = 130, 2.0
+_CLEAR_LINE_AND_SHOW_CURSOR = b"\r\x1b[K\x1b[?25h"
 
 
 def main() -> None:
     """Run the command, and turn Ctrl-C at any moment into one line."""
+    # Python drops an interrupt that lands in a destructor or a callback from C, and an import may
+    # turn one into another error. So a timer ends the process if the interrupt itself does not.
+    deadline = threading.Timer(_SECONDS_TO_STOP, _stop)
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if not deadline.is_alive():
+            sys.stderr = io.StringIO()  # What goes wrong from here on is of no interest.
+            deadline.start()
+        raise KeyboardInterrupt
+
     try:
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, _Interrupter())
+            signal.signal(signal.SIGINT, interrupt)
         from nearsight.cli import main as run
 
         run()
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        sys.exit(INTERRUPTED)
+    finally:
+        if deadline.is_alive():
+            _stop()
 
 
-class _Interrupter:
-    """Waits for an import to end, since compiled modules turn an interrupt into other errors."""
-
-    def __init__(self) -> None:
-        self._waits = 0
-
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        while frame is not None and "importlib._bootstrap" not in frame.f_code.co_filename:
-            frame = frame.f_back
-        if frame is None or self._waits >= _MOST_WAITS:
-            raise KeyboardInterrupt
-        self._waits += 1
-        timer = threading.Timer(_SECONDS_A_WAIT, _thread.interrupt_main)
-        timer.daemon = True
-        timer.start()
+def _stop() -> NoReturn:
+    """Leave at once. That is safe, since files are written whole and the journal is synced."""
+    tidying = _CLEAR_LINE_AND_SHOW_CURSOR if os.isatty(2) else b""
+    os.write(2, tidying + b"interrupted\n")
+    os._exit(_INTERRUPTED)
 
 
 if __name__ == "__main__":

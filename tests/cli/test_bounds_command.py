@@ -59,7 +59,7 @@ def test_the_manual_names_every_key_and_file(subject, folder):
         return set().union(*map(keys, value)) if isinstance(value, list) else set()
 
     names = keys(record(f"bounds {subject} --discount 0.8 --out out"))
-    names |= {path.name for path in (folder / "out").iterdir()}
+    names |= {path.name for path in (folder / "out").glob("[!.]*")}
     manual = THEORY.read_text(encoding="utf-8")
     assert not {name for name in names if f"`{name}`" not in manual}
 
@@ -74,7 +74,10 @@ def test_a_model_gets_its_true_loss_below_each_bound_and_a_plot(folder):
     assert [row["loss"] for row in found["rows"]] == pytest.approx([0.9 * 1.6 - 1, 0])
     assert min(found["rows"][0]["bounds"].values()) == pytest.approx(0.9 * 1.6 - 1)
     assert (found["planning_discount"], found["bound"]) == pytest.approx((0.7, 0))
-    assert sorted(path.name for path in (folder / "out").iterdir()) == ["bounds.png", "result.json"]
+    assert sorted(path.name for path in (folder / "out").glob("[!.]*")) == [
+        "bounds.png",
+        "result.json",
+    ]
     assert "Sandwich" in run("bounds waiting.csv --discount 0.9").stdout
 
 
@@ -96,7 +99,7 @@ def test_errors_are_measured_by_iteration(folder):
 def test_a_figure_comes_with_its_data_and_its_assumptions(folder):
     (written,) = record("paper --figure 4 --out out")["figures"]
     assert "Assumed" in written["caption"]
-    assert sorted(path.name for path in (folder / "out").iterdir()) == [
+    assert sorted(path.name for path in (folder / "out").glob("[!.]*")) == [
         "figure4.csv",
         "figure4.png",
     ]

@@ -98,7 +98,7 @@ def test_varying_a_parameter_shows_where_the_policy_changes():
     assert [one["score"]["mean"] for one in found["variants"]] == pytest.approx([3, 3.5, 6])
     assert found["variants"][1]["improvement"]["mean"] == pytest.approx(0.5)
     assert found["changes"][1] == {"state": [1, "open"], "actions": ["keep", "keep", "=sell"]}
-    assert {path.suffix for path in Path("v").iterdir()} == {".json", ".csv", ".html"}
+    assert {path.suffix for path in Path("v").glob("[!.]*")} == {".json", ".csv", ".html"}
 
 
 def test_a_state_that_only_some_values_have_is_no_change():

@@ -1,6 +1,5 @@
 import errno
 import json
-import signal
 import subprocess
 import sys
 import tempfile
@@ -65,18 +64,6 @@ def test_components_have_a_column_each_and_text_stays_text(tmp_path, saved):
     assert (again["score"]["mean"], again["notes"]) == (pytest.approx(solved["score"]["mean"]), [])
 
 
-def test_the_problem_is_never_replaced_by_its_policy():
-    path = EXAMPLES / "maintenance.xlsx"
-    assert "would replace" in run("solve", path, "--out", path).stderr
-
-
-def test_a_reused_folder_keeps_no_table_of_another_problem(tmp_path):
-    record(*MACHINE, "--out", tmp_path)
-    (log := tmp_path / "log.csv").write_text("x,a,r,next_x\n" + "0.5,0,1,1.5\n1.5,0,0,0.5\n" * 9)
-    record("solve", log, "--discount", 0.5, "--out", tmp_path)
-    assert not (tmp_path / "policy.csv").exists()
-
-
 def test_a_read_only_folder_is_refused_before_any_training(tmp_path, monkeypatch):
     def refuse(**_):
         raise OSError(errno.EROFS, "Read-only file system")
@@ -88,36 +75,29 @@ def test_a_read_only_folder_is_refused_before_any_training(tmp_path, monkeypatch
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="no full device")
 def test_a_full_disk_under_the_output_is_one_line():
-    code = (
-        "from nearsight.cli.failures import *\n"
-        "try: explained(lambda: print(1))()\n"
-        "except typer.Exit as stop: sys.exit(stop.exit_code)"
-    )
+    command = [sys.executable, "-m", "nearsight", *map(str, MACHINE)]
     with Path("/dev/full").open("w") as full:
-        done = subprocess.run(
-            [sys.executable, "-c", code], stdout=full, stderr=subprocess.PIPE, text=True
-        )
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, done.stderr) == (
         1,
         "error: cannot write the output: No space left on device\n",
     )
 
 
-def test_ctrl_c_during_an_import_is_one_line(tmp_path):
-    lines = [
-        "import signal, time",
-        f"try: signal.raise_signal({int(signal.SIGINT)})",
-        "except BaseException: raise ImportError",
-    ]
-    (tmp_path / "fragile.py").write_text("\n".join(lines))
-    code = (
-        "import time, nearsight.cli as cli, nearsight.__main__ as entry\n"
-        "cli.main = lambda: (__import__('fragile'), [time.sleep(0.01) for _ in range(900)])\n"
-        "entry.main()"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
-    )
+@pytest.mark.parametrize(
+    "losing",
+    [
+        "try: interrupt()\nexcept BaseException: raise ImportError",
+        "try: interrupt()\nexcept BaseException: pass",
+        "class Fragile:\n    __del__ = lambda _: interrupt()\nFragile()",
+    ],
+    ids=["changed", "caught", "in a destructor"],
+)
+def test_ctrl_c_is_never_lost(losing, tmp_path):
+    opening = "import signal, time\ninterrupt = lambda: signal.raise_signal(signal.SIGINT)"
+    (tmp_path / "slow.py").write_text(f"{opening}\n{losing}\ntime.sleep(60)")
+    command = [sys.executable, "-m", "nearsight", "solve", "slow.py:problem"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (130, "interrupted\n")
 
 

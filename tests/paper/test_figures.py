@@ -5,7 +5,6 @@ import csv
 import numpy as np
 import pytest
 
-from nearsight.paper.drawing import write_drawing
 from nearsight.paper.figures import (
     DENSE,
     SPARSE,
@@ -23,7 +22,8 @@ def arrays(drawing):
 
 
 def test_figure_2_is_written_with_its_minimum(tmp_path):
-    picture, table = write_drawing(figure_2(), tmp_path, "figure2")
+    figure_2().write_picture(picture := tmp_path / "figure2.png")
+    figure_2().write_data(table := tmp_path / "figure2.csv")
     with table.open() as file:
         least = min(csv.DictReader(file), key=lambda row: float(row["bound"]))
     assert float(least["planning_discount"]) == pytest.approx(0.774236, abs=1e-6)

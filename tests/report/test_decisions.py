@@ -4,12 +4,12 @@ from itertools import product
 import numpy as np
 import pytest
 from made_up_results import solution_of
+from pages import cell_of
 
 from nearsight.core.labels import label_array
 from nearsight.core.policy import Layout, TabularPolicy
 from nearsight.core.results import Score
 from nearsight.core.statistics import exact_score
-from nearsight.report.decisions import opening
 from nearsight.report.plots.panels import EMPTY, lay_out
 from nearsight.report.rules import StateGrid, describe_policy
 
@@ -79,6 +79,16 @@ def test_every_state_is_drawn_in_its_own_cell_of_its_own_slice():
     assert layout.panels[0].actions[5, 5] == EMPTY
 
 
+@pytest.mark.parametrize(
+    ("states", "cells"),
+    [([0, 3, 4], [0, 1, 2, 3, 4]), ([-10, 0, 20], [-10, 0, 10, 20]), ([1, 10, 999], [1, 10, 999])],
+)
+def test_an_axis_of_whole_numbers_keeps_its_gaps(states, cells):
+    layout = lay_out(StateGrid.of(table(states, lambda s: "go")))
+    assert layout.axes[0].levels.tolist() == cells
+    assert (layout.panels[0].actions[0] != EMPTY).tolist() == [cell in states for cell in cells]
+
+
 def estimate(mean, **fields):
     return Score(mean=mean, stderr=5, interval=(mean - 10, mean + 10), kind="held_out", **fields)
 
@@ -93,7 +103,9 @@ def estimate(mean, **fields):
 )
 def test_the_advice_comes_first_with_its_worth(advice, current, first, words):
     found = solution_of(policy=table([0], lambda s: "go"), score=estimate(606), advice=advice)
-    said = opening(replace(found, current=estimate(current), improvement=estimate(606 - current)))
+    said = cell_of(
+        replace(found, current=estimate(current), improvement=estimate(606 - current))
+    ).texts
     assert said[0].startswith(first)
     assert words in said[1]
     assert said[2].startswith("Choose") == (advice == "switch")
@@ -101,10 +113,10 @@ def test_the_advice_comes_first_with_its_worth(advice, current, first, words):
 
 def test_what_a_log_cannot_judge_is_named():
     score = estimate(1, unjudged_share=0.12, unjudged_states=tuple("abcde"))
-    said = opening(solution_of(policy=table([0], lambda s: "go"), score=score))
-    assert said[-1].endswith("12% of the policy's time, in states a, b, c and 2 more.")
+    said = cell_of(solution_of(policy=table([0], lambda s: "go"), score=score)).text
+    assert "12% of the policy's time, in states a, b, c and 2 more." in said
 
 
 def test_a_plain_policy_for_a_horizon_says_that_it_ignores_the_step():
     found = solution_of(policy=table([0], lambda s: "go"), score=exact_score(1), horizon=5)
-    assert "The policy does not depend on the step." in opening(found)
+    assert "The policy does not depend on the step." in cell_of(found).texts

@@ -1,57 +1,29 @@
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import replace
-from html.parser import HTMLParser
+from urllib.request import urlopen
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from made_up_results import AWKWARD_LABELS, policy_of, solution_of, tuning_of, with_learning_curves
-from nearsight.report.evidence import gather
+from pages import Page, cell_of, page_of
 from small_models import random_model
 
 import nearsight as ns
-from nearsight.api.learners import search_discount
-from nearsight.api.reporting import write_report
-from nearsight.core.errors import InputError
+from nearsight import InputError, search_discount, write_report
 from nearsight.core.policy import FunctionPolicy
 from nearsight.core.results import Coverage
 from nearsight.core.statistics import exact_score
-from nearsight.report.decisions import opening
-from nearsight.report.html import POLICY_STATES
 from nearsight.report.verdicts import verdict_sentence
 
 SCRIPT = AWKWARD_LABELS[0]
 COMMAND = f"nearsight tune '{SCRIPT}.csv' --seed 7"
-ALWAYS_SHOWN = {"returns", "candidates", "trials", "reproduce"}
-
-
-class Page(HTMLParser):
-    """The tags of some HTML, its pieces of text, and the table rows of each section."""
-
-    def __init__(self, source):
-        super().__init__()
-        self.tags, self.texts, self.rows, self.section = [], [], {}, None
-        self.feed(source)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, dict(attrs)))
-        if tag == "section":
-            self.section = dict(attrs)["id"]
-            self.rows[self.section] = []
-        elif tag == "tr":
-            self.rows.setdefault(self.section, []).append([])
-
-    def handle_data(self, data):
-        if text := " ".join(data.split()):
-            self.texts.append(text)
-            if self.lasttag in ("td", "th"):
-                self.rows[self.section][-1].append(text)
-
-    def has(self, name):
-        return any(tag == name for tag, _ in self.tags)
+ALWAYS_SHOWN = {"verdict", "returns", "candidates", "trials", "method", "reproduce"}
 
 
 @pytest.fixture(scope="module")
@@ -83,14 +55,9 @@ def page(report):
     return Page(report.read_text(encoding="utf-8"))
 
 
-def page_of(tuning, folder, title="a problem"):
-    write_report(tuning, folder / "report.html", title=title)
-    return Page((folder / "report.html").read_text(encoding="utf-8"))
-
-
 def test_the_report_holds_the_verdict_its_evidence_and_the_command(tuning, page):
-    optional = {"ridge-1", "learning", "bounds", "coverage", "policy"}
-    assert set(page.rows) == ALWAYS_SHOWN | optional
+    optional = {"ridge-1", "learning", "bounds", "coverage", "policy", "decision", "hint"}
+    assert set(page.rows) - {"figures"} == ALWAYS_SHOWN | optional
     assert {verdict_sentence(tuning), COMMAND} <= set(page.texts)
     assert ["State-action pairs seen", "17 of 20"] in page.rows["coverage"]
     assert ["0.8", "1.5"] in page.rows["bounds"]
@@ -104,11 +71,11 @@ def test_the_report_needs_no_other_file(page):
 
 
 def test_every_candidate_and_trial_is_listed_with_failures(tuning, page):
-    roles = [row[-1] for row in page.rows["candidates"][1:]]
-    assert roles[:3] == ["failed (1 with no score)", "diverged", "winner"]
-    assert roles[3:] == ["contender", "baseline, contender"]
+    columns = page.columns("candidates")
+    assert columns["Status"][:2] == ["failed (1 with no score)", "diverged"]
+    assert columns["Role"] == ["", "", "winner", "contender", "baseline, contender"]
     assert len(page.rows["trials"]) == 1 + len(tuning.trials)
-    assert page.rows["trials"][1] == ["search", "0.5", "n/a", "failed", "0", "0.00", SCRIPT]
+    assert page.rows["trials"][1] == ["search", "0.5", "", "n/a", "failed", "0", "0.00", SCRIPT]
 
 
 def test_labels_stay_text(page):
@@ -117,42 +84,42 @@ def test_labels_stay_text(page):
 
 
 def test_a_long_policy_is_cut_and_says_so(page):
-    assert len(page.rows["policy"]) == 1 + POLICY_STATES
-    assert f"The first {POLICY_STATES} of 1,000 states." in page.texts
+    assert len(page.rows["policy"]) == 1 + 300
+    assert "The first 300 of 1,000 states." in page.texts
 
 
 @pytest.mark.parametrize(
     "runs", [{1: [3]}, {0.5: -math.inf, 1: -math.inf}, {0.5: [1, None], 0.9: None}, {0: 0}]
 )
-def test_a_search_with_little_to_show_still_gets_a_clean_report(runs, tmp_path):
-    page = page_of(tuning_of(runs), tmp_path)
-    assert set(page.rows) == ALWAYS_SHOWN
+def test_a_search_with_little_to_show_still_gets_a_clean_report(runs):
+    page = page_of(tuning_of(runs))
+    assert set(page.rows) - {"figures"} == ALWAYS_SHOWN
     assert not {"nan", "None", "inf", "-inf"} & set(" ".join(page.texts).split())
 
 
-def test_held_out_scores_carry_a_warning(tmp_path):
+def test_held_out_scores_carry_a_warning():
     tuning = tuning_of({0.5: [3, 4], 1: [1, 3]})
-    page = page_of(replace(tuning, score=replace(tuning.score, kind="held_out")), tmp_path)
+    page = page_of(replace(tuning, score=replace(tuning.score, kind="held_out")))
     assert "Held-out estimate" in page.rows["candidates"][0]
     assert any("The true return may be higher or lower" in text for text in page.texts)
 
 
 @pytest.mark.parametrize("max_trials", [2, 30])
-def test_a_real_search_is_reported_in_full(max_trials, tmp_path):
+def test_a_real_search_is_reported_in_full(max_trials):
     def run(planning_discount, seed):
         noise = np.random.default_rng(seed).normal()
         return math.nan if planning_discount > 0.95 else 10 * planning_discount + noise
 
     tuning = search_discount(run, discount=0.99, max_trials=max_trials, rng=0)
-    page = page_of(tuning, tmp_path)
+    page = page_of(tuning)
     assert any(text.endswith("the baseline at 0.99 diverged.") for text in page.texts)
     assert page.rows["candidates"][-1][-2:] == ["diverged", "baseline"]
     assert len(page.rows["trials"]) == 1 + len(tuning.trials)
     assert any("luck may flatter" in text for text in page.texts) == (max_trials == 2)
 
 
-def test_a_file_name_that_is_not_unicode_can_be_the_title(tmp_path):
-    assert r"caf\udce9.csv" in page_of(tuning_of({1: 1}), tmp_path, "caf\udce9.csv").texts
+def test_a_file_name_that_is_not_unicode_can_be_the_title():
+    assert r"caf\udce9.csv" in page_of(tuning_of({1: 1}), title="caf\udce9.csv").texts
 
 
 def test_a_report_needs_no_title(tmp_path):
@@ -172,15 +139,18 @@ def test_a_path_that_cannot_be_written_is_named(report):
 
 def test_notebook_cells_keep_labels_as_text_and_bring_no_style_sheet(tuning):
     solution = solution_of(policy=tuning.policy, status="converged", score=exact_score(2.5))
-    for result, headline in ((solution, opening(solution)[1]), (tuning, verdict_sentence(tuning))):
-        cell = Page(result._repr_html_())
+    for result, headline in (
+        (solution, "The policy's return at discount 0.99 is 2.5 (exact)."),
+        (tuning, verdict_sentence(tuning)),
+    ):
+        cell = cell_of(result)
         assert {headline, *AWKWARD_LABELS} <= set(cell.texts)
         assert not any(map(cell.has, ("style", "script", "link", "body")))
         assert "mathjax_ignore" in cell.tags[0][1]["class"]
 
 
 def test_a_diverged_solution_displays():
-    assert ["Status", "diverged"] in Page(solution_of()._repr_html_()).rows[None]
+    assert ["Status", "diverged"] in cell_of(solution_of()).rows["method"]
 
 
 # The report runs no script, so a second page frames it at two widths and writes down what it sees.
@@ -231,22 +201,29 @@ def test_a_browser_draws_every_plot_and_fits_the_page_to_the_screen(report, tmp_
     ("objective", "words"),
     [({"horizon": 6}, "cost over 6 steps"), ({"average": True}, "long-run cost per step")],
 )
-def test_a_solution_opens_with_its_decision_and_shows_spread_and_reasons(
-    objective, words, tmp_path
-):
+def test_a_solution_opens_with_its_decision_and_shows_its_reasons(objective, words):
     model = replace(random_model(4, can_end=False), actions=np.array(AWKWARD_LABELS[:3], object))
-    solution = ns.solve(model, minimize=True, **objective)
-    write_report(solution, tmp_path / "report.html", problem=model)
-    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
-    assert list(page.rows) == ["policy", "spread", "margins", "ranges", "method", "reproduce"]
-    assert page.texts[3].startswith("Choose")
-    assert any(f"The policy's {words} is" in text for text in page.texts)
+    page = page_of(ns.solve(model, minimize=True, **objective), problem=model)
+    assert list(page.rows) == ["decision", "policy", "margins", "ranges", "method", "reproduce"]
+    assert page.texts[1].startswith("Choose")
+    assert f"The policy's {words} is" in page.text
     assert not page.has("script")
 
 
-@pytest.mark.parametrize("objective", [{"horizon": 4}, {"average": True}])
-def test_a_simulators_policy_and_spread_come_from_playing_it(objective, monkeypatch):
-    monkeypatch.setattr("nearsight.report.evidence._PLAYING_SECONDS", math.inf)
+def test_a_control_character_in_a_label_is_spelled_out_in_the_page_and_its_plots():
+    policy = policy_of(["a\x1b[31m", "b\x00"], ["go\x1b", "stop"])
+    page = page_of(solution_of(policy=policy, score=exact_score(1)))
+    assert page.rows["policy"][1] == [r"a\x1b[31m", r"go\x1b"]
+    (source,) = (attributes["src"] for tag, attributes in page.tags if tag == "img")
+    with urlopen(source) as picture:
+        assert ElementTree.parse(picture).getroot().tag.endswith("svg")
+
+
+@pytest.mark.parametrize(
+    ("objective", "deviation"), [({"horizon": 4}, 1), ({"average": True}, 0.05)]
+)
+def test_a_simulators_policy_and_spread_come_from_playing_it(objective, deviation, monkeypatch):
+    monkeypatch.setattr("nearsight.api.reporting._PLAYING_SECONDS", math.inf)
 
     def step(state, action, rng):
         return {"side": int(rng.random() < 0.5)}, float(state["side"] == action == 1), False
@@ -254,6 +231,7 @@ def test_a_simulators_policy_and_spread_come_from_playing_it(objective, monkeypa
     coin = ns.Simulator(reset=lambda rng: step({"side": 0}, 0, rng)[0], step=step, actions=2)
     policy = FunctionPolicy(lambda state: state["side"])
     found = replace(solution_of(policy=policy, score=exact_score(0), **objective), discount=1)
-    evidence = gather(found, coin)
-    assert (evidence.grid.components[0].codes == evidence.grid.action.codes).all()
-    assert evidence.spread.returns.std() == pytest.approx(0.05 if found.average else 1, rel=0.25)
+    page = page_of(found, problem=coin)
+    assert "policy" in page.rows
+    shown = re.search(r"standard deviation is (\d+\.?\d*)", page.text)[1]
+    assert float(shown) == pytest.approx(deviation, rel=0.25)

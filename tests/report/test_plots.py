@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up_results import tuning_of, with_confirmation, with_learning_curves
-from nearsight.report.learning_curves import has_learning_curves
 
 from nearsight.report.plots.searches import (
     learning_figure,
+    learning_runs,
     loss_bounds_figure,
     returns_figure,
     ridge_figure,
@@ -145,7 +145,7 @@ def test_every_candidate_is_marked_inside_the_axes(runs):
 
 def test_the_bold_learning_curve_averages_the_runs_that_have_a_score():
     tuning = tuning_of({0.8: [5, 6], 1: [1, 2]})
-    assert not has_learning_curves(with_learning_curves(tuning, lambda trial: [None, math.nan]))
+    assert not learning_runs(with_learning_curves(tuning, lambda trial: [None, math.nan]))
     tuning = with_learning_curves(tuning, lambda trial: [[1, None, 5], [3, 4]][trial.seed])
     assert marks(learning_figure(tuning))["Winner: 0.8"].tolist() == [[1, 2], [2, 4], [3, 5]]
 

@@ -39,7 +39,7 @@ _SAMPLING_SECONDS, _PLAYING_SECONDS, _STARTING_SECONDS = 1.5, 3.0, 12.0
 
 
 def write_report(
-    result: Solution | Tuning,
+    tuning: Solution | Tuning,
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
@@ -51,7 +51,7 @@ def write_report(
 
     Parameters
     ----------
-    result
+    tuning
         The result of `solve`, `tune` or `search_discount`.
     title
         The heading of the page, such as "Pump maintenance".
@@ -65,7 +65,7 @@ def write_report(
     """
     from nearsight.report.html import write_page
 
-    if not isinstance(result, Solution | Tuning):
+    if not isinstance(result := tuning, Solution | Tuning):
         raise InputError(
             "write_report takes the result of solve, tune or search_discount, "
             f"not a {type(result).__name__}"

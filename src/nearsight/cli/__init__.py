@@ -51,7 +51,7 @@ def with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
         except SolverError as error:
             _stop(FAILED, f"error: {error}")
         except KeyboardInterrupt:
-            _stop(INTERRUPTED, "interrupted")
+            raise typer.Exit(INTERRUPTED) from None
         except MemoryError as error:
             _stop(FAILED, f"error: out of memory. {error}")
         except Exception as error:

@@ -121,6 +121,8 @@ def page(name: str, flags: ReportFlags, sections: Callable[[], Iterable[Section]
 
 def named_files(flags: Iterable[Any]) -> Iterator[Path]:
     for value in flags:
+        if isinstance(value, RunFlags):
+            continue
         if is_dataclass(value):
             yield from named_files(vars(value).values())
         elif isinstance(value, str | Path):
