@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
+from nearsight.core.measures import Limit
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Objective:
@@ -20,10 +22,14 @@ class Objective:
     final_rewards
         Paid by the state that an episode is in after a horizon's steps, unless it has ended: an
         array over the states of a model or a labelled log, a function of any other state, or None.
+    measures, limits
+        The measures and ratios that were asked for or are limited, and the limits on them.
     """
 
     discount: float
     minimize: bool = False
+    measures: tuple[str, ...] = ()
+    limits: tuple[Limit, ...] = ()
     steps: int | None = field(default=None, init=False)
     final_rewards: Any = field(default=None, init=False)
     is_average: ClassVar[bool] = False

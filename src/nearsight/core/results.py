@@ -5,6 +5,7 @@ from functools import singledispatch
 from typing import Any, Literal, TypeAlias
 
 from nearsight.core.aliases import Floats, Label, Status
+from nearsight.core.measures import Measures
 from nearsight.core.objectives import Average, Horizon, Objective
 from nearsight.core.policy import Policy
 
@@ -33,6 +34,8 @@ class Score:
     abandoned_after
         If an episode showed no sign of ending, the steps after which it was given up. The score
         is then unknown.
+    measures
+        The score of each measure, by the same objective. A ratio ``"a/b"`` can be looked up too.
     unjudged_share, unjudged_states
         On a log, the share of the policy's time that is spent where the log has no record of its
         action to judge it by, and those states if they have labels.
@@ -46,6 +49,7 @@ class Score:
     truncated: int = 0
     steps: int = 0
     abandoned_after: int | None = field(default=None, repr=False)
+    measures: Measures = field(default_factory=Measures, repr=False, compare=False)
     unjudged_share: float = 0.0
     unjudged_states: tuple[Label, ...] = field(default=(), repr=False)
 
@@ -181,7 +185,7 @@ def objective_fields(objective: Objective, problem: Any) -> dict[str, Any]:
         "average": objective.is_average,
         "horizon": objective.steps,
         "final_rewards": objective.final_rewards,
-        "per_time": getattr(problem, "event_rate", None) is not None,
+        "per_time": any(getattr(problem, name, None) for name in ("event_rate", "duration")),
         "uniform_start": start is not None and len(start) > 1 and bool((start == start[0]).all()),
         "minimize": objective.minimize,
     }

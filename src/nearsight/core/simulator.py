@@ -55,9 +55,11 @@ class Simulator:
     step
         ``step(state, action, rng)`` returns ``(next_state, reward, terminated)`` and leaves
         `state` unchanged. A fourth item, `truncated`, stops the episode without ending value.
+        A last item that is a dictionary holds measures, such as ``{"sold": 3}``.
     outcomes
         In the place of `step`, ``outcomes(state, action)`` lists or yields items
-        ``(probability, next_state, reward)``, with `terminated` as a fourth if wanted.
+        ``(probability, next_state, reward)``, with `terminated` as a fourth if wanted,
+        and a dictionary of measures as the last.
     actions
         How many there are, for actions 0, 1, 2 and so on, or their labels, or a `Box` of numbers.
     legal
@@ -67,6 +69,9 @@ class Simulator:
     observe
         ``observe(state)`` returns the part of the state that is known when deciding. A policy is
         then a function of that alone.
+    duration
+        The name of the measure that is the time a step takes. Averages and discounts are then per
+        unit of that time.
     features
         ``features(state)`` returns a vector of numbers.
     lookahead
@@ -95,6 +100,7 @@ class Simulator:
     legal: Callable[[State], Bools] | None = None
     allowed: Callable[[State, Action], bool] | None = None
     observe: Callable[[State], Any] | None = None
+    duration: str | None = None
     features: Callable[[State], Floats] | None = None
     lookahead: Callable[[State, Any], tuple[float, Floats]] | None = None
     explicit_states: bool = True
@@ -110,6 +116,8 @@ class Simulator:
     _named_features: Mapping[str, FeatureSet] = field(default_factory=dict)
     # A built-in domain may turn the transitions of an episode into pictures, for a replay.
     _frames: Callable[[Iterable[Any]], Iterator[Any]] | None = None
+    # The measures that play records, with the duration first. A task finds their names.
+    _measures: tuple[str, ...] = ()
     # Paid on truncation, given the state reached and the episode's length. A horizon sets it.
     _final_reward: Callable[[State, int], float] | None = None
 
@@ -122,6 +130,8 @@ class Simulator:
             function = getattr(self, name)
             if not callable(function) and (function is not None or name in ("reset", "step")):
                 raise InputError(f"{name} must be a function, got {function!r}")
+        if not isinstance(self.duration, str | None):
+            raise InputError(f"duration must be the name of a measure, got {self.duration!r:.80}")
         if self.lookahead is not None and self.features is None:
             raise InputError("lookahead gives expected features, so give features as well")
         if self.legal is not None and (self.allowed is not None or isinstance(self.actions, Box)):

@@ -43,12 +43,15 @@ class Stretch(NamedTuple):
     errors
         Shape (n,), float64: that state's backup at the planning discount, less its value.
         None unless the stream is for learning.
+    measures
+        Shape (n, n_measures), in the order of the simulator's.
     """
 
     rewards: Floats
     endings: Ints
     features: Floats | None = None
     errors: Floats | None = None
+    measures: Floats | None = None
 
 
 class Stream(Protocol):

@@ -13,7 +13,7 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.ir_utils import build_definitions
 from numba.extending import overload
 
-from nearsight.jit.measures import Name, fourth_flag, measure, plain_length
+from nearsight.jit.measures import Name, fourth_flag, measure, plain_length, with_measures_of
 from nearsight.jit.settings_objects import constant_of
 
 _PAIR = types.Tuple((types.int64, types.float64))
@@ -51,6 +51,13 @@ def _measure(result: Any, name: Any) -> Any:
         return found
 
     return looked_up if _has_measures(result) else lambda result, name: 0.0
+
+
+@overload(with_measures_of, **_INLINED)
+def _with_measures_of(result: Any, items: Any) -> Any:
+    if _has_measures(result):
+        return lambda result, items: items + result[-1:]
+    return lambda result, items: items
 
 
 def _pair(key: int, number: Any) -> tuple[int, float]:

@@ -44,6 +44,11 @@ def measure(result: Any, name: Name) -> float:
     return float(given)
 
 
+def with_measures_of(result: Any, items: tuple[Any, ...]) -> Any:
+    """Return the items, and then the dictionary that ends `result` if there is one."""
+    return (*items, result[-1]) if isinstance(result[-1], dict) else items
+
+
 def names_in(entries: Mapping[Any, Any]) -> list[str]:
     """Return the names of the entries that are numbers. Any others are not measures."""
     return [name for name, given in entries.items() if isinstance(name, str) and _is_number(given)]
@@ -53,4 +58,4 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | Real | np.bool_)
 
 
-COMPILED_FORMS |= dict.fromkeys((plain_length, fourth_flag, measure))
+COMPILED_FORMS |= dict.fromkeys((plain_length, fourth_flag, measure, with_measures_of))

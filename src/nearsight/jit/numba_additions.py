@@ -18,6 +18,7 @@ from numba.extending import lower_builtin, overload, register_jitable, type_call
 
 from nearsight.core import states
 from nearsight.jit.listing_idioms import add_listing_idioms
+from nearsight.jit.measure_literals import PackMeasures
 from nearsight.jit.sequences import matrix_product
 from nearsight.jit.settings_objects import ReadSettings, constant_of
 from nearsight.jit.vectors import Ragged, indexable, item_at, write_numbers
@@ -159,6 +160,7 @@ class Pipeline(CompilerBase):
         passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(ReadSettings, InlineClosureLikes)
         passes.add_pass_after(_ReplaceCalls, ReadSettings)
+        passes.add_pass_after(PackMeasures, _ReplaceCalls)
         add_listing_idioms(passes)
         passes.finalize()
         return [passes]

@@ -17,6 +17,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.seeds import child_seed, root_seed
 from nearsight.core.simulator import FeatureSet, Simulator, action_labels, feature_sets
 from nearsight.jit.generators import new_generator
+from nearsight.jit.measures import plain_length
 from nearsight.jit.references import global_names
 from nearsight.simulation.action_spaces import option_lister
 from nearsight.simulation.play import mover
@@ -62,7 +63,7 @@ def check_simulator(simulator: Simulator, *, steps: int = 300, rng: Rng = 0) -> 
 
 
 def check_briefly(simulator: Simulator) -> None:
-    """Catch what would pass for sound play, such as an `info` in the place of `truncated`."""
+    """Catch what would pass for sound play, such as a reward in the place of `terminated`."""
     rules = filter(None, (simulator.reset, simulator.step, simulator.legal))
     if all(str(getattr(rule, "__module__", "")).startswith("nearsight.domains") for rule in rules):
         return  # No user wrote it.
@@ -138,14 +139,14 @@ def _step(simulator: Simulator, state: State, choice: int, seed: int) -> tuple[A
 
 
 def _well_formed(result: Any) -> Any:
-    if not isinstance(result, tuple | list) or len(result) not in (3, 4):
+    if not isinstance(result, tuple | list) or plain_length(result) not in (3, 4):
         raise InputError(
             f"step must return (next_state, reward, terminated), but gave {_shown(result)}"
         )
     _check_state("step", result[0])
     if not _is_number(result[1]):
         raise InputError(f"step's second item, the reward, must be a number: {_shown(result)}")
-    if not all(_is_number(flag) and flag in (0, 1) for flag in result[2:]):
+    if not all(_is_number(flag) and flag in (0, 1) for flag in result[2 : plain_length(result)]):
         raise InputError(
             f"step's third item, terminated, and any fourth must be True or False: {_shown(result)}"
         )

@@ -117,11 +117,11 @@ class CheckedLoop:
         """Return the compiled loop, or else the reason that there is none."""
         state, player = self._simulator.reset(new_generator(0)), self._player
         steps = min(_FIRST_STEPS, max(_FIRST_LOOKS // player.looks, 1))
-        expected = _sample(self.plain, state, player, steps)
+        expected = _sample(self._simulator, self.plain, state, player, steps)
         try:
             with warnings.catch_warnings(action="ignore"):
                 fast = compiler.compiled_once(self.plain, state)
-                found = _sample(fast, state, player, steps)
+                found = _sample(self._simulator, fast, state, player, steps)
         except IndexError:  # Python missed it in a function that the user compiled.
             return fast, ""
         except Exception as error:
@@ -143,18 +143,25 @@ class CheckedLoop:
 
     def _agrees(self, fast: Callable[..., Any], state: State, step: int) -> bool:
         try:
-            found = _sample(fast, state, self._player, 1, step)
+            found = _sample(self._simulator, fast, state, self._player, 1, step)
         except Exception:  # Python takes over wherever compiled code raises.
             return True
-        return _are_close(found, _sample(self.plain, state, self._player, 1, step))
+        return _are_close(found, _sample(self._simulator, self.plain, state, self._player, 1, step))
 
 
-def _sample(loop: Any, state: State, player: Player, steps: int, step: int = 0) -> Any:
+def blank_play(simulator: Simulator, steps: int) -> tuple[Any, Any, Any]:
+    """Return the arrays that the play loop fills: rewards, endings and measures."""
+    return np.zeros(steps), np.zeros(steps, np.int8), np.zeros((steps, len(simulator._measures)))
+
+
+def _sample(
+    simulator: Simulator, loop: Any, state: State, player: Player, steps: int, step: int = 0
+) -> Any:
     """Play a few steps on a fixed seed, and return all the numbers that came of them."""
-    out = np.zeros(steps), np.zeros(steps, np.int8)
+    out = blank_play(simulator, steps)
     counts = 0, step, steps, _FIRST_STEPS * 3 // 4 if steps > 1 else 0, -1
     reached = loop(state, counts, out, new_generator(0), *player.workspace())[0]
-    return np.concatenate([*out, _numbers(reached)])
+    return np.concatenate([*map(np.ravel, out), _numbers(reached)])
 
 
 def _numbers(state: State) -> Any:

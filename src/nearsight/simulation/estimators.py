@@ -9,17 +9,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 
 from nearsight.core.aliases import Floats, Progress
+from nearsight.core.errors import InputError
+from nearsight.core.measures import Measures
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.pool import Pool
 from nearsight.core.results import Score
-from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run
@@ -35,11 +35,13 @@ from nearsight.core.statistics import (
     with_tails,
 )
 from nearsight.core.streams import TERMINATED, TRUNCATED, Budget, Stream
+from nearsight.simulation.horizon import cut_at_horizon
 from nearsight.simulation.play import policy_streams
 from nearsight.simulation.rollouts import (
     ABANDONED,
     COUNT,
     EARNED,
+    MEASURED,
     STEPS,
     TRUNCATIONS,
     UNDISCOUNTED,
@@ -60,6 +62,9 @@ _PILOT_SHARE = 0.05
 _LONGEST_IN_MEANS = 20
 # Beyond this many episodes in a stream, several share a row, which keeps the memory bounded.
 _MOST_ROWS_A_STREAM = 512
+# The mean duration is taken from at least the first number of steps. If time has stopped passing
+# after the second, it is taken to stand still.
+_FEWEST_TIMED_STEPS, _STANDSTILL = 200, 100_000
 
 RUNS, BLOCKS, WARM_UP_BLOCKS = 8, 20, 4
 # Blocks are summed in up to this many rows, which is enough to show the shape of the tails.
@@ -117,7 +122,8 @@ class Estimator(ABC):
     ) -> None:
         self._simulator, self._effort, self._run = simulator, effort, run
         self._streams = partial(policy_streams, simulator, policy, synchronised=paired)
-        self.rows: Floats = np.zeros((0, EARNED + 1))
+        self._names, self._is_timed = simulator._measures, simulator.duration is not None
+        self.rows: Floats = np.zeros((0, MEASURED + len(self._names)))
         self.abandoned_after: int | None = None
         self._pilot_steps = 0
 
@@ -129,8 +135,9 @@ class Estimator(ABC):
     def extend(self, size: int, progress: Progress) -> None:
         """Play on to a size, which after the first call is twice the last."""
 
+    @staticmethod
     @abstractmethod
-    def score_of(self, rows: Floats) -> Score:
+    def score_of(rows: Floats) -> Score:
         """Summarise this estimator's rows, or their difference from another's."""
 
     @abstractmethod
@@ -155,6 +162,7 @@ class Estimator(ABC):
             steps=self.steps,
             truncated=int(self.rows[..., TRUNCATIONS].sum()),
             abandoned_after=self.abandoned_after,
+            measures=self._measures(),
         )
         return unbounded(score) if self.abandoned_after else score
 
@@ -163,6 +171,13 @@ class Estimator(ABC):
         rows = self.rows.copy()
         rows[..., UNDISCOUNTED:] -= other.rows[..., UNDISCOUNTED:]
         return rows
+
+    def _measures(self) -> Measures:
+        of = partial(_measure_score, type(self).score_of, self.rows, self._names)
+        return Measures({name: of(name) for name in self._names}, of if self._names else None)
+
+    def _rates(self, totals: Floats, over: float, steps: float) -> Rates:
+        return Rates(totals[EARNED], over, int(steps))
 
     def _checkpoint(self) -> None:
         self._run.progress("playing", 0.0)
@@ -194,7 +209,7 @@ class Episodes(Estimator):
 
         def play_share(index: int) -> Floats:
             stream = open_stream(child_seed(self._run.seed, before, index))
-            rows = np.zeros((min(shares[index], _MOST_ROWS_A_STREAM), EARNED + 1))
+            rows = np.zeros((min(shares[index], _MOST_ROWS_A_STREAM), self.rows.shape[1]))
             for ended in self._ended(stream, shares[index], pool.checkpoint):
                 np.add.at(rows, (done[index] + np.arange(len(ended))) % len(rows), ended)
                 done[index] += len(ended)
@@ -214,7 +229,8 @@ class Episodes(Estimator):
                     break
         self.rows = np.concatenate(played)
 
-    def score_of(self, rows: Floats) -> Score:
+    @staticmethod
+    def score_of(rows: Floats) -> Score:
         earned, counts = rows[:, EARNED], rows[:, COUNT]
         score = with_tails(ratio_score(earned, counts), errors_of(earned, counts))
         return replace(score, samples=int(counts.sum()))
@@ -228,7 +244,7 @@ class Episodes(Estimator):
 
     def rough_rates(self, steps: int) -> Rates:
         totals = self._one_stream(steps).sum(axis=0)
-        return Rates(totals[EARNED], totals[COUNT], int(totals[STEPS]))
+        return self._rates(totals, totals[COUNT], totals[STEPS])
 
     def samples(self, window: int) -> Iterator[float]:
         for ended in self._ended(self._opener()(self._run.seed), UNLIMITED, self._checkpoint):
@@ -237,13 +253,33 @@ class Episodes(Estimator):
             yield from ended[:, EARNED].tolist()
 
     def _opener(self) -> Callable[[int], Stream]:
-        limit = episode_limit(self._simulator, self._run.objective, self._effort.faded)
-        longest = min(limit or UNLIMITED, self._effort.patience)
+        limit = self._simulator.max_steps or UNLIMITED
+        longest = min(limit, self._steps_that_count, self._effort.patience)
         return self._streams(max_steps=longest if longest < UNLIMITED else None)
+
+    @cached_property
+    def _steps_that_count(self) -> int:
+        """With durations, play to see how many steps the discount takes to fade, and allow more."""
+        objective, faded = self._run.objective, self._effort.faded
+        if not (self._is_timed and 0 < objective.discount < 1):
+            return objective.steps_that_count(faded) or UNLIMITED
+        fading = math.log(faded) / math.log(objective.discount)
+        stream = self._streams(max_steps=self._simulator.max_steps or _STANDSTILL)(self._run.seed)
+        steps, elapsed = 0, 0.0
+        while steps < _FEWEST_TIMED_STEPS or elapsed < 3 * fading:
+            durations = amounts(stream.advance(steps + 8, UNLIMITED), len(self._names))[:, 1]
+            steps, elapsed = steps + len(durations), elapsed + durations.sum()
+            if steps > _STANDSTILL and durations.sum() <= TIE * fading:
+                raise _standstill(self._simulator)
+            self._checkpoint()
+        return math.ceil(1.5 * fading * steps / elapsed) + 16
+
+    def _totals(self) -> EpisodeTotals:
+        return EpisodeTotals(self._run.discount, len(self._names), is_timed=self._is_timed)
 
     def _one_stream(self, steps: int) -> Floats:
         """Play so many steps and finish the episode. Return the totals in a few rows."""
-        stream, totals = self._opener()(self._run.seed), EpisodeTotals(self._run.discount)
+        stream, totals = self._opener()(self._run.seed), self._totals()
         rows, left = [], steps
         while left > 0 or totals.running[STEPS]:
             stretch = stream.advance(*((left, UNLIMITED) if left > 0 else (UNLIMITED, 1)))
@@ -257,7 +293,7 @@ class Episodes(Estimator):
         self, stream: Stream, episodes: int, checkpoint: Callable[[], None]
     ) -> Iterator[Floats]:
         """Play so many episodes, and yield the rows of those that end in each stretch."""
-        totals = EpisodeTotals(self._run.discount)
+        totals = self._totals()
         while episodes:
             ended = self._marked(totals.add(stream.advance(UNLIMITED, episodes)))
             episodes -= len(ended)
@@ -266,8 +302,7 @@ class Episodes(Estimator):
 
     def _marked(self, ended: Floats) -> Floats:
         """Tell the reasons for a truncation apart. One at a horizon or a faded discount is none."""
-        counted = self._run.objective.steps_that_count(self._effort.faded) or UNLIMITED
-        ended[:, TRUNCATIONS] *= ended[:, STEPS] < counted
+        ended[:, TRUNCATIONS] *= ended[:, STEPS] < self._steps_that_count
         ended[:, ABANDONED] = ended[:, TRUNCATIONS] * (ended[:, STEPS] >= self._effort.patience)
         return ended
 
@@ -296,7 +331,7 @@ class LongRuns(Estimator):
         if not self._runs:
             open_stream = self._opener(BLOCKS * size)
             self._runs = [
-                _LongRun(open_stream(child_seed(self._run.seed, index)))
+                _LongRun(open_stream(child_seed(self._run.seed, index)), len(self._names))
                 for index in range(self._effort.episodes or RUNS)
             ]
         runs, n_rows = self._runs, BLOCKS * self._rows_a_block
@@ -307,12 +342,19 @@ class LongRuns(Estimator):
         def play_run(one: _LongRun) -> Floats:
             rows = one.rows(n_rows, size // self._rows_a_block, pool.checkpoint)
             rows[:, UNDISCOUNTED:] *= not one.has_ended  # In the long run, it then earns 0.
+            if one.has_ended and self._is_timed:
+                rows[:, MEASURED] = rows[:, COUNT]
             return rows
 
         with Pool(min(self._run.jobs, len(runs)), report=report) as pool:
             self.rows = np.array(list(pool.map(play_run, runs)))
+        if self._is_timed:
+            if not _counted(self.rows)[..., MEASURED].any():
+                raise _standstill(self._simulator)
+            self.rows[..., UNDISCOUNTED:] = _over(self.rows, slice(UNDISCOUNTED, None), MEASURED)
 
-    def score_of(self, rows: Floats) -> Score:
+    @staticmethod
+    def score_of(rows: Floats) -> Score:
         return with_tails(steady_score(_block_means(rows)), _errors_after(rows, WARM_UP_BLOCKS))
 
     def needs_more_play(self, rows: Floats) -> bool:
@@ -323,17 +365,22 @@ class LongRuns(Estimator):
         )
 
     def rough_rates(self, steps: int) -> Rates:
-        run = _LongRun(self._opener(steps)(self._run.seed))
-        return Rates(run.rows(1, steps, self._checkpoint)[0, EARNED], steps, run.steps)
+        run = _LongRun(self._opener(steps)(self._run.seed), len(self._names))
+        (totals,) = run.rows(1, steps, self._checkpoint)
+        return self._rates(totals, self._length(totals), run.steps)
 
     def samples(self, window: int) -> Iterator[float]:
-        run = _LongRun(self._opener(_MOST_WINDOWS * window)(self._run.seed))
+        run = _LongRun(self._opener(_MOST_WINDOWS * window)(self._run.seed), len(self._names))
         for number in range(1, _MOST_WINDOWS):
-            earned = run.rows(number, window, self._checkpoint)[-1, EARNED]
+            totals = run.rows(number, window, self._checkpoint)[-1]
             if run.has_ended:
                 return
             if number > _WARM_UP_WINDOWS:
-                yield earned / window
+                yield totals[EARNED] / self._length(totals)
+
+    def _length(self, totals: Floats) -> float:
+        """Return the steps or the time that a row of totals took."""
+        return max(totals[MEASURED if self._is_timed else COUNT], TIE)
 
     def _opener(self, steps: int) -> Callable[[int], Stream]:
         # A simulator that hides its state is played an episode at a time, and so needs a limit.
@@ -343,20 +390,21 @@ class LongRuns(Estimator):
 class _LongRun:
     """One stream, which is played no further than its first ending."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream, self._rows, self._width = stream, np.zeros((0, EARNED + 1)), 0
+    def __init__(self, stream: Stream, n_measures: int) -> None:
+        self._stream, self._n_measures = stream, n_measures
+        self._rows, self._width = np.zeros((0, MEASURED + n_measures)), 0
         self.steps, self.has_ended = 0, False
 
     def rows(self, count: int, width: int, checkpoint: Callable[[], None]) -> Floats:
         """Play on to fill `count` rows of `width` steps, which is a multiple of the last width."""
-        rows = np.zeros((count, EARNED + 1))
+        rows = np.zeros((count, self._rows.shape[1]))
         np.add.at(rows, np.arange(len(self._rows)) * self._width // width, self._rows)
         while self.steps < count * width and not self.has_ended:
             stretch = self._stream.advance(count * width - self.steps, 1)
             first, played = self.steps // width, len(stretch.rewards)
             starts = np.arange(first * width - self.steps, played, width).clip(0)
             filled = rows[first : first + len(starts)]
-            filled[:, EARNED:] += np.add.reduceat(amounts(stretch), starts)
+            filled[:, EARNED:] += np.add.reduceat(amounts(stretch, self._n_measures), starts)
             filled[0, STEPS] += played
             filled[0, TRUNCATIONS] += stretch.endings[-1] == TRUNCATED
             self.steps, self.has_ended = self.steps + played, stretch.endings[-1] == TERMINATED
@@ -364,6 +412,47 @@ class _LongRun:
         rows[:, COUNT] = width
         self._rows, self._width = rows, width
         return rows.copy()
+
+
+def _measure_score(
+    score_of: Callable[[Floats], Score],
+    rows: Floats,
+    names: Sequence[str],
+    above: str,
+    below: str | None = None,
+) -> Score:
+    """Score a measure, or a ratio of two, as if it were the reward."""
+    column, scored = MEASURED + names.index(above), rows[..., :MEASURED].copy()
+    if below is None:
+        scored[..., EARNED] = rows[..., column]
+    elif _counted(rows)[..., (divisor := MEASURED + names.index(below))].sum():
+        scored[..., EARNED:] = _over(rows, slice(column, column + 1), divisor)
+    else:
+        return unbounded(replace(score_of(scored), mean=math.nan))
+    return score_of(scored)
+
+
+def _over(rows: Floats, columns: slice, divisor: int) -> Floats:
+    """Return amounts whose means are the ratios of the columns' totals to the divisor's.
+
+    They vary from row to row as the ratios' estimates do, to first order (the delta method).
+    """
+    totals = _counted(rows).reshape(-1, rows.shape[-1]).sum(axis=0)
+    ratios = totals[columns] / totals[divisor]
+    errors = rows[..., columns] - ratios * rows[..., divisor, None]
+    return ratios * rows[..., COUNT, None] + errors * (totals[COUNT] / totals[divisor])
+
+
+def _counted(rows: Floats) -> Floats:
+    """Leave out the warm-up, if the rows are those of long runs."""
+    return rows[:, rows.shape[1] * WARM_UP_BLOCKS // BLOCKS :] if rows.ndim == 3 else rows
+
+
+def _standstill(simulator: Simulator) -> InputError:
+    return InputError(
+        f"time stands still: under a policy that was played, the duration {simulator.duration!r} "
+        "stays 0; make sure that every policy lets time pass"
+    )
 
 
 def _block_means(rows: Floats) -> Floats:
@@ -431,37 +520,5 @@ def estimator(
     simulator: Simulator, policy: Policy | None, effort: Effort, run: Run, *, paired: bool = False
 ) -> Estimator:
     """Return the estimator for the run's objective. `paired` ones meet the same random numbers."""
-    if run.objective.final_rewards is not None or isinstance(policy, ScheduledPolicy):
-        simulator, policy = (
-            _with_clock(simulator, run.objective),
-            None if policy is None else _Clocked(policy),
-        )
     kind = LongRuns if run.objective.is_average else Episodes
-    return kind(simulator, policy, effort, run, paired)
-
-
-def _with_clock(simulator: Simulator, objective: Objective) -> Simulator:
-    def step(timed: Any, action: Any, rng: Any) -> Any:
-        after, reward, *ends = simulator.step(timed[0], action, rng)
-        if timed[1] + 1 == objective.steps and objective.final_rewards and not ends[0]:
-            reward += objective.discount * float(objective.final_rewards(after))
-        return (after, timed[1] + 1), reward, *ends
-
-    legal = simulator.legal
-    return replace(
-        simulator,
-        reset=lambda rng: (simulator.reset(rng), 0),
-        step=step,
-        outcomes=None,
-        legal=legal and (lambda timed: legal(timed[0])),
-    )
-
-
-class _Clocked(Policy):
-    def __init__(self, policy: Any) -> None:
-        self._policy = policy
-
-    def action(self, state: Any, step: Any = None) -> Any:
-        if isinstance(self._policy, ScheduledPolicy):
-            return self._policy.action(state[0], min(state[1], self._policy.schedule.steps - 1))
-        return self._policy.action(state[0])
+    return kind(cut_at_horizon(simulator, run.objective), policy, effort, run, paired)

@@ -12,15 +12,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.actions import Action
-from nearsight.core.aliases import State
+from nearsight.core.aliases import Floats, State
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
 from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED, Player, Stream, Stretch
 from nearsight.jit.generators import new_generator, reseed
+from nearsight.jit.measures import Name, fourth_flag, measure, plain_length
 from nearsight.jit.refusals import refuse
 from nearsight.simulation.action_spaces import action_space, labeller
-from nearsight.simulation.compiled_loops import LOOKS_WORTH_COMPILING, CheckedLoop, Played
+from nearsight.simulation.compiled_loops import (
+    LOOKS_WORTH_COMPILING,
+    CheckedLoop,
+    Played,
+    blank_play,
+)
 
 # How many next states one call of `advance` may look at.
 PLAIN_LOOKS, COMPILED_LOOKS = 8_000, 500_000
@@ -33,25 +39,40 @@ _HIDDEN_STATE = threading.RLock()
 def checked_step(simulator: Simulator) -> Callable[..., tuple[State, float, bool, bool]]:
     """Return a `step` that always gives ``(next_state, reward, terminated, truncated)``."""
     step = simulator.step
+    return lambda state, action, rng: checked_result(step(state, action, rng), state)
 
-    def move(state: State, action: Action, rng: np.random.Generator) -> Any:
-        result = step(state, action, rng)
-        if not 3 <= len(result) <= 4:
-            refuse(
-                "step must return (next_state, reward, terminated), but in state {!r} gave {!r}",
-                state,
-                result,
-            )
-        if not math.isfinite(result[1]):
-            refuse(
-                "step gave the reward {} in state {!r}; keep rewards finite, and forbid actions "
-                "with legal",
-                result[1],
-                state,
-            )
-        return result[0], result[1] + 0.0, bool(result[2]), len(result) == 4 and bool(result[-1])
 
-    return move
+def checked_result(result: Any, state: State) -> tuple[State, float, bool, bool]:
+    """Check what `step` gave in a state, and leave out any measures."""
+    if not 3 <= plain_length(result) <= 4:
+        refuse(
+            "step must return (next_state, reward, terminated), but in state {!r} gave {!r}",
+            state,
+            result,
+        )
+    if not math.isfinite(result[1]):
+        refuse(
+            "step gave the reward {} in state {!r}; keep rewards finite, and forbid actions "
+            "with legal",
+            result[1],
+            state,
+        )
+    return result[0], result[1] + 0.0, bool(result[2]), fourth_flag(result)
+
+
+def measure_writer(simulator: Simulator) -> Callable[[Any, State, Floats, int], None]:
+    """Return a function that copies the measures of a step's result into a row of an array."""
+    names, is_timed = tuple(map(Name.of, simulator._measures)), simulator.duration is not None
+
+    def write(result: Any, state: State, measured: Floats, row: int) -> None:
+        for column in range(len(names)):
+            measured[row, column] = amount = measure(result, names[column])
+            if not math.isfinite(amount):
+                refuse("measures must be finite, but state {!r} gave {!r}", state, result)
+        if is_timed and measured[row, 0] < 0:
+            refuse("a step from state {!r} lasted {}; time cannot go back", state, measured[row, 0])
+
+    return write if names else lambda result, state, measured, row: None
 
 
 def mover(simulator: Simulator) -> Callable[..., tuple[State, float, bool, bool]]:
@@ -61,20 +82,22 @@ def mover(simulator: Simulator) -> Callable[..., tuple[State, float, bool, bool]
 
 
 def play_loop(simulator: Simulator, player: Player) -> Any:
-    """Return a function that fills arrays of rewards and endings, and returns a `Played`."""
-    reset, move = simulator.reset, checked_step(simulator)
+    """Return a function that fills arrays of rewards, endings and measures. See `Played`."""
+    reset, move, write_measures = simulator.reset, simulator.step, measure_writer(simulator)
     decide, on_truncation = player.decide, player.on_truncation
     final_reward = simulator._final_reward or (lambda state, steps: 0.0)
 
     def loop(state: State, counts: Any, out: Any, rng: Any, spare: Any, memory: Any) -> Any:
-        (episode, step, last_episode, max_steps, key), (rewards, endings) = counts, out
+        (episode, step, last_episode, max_steps, key), (rewards, endings, measured) = counts, out
         index, has_room = np.int64(0), True  # A literal 0 would have `decide` compiled twice.
         previous, extreme, largest = state, (state, state), -1.0
         while has_room and index < len(rewards) and episode < last_episode:
             action, has_room = decide(state, step, index, rng, spare, memory)
             step += 1
             _synchronise(rng, key, episode, step)
-            reached, reward, terminated, truncated = move(state, action, rng)
+            result = move(state, action, rng)
+            reached, reward, terminated, truncated = checked_result(result, state)
+            write_measures(result, state, measured, index)
             if abs(reward) > largest:
                 extreme, largest = (previous, state), abs(reward)
             previous, state, ending = state, reached, GOING_ON
@@ -152,14 +175,14 @@ class LoopStream:
         is_long = player.is_eager or self._played * self.looks > LOOKS_WORTH_COMPILING
         looks = COMPILED_LOOKS if is_long and self.is_compiled else PLAIN_LOOKS
         steps = min(steps, max(looks // self.looks, 1), _LONGEST_STRETCH)
-        out = np.empty(steps), np.empty(steps, np.int8)
+        out = blank_play(self._play.simulator, steps)
         last_episode = self._episode + int(min(episodes, steps))
         counts = self._episode, self.step, last_episode, self._max_steps, self._key
         arguments = self.state, counts, out, self._rng, self._spare, self.memory
         self.latest = Played(*loop.plain(*arguments)) if plain else loop.run(*arguments)
         self.state, self._episode, self.step, played = self.latest[:4]
         self._played += played
-        return Stretch(out[0][:played], out[1][:played])
+        return Stretch(out[0][:played], out[1][:played], measures=out[2][:played])
 
 
 def policy_streams(
@@ -179,7 +202,9 @@ def policy_streams(
         return partial(player.rollouts, max_steps)
     how: dict[str, Any] = {"max_steps": max_steps, "synchronised": synchronised}
     if not simulator.explicit_states:
-        return lambda seed: _TransitionStream(transitions(simulator, policy, seed=seed, **how))
+        return lambda seed: _TransitionStream(
+            simulator, transitions(simulator, policy, seed=seed, **how)
+        )
     return partial(Play(simulator, player or rule_player(simulator, policy)).open, **how)
 
 
@@ -213,7 +238,10 @@ def training_limit(simulator: Simulator, objective: Objective) -> int | None:
 
 
 class Transition(NamedTuple):
-    """One step. `choice` is the action's position, or -1 where actions are not listed."""
+    """One step. `choice` is the action's position, or -1 where actions are not listed.
+
+    `result` is what `step` gave, with any measures.
+    """
 
     origin: State
     choice: int
@@ -221,6 +249,7 @@ class Transition(NamedTuple):
     destination: State
     ending: int
     action: Action = None
+    result: Any = None
 
 
 def transitions(
@@ -240,18 +269,19 @@ def transitions(
     simulator, is_shared = _own_copy(simulator)
     labels = action_labels(simulator) if has_listed_actions(simulator) else ()
     positions = {label: position for position, label in enumerate(labels)}
-    move, moves = checked_step(simulator), []
+    move, moves = simulator.step, []
 
     def recorded_step(state: State, action: Action, rng: np.random.Generator) -> Any:
         origin, result = record(state), move(state, action, rng)
-        moves.append((origin, action, origin if result[2] else record(result[0])))
+        reached, _, terminated, _ = checked_result(result, state)
+        moves.append((origin, action, origin if terminated else record(reached), result))
         return result
 
     # Each episode is begun below, so that shared hidden state is reset only under the lock.
     recording = replace(simulator, step=recorded_step, outcomes=None, reset=lambda rng: None)
     loop = play_loop(recording, rule_player(simulator, policy, exploration))
     rng, key = new_generator(seed), seed if synchronised else -1
-    rewards, endings = out = np.empty(1), np.empty(1, np.int8)
+    rewards, endings, _ = out = blank_play(simulator, 1)
     limit = max_steps or (_LONGEST_EPISODE if is_shared else 0)
 
     def episode(number: int) -> Iterator[Transition]:
@@ -259,9 +289,9 @@ def transitions(
         state = simulator.reset(rng)
         for step in count():
             state = loop(state, (number, step, number + 1, limit, key), out, rng, None, None)[0]
-            (origin, action, destination), ending = moves.pop(), endings.item()
+            (origin, action, destination, result), ending = moves.pop(), endings.item()
             choice = positions[action] if positions else -1
-            yield Transition(origin, choice, rewards.item(), destination, ending, action)
+            yield Transition(origin, choice, rewards.item(), destination, ending, action, result)
             if ending != GOING_ON:
                 return
 
@@ -290,15 +320,14 @@ class _TransitionStream:
     is_compiled, looks = False, 1
     _STRIDE = 128
 
-    def __init__(self, played: Iterator[Transition]) -> None:
-        self._played = played
+    def __init__(self, simulator: Simulator, played: Iterator[Transition]) -> None:
+        self._played, self._simulator, self._write = played, simulator, measure_writer(simulator)
 
     def advance(self, steps: int, episodes: int) -> Stretch:
-        rewards: list[float] = []
-        endings: list[int] = []
-        while len(rewards) < min(steps, self._STRIDE) and episodes > 0:
+        (rewards, endings, measured), played = blank_play(self._simulator, self._STRIDE), 0
+        while played < min(steps, self._STRIDE) and episodes > 0:
             transition = next(self._played)
-            rewards.append(transition.reward)
-            endings.append(transition.ending)
-            episodes -= transition.ending != GOING_ON
-        return Stretch(np.array(rewards, np.float64), np.array(endings, np.int8))
+            rewards[played], endings[played] = transition.reward, transition.ending
+            self._write(transition.result, transition.origin, measured, played)
+            played, episodes = played + 1, episodes - (transition.ending != GOING_ON)
+        return Stretch(rewards[:played], endings[:played], measures=measured[:played])

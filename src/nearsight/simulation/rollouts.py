@@ -17,8 +17,8 @@ from nearsight.simulation.products import normal_equations
 UNLIMITED = 2**62
 # The columns of a row of totals, which all add up when rows are pooled. A score is what was
 # earned over `COUNT`: episodes for a return, and steps for an average. The columns from `EARNED`
-# onwards are those of `amounts`, discounted.
-COUNT, STEPS, TRUNCATIONS, ABANDONED, UNDISCOUNTED, EARNED = range(6)
+# onwards are those of `amounts`, discounted, so the measures begin at `MEASURED`.
+COUNT, STEPS, TRUNCATIONS, ABANDONED, UNDISCOUNTED, EARNED, MEASURED = range(7)
 # Work is divided among streams whatever the number of threads, so that results ignore it.
 _MOST_STREAMS, _LEAST_STEPS_A_STREAM = 64, 16_384
 # Arithmetic on subnormal numbers is slow, so a weight this small is taken for 0.
@@ -41,38 +41,50 @@ class Rates(NamedTuple):
         return self.over
 
 
-def amounts(stretch: Stretch) -> Floats:
-    """Return what is scored at each step, of shape (n, k). The first column is the reward."""
-    return stretch.rewards.reshape(-1, 1)
+def amounts(stretch: Stretch, n_measures: int) -> Floats:
+    """Return what is scored at each step: a column of rewards, and one for each measure."""
+    if not n_measures or stretch.measures is None:
+        return stretch.rewards.reshape(-1, 1)
+    return np.column_stack([stretch.rewards, stretch.measures])
 
 
 class EpisodeTotals:
-    """Sums one stream by episode. `running` is the row of the episode that is still going on."""
+    """Sums one stream by episode. `running` is the row of the episode that is still going on.
 
-    def __init__(self, discount: float) -> None:
-        self._discount, self.running = float(discount), np.zeros(EARNED + 1)
+    If it `is_timed`, the discount is per unit of the first measure.
+    """
+
+    def __init__(self, discount: float, n_measures: int = 0, *, is_timed: bool = False) -> None:
+        self._discount, self._n_measures, self._is_timed = float(discount), n_measures, is_timed
+        self.running, self._weight = np.zeros(MEASURED + n_measures), 1.0
 
     def add(self, stretch: Stretch) -> Floats:
         """Return a row of totals for each episode that ends in the stream's next stretch."""
-        return _ended_rows(amounts(stretch), stretch.endings, self._discount, self.running)
+        paid, discounting = amounts(stretch, self._n_measures), (self._discount, self._is_timed)
+        rows, self._weight = _ended_rows(
+            paid, stretch.endings, *discounting, self._weight, self.running
+        )
+        return rows
 
 
 @kernel()
-def _ended_rows(paid: Floats, endings: Ints, discount: float, running: Floats) -> Floats:
+def _ended_rows(
+    paid: Floats, endings: Ints, discount: float, is_timed: bool, weight: float, running: Floats
+) -> tuple[Floats, float]:
     rows, ended = np.empty((np.count_nonzero(endings), len(running))), 0
-    weight = discount ** running[STEPS]
     for step in range(len(endings)):
         running[STEPS] += 1
         running[UNDISCOUNTED] += paid[step, 0]
         for column in range(paid.shape[1]):
             running[EARNED + column] += weight * paid[step, column]
-        weight = weight * discount if weight > _TINY else 0.0
+        factor = discount ** paid[step, 1] if is_timed else discount
+        weight = weight * factor if weight > _TINY else 0.0
         if endings[step] != GOING_ON:
             running[COUNT], running[TRUNCATIONS] = 1.0, endings[step] == TRUNCATED
             for column in range(len(running)):
                 rows[ended, column], running[column] = running[column], 0.0
             ended, weight = ended + 1, 1.0
-    return rows
+    return rows, weight
 
 
 class Batch:

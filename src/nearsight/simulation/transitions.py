@@ -43,7 +43,7 @@ def collect_transitions(
     for index, transition in enumerate(islice(played, steps)):
         if index % 128 == 0:
             progress("playing", index / steps)
-        rows.append(transition)
+        rows.append(transition[:6])
     origins, choices, rewards, destinations, endings, _ = zip(*rows, strict=True)
     states, ended = state_matrix(origins + destinations), np.array(endings) != GOING_ON
     labels = action_labels(simulator)

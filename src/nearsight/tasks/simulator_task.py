@@ -23,6 +23,8 @@ from nearsight.learners.features.binding import bind_features, check_lookahead, 
 from nearsight.simulation import scoring
 from nearsight.simulation.checker import check_briefly
 from nearsight.simulation.greedy import GreedyPolicy
+from nearsight.simulation.horizon import cut_at_horizon
+from nearsight.simulation.measures import with_measures_found
 from nearsight.tasks.final_rewards import bound_to_function
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Task, check_weights
@@ -52,7 +54,8 @@ class SimulatorTask(Task):
         if self.objective.minimize:
             raise InputError("minimize is for models and logs; let a simulator's step return -cost")
         check_briefly(self.problem)
-        return replace(self, objective=bound_to_function(self.objective))
+        problem = with_measures_found(self.problem, self.objective.measures)
+        return replace(self, problem=problem, objective=bound_to_function(self.objective))
 
     def default_solver(self, *, has_features: bool = False) -> Solver:
         simulator = self.problem
@@ -75,10 +78,7 @@ class SimulatorTask(Task):
                 "an exact method needs a model with known probabilities; add --exact to list the "
                 "simulator's states, or leave the method out"
             )
-        simulator = self.problem
-        if self.objective.steps is not None:
-            simulator = replace(simulator, max_steps=self.objective.steps)
-        return solver._on_simulator(simulator, run)
+        return solver._on_simulator(cut_at_horizon(self.problem, self.objective), run)
 
     def solve(self, solver: Solver, run: Run) -> Solution:
         if not run.is_trial:
