@@ -108,7 +108,7 @@ class Simulator:
     discount: float | None = None
     lookahead_weight: float | None = None
     solver: Solver | None = None
-    eval_steps: int = 200_000
+    eval_steps: int | None = None
     steady_endings: bool = False
     discrete_states: bool = False
     notes: tuple[str, ...] = ()
@@ -138,9 +138,9 @@ class Simulator:
             raise InputError("give legal only for a list of actions, and not together with allowed")
         if has_listed_actions(self):
             object.__setattr__(self, "actions", _checked_actions(self.actions))
-        if self.max_steps is not None:
-            check_count("max_steps", self.max_steps)
-        check_count("eval_steps", self.eval_steps)
+        for name in ("max_steps", "eval_steps"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
         if self.discount is not None:
             check_fraction("discount", self.discount)
 
