@@ -114,4 +114,4 @@ def test_a_horizon_policy_takes_a_state_that_is_an_array():
     assert policy.action(np.array([1, 7]), step=1) == 1
     assert policy.action(np.array([1, 7]), step=None) == policy.action((1, 7), step=0)
     assert policy.actions([np.array([1, 7])], step=1) == [1]
-    assert ns.evaluate(shop, policy, horizon=5, eval_episodes=10).mean == 1
+    assert ns.evaluate(shop, policy, horizon=5, episodes=10).mean == 1
