@@ -1,1 +1,1 @@
-"""Gymnasium, and other objects that keep their own state."""
+"""Objects with `reset` and `step`, such as Gymnasium's environments, as problems."""

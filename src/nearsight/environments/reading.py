@@ -1,43 +1,37 @@
-"""Gymnasium environments: as the model that they publish, if it holds, or else as simulators."""
+"""Environments as problems: the model that one publishes, if that holds, or else a simulator."""
 
+import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from nearsight.core.errors import InputError, import_extra
 from nearsight.core.model import Model
 from nearsight.core.notes import keeps_notes, note
 from nearsight.core.problems import Problem
 from nearsight.core.simulator import Simulator
-from nearsight.environments.gym_copies import borrowed
-from nearsight.environments.gym_interface import action_mask, check_interface, is_discrete
-from nearsight.environments.gym_simulators import gym_simulator
+from nearsight.environments.adapter import Source, is_environment
+from nearsight.simulation.workers import Workers, supervising
 
 KINDS = ("model", "simulator")
 
 
-def checked_problem(problem: Any) -> Problem:
-    """Accept a problem, a Gymnasium environment or its table."""
+def checked_problem(problem: Any, *, actions: Any = None, average: bool = False) -> Problem:
+    """Accept a problem, an environment, whatever makes one, or a table like Gymnasium's."""
     if isinstance(problem, Problem):
-        return problem
-    if is_gym_env(problem):
-        return read_environment(problem)
-    from nearsight.environments.gym_models import is_gym_table, table_model
+        if actions is not None:
+            raise InputError("actions is for an environment that declares none; leave it out")
+    elif is_environment(problem) or _is_maker(problem):
+        problem = read_environment(problem, actions=actions)
+    else:
+        return _bare_table(problem)
+    if average and isinstance(problem, Simulator) and not problem.explicit_states:
+        from nearsight.environments.simulators import without_clock
 
-    if is_gym_table(problem):
-        return table_model(problem)
-    raise InputError(
-        "the problem must be a Model, a Simulator, a Log or a Gymnasium environment, not a "
-        f"{type(problem).__name__}; open a file with read_model or read_log"
-    )
-
-
-def is_gym_env(value: object) -> bool:
-    """Tell whether `value` is an environment, without importing Gymnasium to find out."""
-    return isinstance(value, getattr(sys.modules.get("gymnasium"), "Env", ()))
+        return without_clock(problem)
+    return problem
 
 
 def make_env(name: str, settings: Mapping[str, Any]) -> Any:
@@ -57,65 +51,74 @@ def make_env(name: str, settings: Mapping[str, Any]) -> Any:
 
 
 @keeps_notes
-def read_environment(env: Any, *, kind: str | None = None) -> Model | Simulator:
-    """Turn a Gymnasium environment with discrete actions into a problem.
+def read_environment(
+    env: Any, *, kind: str | None = None, actions: Any = None
+) -> Model | Simulator:
+    """Turn an environment into a problem. The environment itself is never played or changed.
 
     Parameters
     ----------
+    env
+        An object with `reset` and `step`, in the form of Gymnasium or of the old Gym; or a class
+        or a function that makes one when it is called without arguments.
     kind
         "model" takes its table `P` on trust, without its wrappers. "simulator" plays it, whether
         or not it has a table. By default the table is used if a short play agrees with it.
+    actions
+        In the place of its `action_space`: how many there are, a list of them, or a `Box`.
     """
+    from nearsight.environments.simulators import Survey, hosted_simulator
+
     if kind is not None and kind not in KINDS:
         raise InputError(f"the kind of an environment must be model or simulator, got {kind!r}")
-    if not is_gym_env(env):
-        raise InputError(f"this needs a Gymnasium environment, not a {type(env).__name__}")
-    if kind != "model":
-        with borrowed(env):
-            check_interface(env)
-    if kind == "model" and not _has_table(env.unwrapped):
-        raise InputError("the environment has no table P over discrete states and actions")
-    if kind == "simulator" or not _has_table(env.unwrapped):
-        return gym_simulator(env)
-    with borrowed(env):
-        found = _published(env, is_trusted=kind == "model")
-    if isinstance(found, Model):
-        return found
-    note(
-        f"the environment does not play as its table P says: {found}. It is played instead, so "
-        "scores are estimates; to use the table all the same, give --kind model "
-        '(in Python, read_environment(env, kind="model"))'
-    )
-    return gym_simulator(env)
+    if not (is_environment(env) or _is_maker(env)):
+        raise InputError(
+            "this needs an environment with the methods reset and step, or a class or function "
+            f"that makes one; got a {type(env).__name__}"
+        )
+    with supervising():
+        survey = Workers(Source(env)).lease(Survey, actions)
+        facts = survey.call("facts")
+        if kind == "model" and not facts.has_table:
+            raise InputError("the environment has no table P over discrete states and actions")
+        if kind != "simulator" and facts.has_table:
+            found = survey.call("published_model", kind == "model")
+            if isinstance(found, Model):
+                return replace(found, time_limit=facts.time_limit)
+            note(
+                f"the environment does not play as its table P says: {found}. It is played "
+                "instead, so scores are estimates; to use the table all the same, give --kind "
+                'model (in Python, read_environment(env, kind="model"))'
+            )
+        return hosted_simulator(Source(env), facts)
 
 
-def _has_table(core: Any) -> bool:
-    spaces = (core.observation_space, core.action_space)
-    return all(map(is_discrete, spaces)) and isinstance(getattr(core, "P", None), Mapping | list)
-
-
-def _published(env: Any, *, is_trusted: bool) -> Model | str:
-    """Return the model in the environment's table, or the reason not to believe it."""
-    from nearsight.environments.gym_checks import Trial, start_of, without_masked
-    from nearsight.environments.gym_models import table_moves
-
-    core = env.unwrapped
-    spaces = (core.observation_space, core.action_space)
-    if (env.observation_space, env.action_space) != spaces:
-        if not is_trusted:
-            return "its wrappers change the observations or the actions"
-        env = core
-    states, actions = (int(space.start) + np.arange(space.n) for space in spaces)
-    is_masked = action_mask(env, *env.reset(seed=0)) is not None
+def _is_maker(value: object) -> bool:
+    """Tell whether `value` may make an environment. If it needs arguments, say how to give them."""
+    if not callable(value) or isinstance(value, Collection):
+        return False
     try:
-        moves = table_moves(core.P, states, actions, is_whole=not is_masked)
-    except InputError as error:
-        if is_trusted:
-            raise
-        return str(error)
-    trial = Trial(env, moves)
-    if difference := trial.difference():
-        if not is_trusted:
-            return difference
-        note(f"results hold for the table P, and not for the environment: {difference}")
-    return without_masked(moves, trial.masks).model(start=start_of(env, states))
+        inspect.signature(value).bind()
+    except TypeError as error:
+        name = getattr(value, "__name__", "make")
+        raise InputError(
+            f"to make an environment, {name} is called without arguments, but it is {error}; "
+            f"give lambda: {name}(...)"
+        ) from None
+    except ValueError:  # It is built in.
+        return False
+    return True
+
+
+def _bare_table(problem: Any) -> Model:
+    from nearsight.environments.tables import is_gym_table, table_model
+
+    if not is_gym_table(problem):
+        raise InputError(
+            "the problem must be a Model, a Simulator, a Log or an environment, not a "
+            f"{type(problem).__name__}; open a file with read_model or read_log"
+        )
+    return table_model(problem)
+
+
+is_gym_env = is_environment

@@ -9,11 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Floats
+from nearsight.core.errors import InputError
+from nearsight.core.masked_states import observed
+from nearsight.core.model import Model
 from nearsight.core.labels import show
-from nearsight.core.notes import note
-from nearsight.environments.gym_interface import action_mask
+from nearsight.core.notes import keeps_notes, note
+from nearsight.environments.adapter import Adapter, layers
+from nearsight.environments.spaces import is_discrete, values_of
+from nearsight.environments.tables import table_moves
 from nearsight.learners.counted_model import NoveltySeeker
-from nearsight.models.assembly import Moves
+from nearsight.models.assembly import Transitions
 
 _STEPS_A_PAIR, _FEWEST_STEPS, _MOST_STEPS = 8, 5000, 50_000
 _LONGEST_EPISODE = 1000
@@ -23,6 +28,35 @@ _FEW_RESETS, _MANY_RESETS = 300, 20_000
 _ODDS = 1e6
 # The strengths of the priors under which other probabilities are tried.
 _CONCENTRATIONS = (2, 20, 200)
+
+
+def published_model(env: Adapter, *, is_trusted: bool) -> Model | str:
+    """Return the model in the environment's table, or the reason not to believe it."""
+    core = layers(env.env)[-1]
+    spaces = (core.observation_space, core.action_space)
+    shown = (env.attribute("observation_space"), env.attribute("action_space"))
+    if not all(map(is_discrete, shown)) or [*map(values_of, shown)] != [*map(values_of, spaces)]:
+        if not is_trusted:
+            return "its wrappers change the observations or the actions"
+        env = Adapter(core)
+    states, actions = (np.array(values_of(space)) for space in spaces)
+    try:
+        moves = table_moves(core.P, states, actions, is_whole=not env.is_masked)
+    except InputError as error:
+        if is_trusted:
+            raise
+        return str(error)
+    check = _TableCheck(env, moves)
+    if (difference := check.difference()) and not is_trusted:
+        return difference
+
+    @keeps_notes
+    def model() -> Model:
+        if difference:
+            note(f"results hold for the table P, and not for the environment: {difference}")
+        return _without_masked(moves, check.masks).model(start=_start_of(env, states))
+
+    return model()
 
 
 class _Outcome(NamedTuple):
@@ -36,10 +70,10 @@ class _Outcome(NamedTuple):
         return f"{place} and pays {self.reward:g}"
 
 
-class Trial:
+class _TableCheck:
     """A short play of an environment, to compare each outcome with those that its table lists."""
 
-    def __init__(self, env: Any, moves: Moves) -> None:
+    def __init__(self, env: Adapter, moves: Transitions) -> None:
         self.masks: dict[int, np.ndarray] = {}
         self._env, self._moves = env, moves
         sides = (moves.states[moves.origins].tolist(), moves.actions[moves.choices].tolist())
@@ -48,7 +82,7 @@ class Trial:
         reached = moves.states[moves.destinations]
         self._outcomes = list(map(_outcome, reached, self._rewards, moves.ends))
         self._listed: dict[tuple[int, int], dict[_Outcome, float]] = {}
-        for pair, outcome, chance in zip(self._pairs, self._outcomes, moves.chances, strict=True):
+        for pair, outcome, chance in zip(self._pairs, self._outcomes, moves.probabilities, strict=True):
             if chance > 0:
                 self._listed.setdefault(pair, defaultdict(float))[outcome] += chance
         self._seen: dict[tuple[int, int], Counter[_Outcome]] = defaultdict(Counter)
@@ -56,7 +90,7 @@ class Trial:
 
     def difference(self) -> str | None:
         """Try every pair within reach, then hunt for the rare rewards. Say what differs."""
-        self._env.reset(seed=0)
+        self._env.restart(0)
         steps = min(max(_STEPS_A_PAIR * len(self._listed), _FEWEST_STEPS), _MOST_STEPS)
         found = self._play(steps, {})
         for _ in range(_HUNTS):
@@ -76,9 +110,10 @@ class Trial:
         env, actions, age = self._env, self._moves.actions.tolist(), _LONGEST_EPISODE
         for _ in range(steps):
             if age >= _LONGEST_EPISODE:
-                (state, info), age = env.reset(), 0
-            state, options = int(state), actions
-            if (mask := action_mask(env, state, info)) is not None:
+                shown, age = env.restart(None), 0
+            state, options = observed(shown), actions
+            if env.is_masked:
+                mask = shown[1]
                 if self.masks.setdefault(state, mask).tobytes() != mask.tobytes():
                     return f"the mask of actions in state {state} changes from time to time"
                 options = list(compress(actions, mask))
@@ -87,14 +122,15 @@ class Trial:
                 continue
             action = self._seeker.choose(state, options)
             action = plan[state] if plan.get(state) in options else action
-            reached, reward, terminated, truncated, info = env.step(action)
+            shown, reward, terminated, truncated = env.step(shown, action, None)
+            reached = observed(shown)
             played, listed = _outcome(reached, reward, terminated), self._listed[state, action]
             if (outcome := played if played in listed else _near(played, listed)) is None:
                 told = min(listed, key=lambda one: one.next_state != played.next_state)
                 return f"in state {state}, action {action} {played}, where by P it {told}"
             self._seen[state, action][outcome] += 1
-            self._seeker.learn(state, action, int(reached), ended=terminated)
-            state, age = reached, _LONGEST_EPISODE if terminated or truncated else age + 1
+            self._seeker.learn(state, action, reached, ended=terminated)
+            age = _LONGEST_EPISODE if terminated or truncated else age + 1
         return None
 
     def _plan_for_unseen_rewards(self) -> dict[int, int]:
@@ -109,43 +145,43 @@ class Trial:
             ahead = np.where(
                 wanted, 1, _HUNTING_DISCOUNT * values[moves.destinations] * ~moves.ends
             )
-            table = np.bincount(rows, moves.chances * ahead, shape[0] * shape[1]).reshape(shape)
+            table = np.bincount(rows, moves.probabilities * ahead, shape[0] * shape[1]).reshape(shape)
             values = table.max(axis=1)
         best = zip(moves.states.tolist(), moves.actions[table.argmax(axis=1)].tolist(), strict=True)
         plan = dict(compress(best, values > 0))
         return plan if any(state in plan for state, _ in self._seen) else {}
 
 
-def without_masked(moves: Moves, masks: dict[int, np.ndarray]) -> Moves:
-    """Drop the pairs that masks rule out, unless all only waste a step, as Taxi's do."""
+def _without_masked(moves: Transitions, masks: dict[int, np.ndarray]) -> Transitions:
+    """Drop the pairs that masks rule out, wherever a best policy could be tempted by them."""
     allowed = np.ones((len(moves.states), len(moves.actions)), bool)
     for state, mask in masks.items():
         allowed[state - moves.states[0]] = mask
-    masked = ~allowed[moves.origins, moves.choices] & (moves.chances > 0)
-    if not masked.any() or moves.rewards is None:
-        return moves
-    stays = (moves.destinations == moves.origins) & ~moves.ends
+    rewards, is_possible = np.asarray(moves.rewards), moves.probabilities > 0
+    masked = ~allowed[moves.origins, moves.choices] & is_possible
     is_seen = np.isin(moves.states[moves.origins], list(masks))
-    worst = moves.rewards[~masked & is_seen].min(initial=0)
-    if worst < 0 and (stays & (moves.rewards <= worst))[masked].all():
+    # Staying put, at a cost as high as any allowed action's, gains nothing.
+    worst = rewards[~masked & is_seen].min(initial=0)
+    is_futile = (moves.destinations == moves.origins) & ~moves.ends & (rewards <= worst) & (worst < 0)
+    if is_futile[masked].all():
         return moves
     note("the actions that the environment masks were left out of its table")
-    reached = np.unique(moves.destinations[is_seen & ~masked & ~moves.ends & (moves.chances > 0)])
+    reached = np.unique(moves.destinations[is_seen & ~masked & ~moves.ends & is_possible])
     if unseen := [state for state in moves.states[reached].tolist() if state not in masks]:
         note(f"play never reached these states, so their masks are not known: {show(unseen)}")
-    return replace(moves, rewards=np.where(masked, -np.inf, moves.rewards))
+    return replace(moves, rewards=np.where(masked, -np.inf, rewards))
 
 
-def start_of(env: Any, states: np.ndarray) -> Floats:
+def _start_of(env: Adapter, states: np.ndarray) -> Floats:
     """Return the distribution that the environment names, if `reset` bears it out."""
-    env.reset(seed=0)
+    env.restart(0)
 
     def tally(resets: int) -> np.ndarray:
-        starts = [int(env.reset()[0]) - states[0] for _ in range(resets)]
+        starts = [observed(env.restart(None)) - states[0] for _ in range(resets)]
         return np.bincount(starts, minlength=len(states))
 
     counts = tally(_FEW_RESETS)
-    named = np.asarray(getattr(env.unwrapped, "initial_state_distrib", ()), np.float64)
+    named = np.asarray(getattr(layers(env.env)[-1], "initial_state_distrib", ()), np.float64)
     if named.shape == counts.shape and _could_give(named, counts):
         return named
     if named.size:

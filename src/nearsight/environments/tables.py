@@ -10,7 +10,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array
 from nearsight.core.model import Model
 from nearsight.core.notes import keeps_notes
-from nearsight.models.assembly import Moves
+from nearsight.models.assembly import Transitions
 
 
 def is_gym_table(value: Any) -> bool:
@@ -35,7 +35,7 @@ def table_moves(
     actions: Labels | None = None,
     *,
     is_whole: bool = False,
-) -> Moves:
+) -> Transitions:
     """List the outcomes. States and actions are the table's keys, unless they are given."""
     try:
         return _moves(table, states, actions, is_whole)
@@ -46,7 +46,7 @@ def table_moves(
         ) from None
 
 
-def _moves(table: Any, states: Labels | None, actions: Labels | None, is_whole: bool) -> Moves:
+def _moves(table: Any, states: Labels | None, actions: Labels | None, is_whole: bool) -> Transitions:
     state_at = _positions(_keys(table) if states is None else states.tolist())
     action_at = _positions([] if actions is None else actions.tolist())
     listed = [
@@ -55,17 +55,17 @@ def _moves(table: Any, states: Labels | None, actions: Labels | None, is_whole: 
         for action in (list(action_at) if is_whole else _keys(table[state]))
         for outcome in table[state][action]
     ]
-    origins, choices, chances, reached, rewards, ends = zip(*listed, strict=True)
+    origins, choices, probabilities, reached, rewards, ends = zip(*listed, strict=True)
     if states is None:
         for state in reached:
             state_at.setdefault(state, len(state_at))
-    return Moves(
+    return Transitions(
         states=label_array(list(state_at)),
         actions=label_array(list(action_at)),
         origins=np.array(origins, np.int32),
         choices=np.array(choices, np.int32),
         destinations=np.array([state_at[state] for state in reached], np.int32),
-        chances=np.array(chances, np.float64),
+        probabilities=np.array(probabilities, np.float64),
         rewards=np.array(rewards, np.float64),
         ends=np.array(ends, bool),
     )

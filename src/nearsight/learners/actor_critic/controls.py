@@ -1,0 +1,120 @@
+"""Each action space as a head sees it: the choices and quantities that make up an action."""
+
+from collections.abc import Callable
+from functools import singledispatch
+from typing import NamedTuple
+
+import numpy as np
+
+from nearsight.core.actions import Action, ActionSpace
+from nearsight.core.aliases import Bools, Floats, Ints, State
+from nearsight.core.array_actions import ArrayActions
+from nearsight.core.simulator import Simulator
+from nearsight.simulation.action_spaces import (
+    BoxActions,
+    ListedActions,
+    action_space,
+    labeller,
+    option_lister,
+)
+
+_NO_CHOICES, _NO_QUANTITIES = np.empty(0, np.int64), np.empty(0)
+
+
+class Controls(NamedTuple):
+    """The two functions here run plain or compiled. `heads` explains rows of limits.
+
+    Attributes
+    ----------
+    options, is_whole
+        As for `Head`.
+    limits
+        The row of limits that holds unless `write_limits` changes it.
+    write_limits
+        ``write_limits(state, limits, row)`` writes what a state allows into a row of a matrix.
+    decode
+        ``decode(state, limits, row, vector)`` returns what `step` takes, and an allowed one.
+    """
+
+    options: Ints
+    is_whole: Bools
+    limits: Floats
+    write_limits: Callable[[State, Floats, int], None]
+    decode: Callable[[State, Floats, int, Floats], Action]
+
+    def ends(self, limits: Floats) -> tuple[Floats, Floats]:
+        """Return each quantity's lowest low end, and its highest high end, in rows of limits."""
+        low, high = np.split(limits[:, self.options.sum() :], 2, axis=1)
+        return low.min(axis=0), high.max(axis=0)
+
+
+def controls_of(simulator: Simulator) -> Controls:
+    return _controls(action_space(simulator), simulator)
+
+
+@singledispatch
+def _controls(space: ActionSpace, simulator: Simulator) -> Controls:
+    raise NotImplementedError
+
+
+@_controls.register
+def _of_list(space: ListedActions, simulator: Simulator) -> Controls:
+    label, list_options = labeller(simulator), option_lister(simulator)
+
+    def write_limits(state: State, limits: Floats, row: int) -> None:
+        flags = limits[row]
+        flags.fill(0)
+        flags[list_options(state)] = 1
+
+    return Controls(
+        np.array([len(space.labels)]),
+        _NO_QUANTITIES.astype(bool),
+        np.ones(len(space.labels)),
+        write_limits if simulator.legal or simulator.allowed else _keep_limits,
+        lambda state, limits, row, vector: label(int(vector[0])),
+    )
+
+
+@_controls.register
+def _of_box(space: BoxActions, simulator: Simulator) -> Controls:
+    find_ends, project, size = space.end_finder(), space.projector(), space.size
+    decode_vector = space.decoder()
+
+    def write_limits(state: State, limits: Floats, row: int) -> None:
+        ends = find_ends(state)
+        for at in range(size):
+            limits[row, at], limits[row, size + at] = ends[0, at], ends[1, at]
+
+    def decode_allowed(state: State, limits: Floats, row: int, vector: Floats) -> Action:
+        return project(state, limits[row].reshape(2, size), vector)
+
+    is_fixed = not (callable(space.box.low) or callable(space.box.high))
+    return Controls(
+        _NO_CHOICES,
+        np.full(size, bool(space.box.integer)),
+        find_ends(None).ravel() if is_fixed else np.zeros(2 * size),
+        _keep_limits if is_fixed else write_limits,
+        decode_allowed
+        if simulator.allowed
+        else lambda state, limits, row, vector: decode_vector(vector),
+    )
+
+
+@_controls.register
+def _of_arrays(space: ArrayActions, simulator: Simulator) -> Controls:
+    decode, count = space.decoder(), space.options.sum()
+
+    def write_limits(state: State, limits: Floats, row: int) -> None:
+        limits[row, :count] = state[1]
+
+    return Controls(
+        space.options,
+        space.is_whole,
+        np.concatenate([np.ones(count), space.low, space.high]),
+        write_limits if space.is_masked else _keep_limits,
+        lambda state, limits, row, vector: decode(vector),
+    )
+
+
+def _keep_limits(state: State, limits: Floats, row: int) -> None:
+    pass

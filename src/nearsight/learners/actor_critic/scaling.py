@@ -1,0 +1,73 @@
+"""From an observation's numbers, in the user's units, to a network's inputs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearsight.core.aliases import Floats, Ints
+from nearsight.learners.actor_critic.network import Singles, single, vectorised
+
+# An input is clipped at this many standard deviations from its mean.
+_FARTHEST = 10.0
+
+
+class Scaling(NamedTuple):
+    """Gives the input ``(number - centre) * factor`` for each number, and marks categories.
+
+    Attributes
+    ----------
+    centre, factor
+        Shape (n,). A factor of 0 hides a number.
+    categories
+        Shape (m, 3). Each row holds the position of a number that names a category, its lowest
+        value, and how many values it has. It adds one input for each, of which one is 1.
+    """
+
+    centre: Floats
+    factor: Floats
+    categories: Ints
+
+    @property
+    def width(self) -> int:
+        """The number of inputs."""
+        return len(self.centre) + int(self.categories[:, 2].sum())
+
+
+class Moments:
+    """The running mean and standard deviation of rows of numbers, in which later rows weigh more.
+
+    Early play wanders far from where a good policy goes, and would otherwise set the scale for ever.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.mean, self.deviation, self._batches = np.zeros(size), np.zeros(size), 0
+
+    def add(self, rows: Floats) -> None:
+        self._batches += 1
+        share, shift = 2 / (self._batches + 1), rows.mean(axis=0) - self.mean
+        within = (1 - share) * self.deviation**2 + share * rows.var(axis=0)
+        self.deviation = np.sqrt(within + share * (1 - share) * shift**2)
+        self.mean = self.mean + share * shift
+
+    def scaling(self, categories: Ints) -> Scaling:
+        """Standardise each number, and hide those that vary only by rounding."""
+        varies = self.deviation > 1e-9 * np.abs(self.mean)
+        return Scaling(self.mean, varies / np.where(varies, self.deviation, 1), categories)
+
+
+@vectorised
+def scaled(scaling: Scaling, rows: Floats, width: int) -> Singles:
+    """Return a row of `width` inputs for each row of numbers."""
+    centre, factor, categories = scaling
+    inputs = np.zeros((len(rows), width), single)
+    for row in range(len(rows)):
+        for at in range(len(centre)):
+            standard = (rows[row, at] - centre[at]) * factor[at]
+            inputs[row, at] = min(max(standard, -_FARTHEST), _FARTHEST)
+        start = len(centre)
+        for category in range(len(categories)):
+            value = rows[row, categories[category, 0]] - categories[category, 1]
+            if 0 <= value < categories[category, 2]:
+                inputs[row, start + int(value)] = 1
+            start += categories[category, 2]
+    return inputs
