@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Bools, Label, State
+from nearsight.core.simulator import Simulator
 from nearsight.core.states import state_label, state_vector
 
 MASK_KEY = "action_mask"
@@ -15,6 +16,11 @@ def has_mask(state: State) -> bool:
     return (
         isinstance(state, tuple) and len(state) == 2 and getattr(state[1], "dtype", 0) == np.bool_
     )
+
+
+def is_masked(simulator: Simulator) -> bool:
+    """Tell whether a simulator's states are pairs of an observation and a mask."""
+    return isinstance(simulator.legal, MaskReader) or getattr(simulator.actions, "is_masked", False)
 
 
 def observed(state: State) -> Label:

@@ -1,0 +1,1 @@
+"""A policy network and a value network, learned from play alone. Start at `solver`."""

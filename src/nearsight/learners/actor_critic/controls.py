@@ -9,6 +9,7 @@ import numpy as np
 from nearsight.core.actions import Action, ActionSpace
 from nearsight.core.aliases import Bools, Floats, Ints, State
 from nearsight.core.array_actions import ArrayActions
+from nearsight.core.masked_states import is_masked
 from nearsight.core.simulator import Simulator
 from nearsight.simulation.action_spaces import (
     BoxActions,
@@ -61,11 +62,12 @@ def _controls(space: ActionSpace, simulator: Simulator) -> Controls:
 def _of_list(space: ListedActions, simulator: Simulator) -> Controls:
     label, list_options = labeller(simulator), option_lister(simulator)
 
-    def write_limits(state: State, limits: Floats, row: int) -> None:
-        flags = limits[row]
-        flags.fill(0)
-        flags[list_options(state)] = 1
+    def write_options(state: State, limits: Floats, row: int) -> None:
+        limits[row].fill(0)
+        for option in list_options(state):
+            limits[row, option] = 1
 
+    write_limits = _write_mask if is_masked(simulator) else write_options
     return Controls(
         np.array([len(space.labels)]),
         _NO_QUANTITIES.astype(bool),
@@ -103,17 +105,17 @@ def _of_box(space: BoxActions, simulator: Simulator) -> Controls:
 @_controls.register
 def _of_arrays(space: ArrayActions, simulator: Simulator) -> Controls:
     decode, count = space.decoder(), space.options.sum()
-
-    def write_limits(state: State, limits: Floats, row: int) -> None:
-        limits[row, :count] = state[1]
-
     return Controls(
         space.options,
         space.is_whole,
         np.concatenate([np.ones(count), space.low, space.high]),
-        write_limits if space.is_masked else _keep_limits,
+        _write_mask if space.is_masked else _keep_limits,
         lambda state, limits, row, vector: decode(vector),
     )
+
+
+def _write_mask(state: State, limits: Floats, row: int) -> None:
+    limits[row, : len(state[1])] = state[1]
 
 
 def _keep_limits(state: State, limits: Floats, row: int) -> None:

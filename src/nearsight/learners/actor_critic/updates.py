@@ -24,6 +24,7 @@ from nearsight.learners.actor_critic.network import (
 # A step stops pulling once its action has become this much more, or less, likely than it was.
 _CLIP = 0.2
 _DEVIATION_RATE = 1e-3
+_ROWS_AT_ONCE = 256
 
 
 @vectorised
@@ -33,6 +34,17 @@ def advantages_of(errors: Floats, endings: Ints, decay: float) -> Floats:
     for step in range(len(errors) - 1, -1, -1):
         sums[step] = later = errors[step] + (decay * later if endings[step] == GOING_ON else 0.0)
     return sums
+
+
+@vectorised
+def values_of(network: Network, inputs: Singles) -> Floats:
+    """Return the critic's output for each row, a few rows at a time, which stay in the cache."""
+    values = np.empty(len(inputs))
+    for start in range(0, len(inputs), _ROWS_AT_ONCE):
+        outputs = forward(network, inputs[start : start + _ROWS_AT_ONCE])[0]
+        for row in range(len(outputs)):
+            values[start + row] = outputs[row, 0]
+    return values
 
 
 @vectorised

@@ -1,0 +1,189 @@
+"""The actor and the critic as they learn, and how their settings change as play goes on.
+
+Every setting depends on the number of steps played, and never on the clock. So a run can be
+stopped or paused at any moment, and the seed alone fixes its iterates.
+"""
+
+import math
+import os
+
+import numpy as np
+
+from nearsight.core.aliases import Floats
+from nearsight.core.errors import InputError
+from nearsight.core.pool import Pool
+from nearsight.core.simulator import Simulator
+from nearsight.core.solver import Run
+from nearsight.core.states import state_vector
+from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED
+from nearsight.jit.generators import new_generator
+from nearsight.learners.actor_critic.actor import Actor, observer
+from nearsight.learners.actor_critic.collecting import STREAMS, Experience
+from nearsight.learners.actor_critic.controls import controls_of
+from nearsight.learners.actor_critic.heads import Head
+from nearsight.learners.actor_critic.network import Adam, Network, Singles, layers
+from nearsight.learners.actor_critic.scaling import Moments, scaled
+from nearsight.learners.actor_critic.updates import (
+    advantages_of,
+    improve_actor,
+    improve_critic,
+    values_of,
+)
+from nearsight.simulation.hosting import host_of
+from nearsight.simulation.rollouts import UNLIMITED
+
+MOST_NUMBERS = 10_000
+H = dict(lam=0.9, rate=1e-3, crate=1e-3, b0=1024, bdiv=64, bmax=32768, mb=16, e0=8, e1=3, ent=0.01, entT=300e3,
+         h0=20, hT=50e3, pers=0.9, persT=30e3, avg=8, kl=0.02)
+H.update(eval(f"dict({os.environ.get('H', '')})"))
+
+
+def first_actor(simulator: Simulator, units: int, rng: np.random.Generator) -> Actor:
+    """Return an actor that plays at random, with every output 0."""
+    state, controls, host = simulator.reset(new_generator(0)), controls_of(simulator), host_of(simulator)
+    size = len(state_vector(observer(simulator)(state)))
+    if size > MOST_NUMBERS:
+        raise InputError(
+            f"ActorCritic takes observations of up to {MOST_NUMBERS:,} numbers, and these hold "
+            f"{size:,}; show it fewer, such as positions in the place of a picture"
+        )
+    limits = controls.limits[None].copy()
+    controls.write_limits(state, limits, 0)
+    head = Head.spanning(controls.options, *controls.ends(limits), controls.is_whole)
+    scaling = Moments(size + 1).scaling(host.categories if host else np.empty((0, 3), np.int64))
+    return Actor(scaling, Network.random(scaling.width, units, head.outputs, rng), head, UNLIMITED)
+
+
+class Critic:
+    """State values, as ``centre + scale * output``. Both follow the targets, in any units."""
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.optimiser = network, Adam.of(network.weights)
+        self._centre, self._scale = 0.0, 0.0
+
+    def values(self, inputs: Singles) -> Floats:
+        return self._centre + self._scale * values_of(self.network, inputs)
+
+    def standardised(self, targets: Floats) -> Floats:
+        """Move the centre and the scale towards the targets' own, and leave the values unchanged."""
+        share = 0.3 if self._scale else 1.0
+        centre = self._centre + share * (targets.mean() - self._centre)
+        variance = share * np.mean((targets - centre) ** 2) + (1 - share) * self._scale**2
+        if not (scale := math.sqrt(variance)):
+            return np.zeros(len(targets))
+        _, _, last, direct = layers(self.network)
+        last *= self._scale / scale
+        direct *= self._scale / scale
+        last[-1] += (self._centre - centre) / scale
+        self._centre, self._scale = centre, scale
+        return (targets - centre) / scale
+
+
+class Learner:
+    """Improves an actor, one batch of its play at a time.
+
+    Attributes
+    ----------
+    actor
+        The one that plays. Its weights change in place.
+    """
+
+    def __init__(self, simulator: Simulator, units: int, run: Run) -> None:
+        self._rng, self._run, self._simulator = np.random.default_rng(run.seed), run, simulator
+        self.actor, self.steps, self._batches = first_actor(simulator, units, self._rng), 0, 0
+        scaling, network, head, _ = self.actor
+        self._critic = Critic(Network.random(network.inputs, units, 1, self._rng))
+        self._optimisers = Adam.of(network.weights), Adam.of(head.log_deviations)
+        self._moments, self._mean_weights = Moments(len(scaling.centre)), network.weights.copy()
+        objective = run.objective
+        has_clock = bool(simulator.max_steps) or not simulator.explicit_states
+        self._sees_step = has_clock and not objective.is_average
+        self._stops_at_limit = not objective.is_average and (run.discount == 1 or bool(objective.steps))
+        self._last_step, self._ending_steps = 0, set[float]()
+        self._rate, self._informed_steps, self._mean_reward = H["rate"], 0, 0.0
+        self.divergence = 0.0
+
+    @property
+    def batch_steps(self) -> int:
+        """Batches grow, which lessens the noise as a falling learning rate would."""
+        return int(min(max(self.steps // H["bdiv"], H["b0"]), H["bmax"])) // STREAMS * STREAMS
+
+    @property
+    def persistence(self) -> float:
+        """At first the actor holds to its random choices for a while, and so gets further."""
+        return H["pers"] * max(1 - (self._informed_steps / H["persT"]) ** 2, 0.0)
+
+    @property
+    def discount(self) -> float:
+        """Rise to the planning discount.
+
+        A poor policy that looks far ahead sees only that it will fail, and learns to fail at once.
+        """
+        return min(self._run.planning_discount, 1 - 0.5 ** (self._informed_steps / H["hT"]) / H["h0"])
+
+    def averaged(self) -> Actor:
+        """Return a copy of the actor with the mean of its recent weights, which is steadier."""
+        network = self.actor.network.with_weights(self._mean_weights.copy())
+        return self.actor._replace(network=network, last_step=self._last_step)
+
+    def learn(self, played: Experience, pool: Pool) -> None:
+        inputs = self._inputs(played)
+        advantages, targets = self._advantages_and_targets(played, inputs)
+        count, (_, network, head, _) = len(inputs), self.actor
+        self.steps, self._batches = self.steps + count, self._batches + 1
+        if self._informed_steps or np.ptp(played.rewards) or len(self._ending_steps) > 1:
+            self._informed_steps += count
+        passes = round(max(H["e1"], H["e0"] * math.sqrt(H["b0"] / count)))
+        size = int(math.sqrt(count * H["mb"]))
+        minibatches = np.concatenate(
+            [self._rng.permutation(count)[: count // size * size] for _ in range(passes)]
+        ).reshape(-1, size)
+        bonus = H["ent"] / (1 + self._informed_steps / H["entT"])
+        taken = inputs, played.limits, played.draws, played.log_chances
+        critic = self._critic
+        self.divergence, _ = pool.map(
+            lambda job: job[0](*job[1:]),
+            [
+                (improve_actor, network, head, self._optimisers, taken, advantages, minibatches, self._rate, bonus),
+                (improve_critic, critic.network, critic.optimiser, inputs, targets, minibatches, H["crate"]),
+            ],
+        )
+        change = min(max((H["kl"] / max(self.divergence, 1e-9)) ** 0.25, 0.7), 1.2)
+        self._rate = min(self._rate * change, H["rate"])
+        self._mean_weights += (network.weights - self._mean_weights) / min(1 + self._batches / 10, H["avg"])
+
+    def _inputs(self, played: Experience) -> Singles:
+        """Bring the scaling up to date, and return the networks' inputs."""
+        if not (np.isfinite(played.seen).all() and np.isfinite(played.reached).all()):
+            self._refuse_observation(np.concatenate([played.seen, played.reached]))
+        self._moments.add(played.seen)
+        scaling = self._moments.scaling(self.actor.scaling.categories)
+        scaling.factor[-1] *= self._sees_step
+        self.actor = self.actor._replace(scaling=scaling)
+        self._last_step = max(self._last_step, int(played.seen[:, -1].max()))
+        return scaled(scaling, played.seen, scaling.width)
+
+    def _advantages_and_targets(self, played: Experience, inputs: Singles) -> tuple[Floats, Floats]:
+        scaling, endings, discount = self.actor.scaling, played.endings, self.discount
+        values = self._critic.values(inputs)
+        later = np.append(values[1:], 0.0)
+        later[endings > TERMINATED] = self._critic.values(scaled(scaling, played.reached, scaling.width))
+        ends = (endings == TERMINATED) | (self._stops_at_limit & (endings == TRUNCATED))
+        errors = played.rewards + discount * np.where(ends, 0.0, later) - values
+        if len(self._ending_steps) < 2:
+            self._ending_steps.update(played.seen[ends, -1].tolist())
+        if len(self._ending_steps) < 2:
+            # While no action changes an episode's length, a constant can be taken from all rewards.
+            # Values then stay small, even at discount 1.
+            errors -= played.rewards.mean()
+        advantages = advantages_of(errors, endings, discount * H["lam"])
+        targets = self._critic.standardised(values + advantages)
+        return (advantages - advantages.mean()) / (advantages.std() or 1.0), targets
+
+    def _refuse_observation(self, rows: Floats) -> None:
+        *numbers, step = rows[np.isfinite(rows).all(axis=1).argmin()].tolist()
+        host = host_of(self._simulator)
+        raise InputError(
+            f"{host.place if host else 'step'} gave an observation with the numbers {numbers!r:.300}, "
+            f"after {step:.0f} steps of an episode; they must all be finite, and never NaN"
+        )
