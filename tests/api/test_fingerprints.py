@@ -5,7 +5,7 @@ import gymnasium
 import pytest
 
 import nearsight as ns
-from nearsight.environments.gym_simulators import gym_simulator
+from nearsight.environments.reading import read_environment
 from nearsight.tasks.fingerprints import fingerprint
 
 
@@ -60,7 +60,7 @@ def test_a_constant_that_play_never_reaches_is_part_of_the_fingerprint(payer):
 def test_an_environment_is_the_same_after_it_has_been_played():
     fresh, played = gymnasium.make("CartPole-v1"), gymnasium.make("CartPole-v1")
     played.reset()
-    assert fingerprint(gym_simulator(fresh)) == fingerprint(gym_simulator(played))
+    assert fingerprint(read_environment(fresh)) == fingerprint(read_environment(played))
 
 
 def test_compiled_code_follows_a_constant_two_modules_away():

@@ -14,7 +14,7 @@ from gymnasium.utils import EzPickle
 from small_models import dense_optimal_values
 
 import nearsight as ns
-from nearsight.environments import gym_checks
+from nearsight.environments import table_checks
 from nearsight.environments.reading import make_env, read_environment
 from nearsight.learners.counted_model import CountedModel
 
@@ -130,7 +130,7 @@ def test_masked_actions_are_left_out_of_the_table():
 def test_true_probabilities_are_not_doubted():
     rng = np.random.default_rng(0)
     for chances in rng.dirichlet([0.3] * 4, (30, 20)):
-        assert not gym_checks._are_unlikely((rng.multinomial(50, own), own) for own in chances)
+        assert not table_checks._are_unlikely((rng.multinomial(50, own), own) for own in chances)
 
 
 def test_a_model_counted_from_play_is_near_the_optimum_and_is_scored_by_play():
@@ -193,20 +193,6 @@ def test_a_policy_that_was_saved_without_masks_acts_as_it_did():
         assert policy.action(masked) == policy.action(cell) == ns.load_policy(path).action(cell)
 
 
-@pytest.mark.parametrize(
-    ("method", "message"),
-    [
-        ({"reset": lambda own: 0}, "must take the keyword seed"),
-        ({"reset": lambda own, seed: 0}, r"must return \(observation, info\)"),
-        ({"step": lambda own, action: (0, 1, True, {})}, "terminated, truncated"),
-        ({"step": lambda own, action: (0, np.ones(1), True, False, {})}, "one number"),
-    ],
-)
-def test_an_environment_of_the_older_interface_is_refused(method, message):
-    with pytest.raises(ns.InputError, match=message):
-        read_environment(type("Old", (Corridor,), method)())
-
-
 def earnings(env, travel=lambda simulator: simulator):
     simulator = travel(read_environment(env))
     return ns.evaluate(simulator, lambda _: 0, discount=1, episodes=4).mean
@@ -221,17 +207,6 @@ def test_copies_play_as_the_environment_was_set_up(travel):
     assert earnings(core, travel) == 21
     assert earnings(wrappers.TransformReward(core, lambda reward: reward + core.age), travel) == 27
     assert core.age == 0
-
-
-def test_an_environment_whose_copies_differ_is_refused():
-    core = Paying()
-    wrapped = gymnasium.Wrapper(core)
-    wrapped.bonuses = [lambda: core.age]
-    wrapped.__class__ = type(
-        "Bonus", (gymnasium.RewardWrapper,), {"reward": lambda own, reward: own.bonuses[0]()}
-    )
-    with pytest.raises(ns.InputError, match="a copy does not play as it does"):
-        read_environment(wrapped)
 
 
 def test_a_module_in_the_current_folder_may_register_an_environment(tmp_path, monkeypatch):

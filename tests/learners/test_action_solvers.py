@@ -15,8 +15,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.policy import rows_of_policy
 from nearsight.core.simulator import Simulator
 from nearsight.domains.tabular import chain_walk
-from nearsight.environments.gym_simulators import gym_simulator
-from nearsight.environments.reading import make_env
+from nearsight.environments.reading import make_env, read_environment
 from nearsight.learners.action_values.fitted_q import FittedQIteration
 from nearsight.learners.action_values.lspi import LSPI
 from nearsight.learners.features import OneHot, Polynomial
@@ -183,7 +182,9 @@ def test_on_a_simulator_a_time_limit_is_no_ending(solver, terminated, value):
 
 
 def test_a_gymnasium_task_is_learned_alike_from_the_same_seed():
-    lake = gym_simulator(make_env("FrozenLake-v1", {"is_slippery": False, "desc": ["SF", "HG"]}))
+    lake = read_environment(
+        make_env("FrozenLake-v1", {"is_slippery": False, "desc": ["SF", "HG"]}), kind="simulator"
+    )
     first, again = (fit_by(LSPI(iterations=2, steps=100), lake, run_at(0.9)) for _ in range(2))
     assert [first.policy.action(cell) for cell in (0, 1)] == [2, 1]
     assert (first.weights == again.weights).all()

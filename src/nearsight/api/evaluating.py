@@ -10,8 +10,10 @@ from nearsight.core.notes import collected_notes
 from nearsight.core.problems import Problem
 from nearsight.core.results import Comparison, Score
 from nearsight.core.seeds import root_seed
+from nearsight.simulation.workers import supervising
 
 
+@supervising()
 def evaluate(
     problem: Problem | Any,
     policy: Any,
@@ -21,6 +23,7 @@ def evaluate(
     horizon: int | None = None,
     final_rewards: Any = None,
     minimize: bool = False,
+    actions: Any = None,
     episodes: int | None = None,
     steps: int | None = None,
     rng: Rng = None,
@@ -36,7 +39,7 @@ def evaluate(
         a data frame of states and actions, or the path of such a table or of a saved policy.
     episodes, steps
         How much to play on a simulator, in all; by default its own `eval_steps`.
-    problem, discount, average, horizon, final_rewards, minimize, rng, jobs, progress
+    problem, discount, average, horizon, final_rewards, minimize, actions, rng, jobs, progress
         As for `solve`.
     """
     objective = settings.checked_objective(
@@ -47,7 +50,7 @@ def evaluate(
         final_rewards=final_rewards,
         minimize=minimize,
     )
-    task = settings.opened_task(problem, objective, episodes, steps)
+    task = settings.opened_task(problem, objective, episodes, steps, actions)
     run = settings.new_run(task, root_seed(rng), jobs, progress)
     played = given_policy(policy, task.problem)
     with settings.serial_algebra(task.default_solver()):
@@ -65,6 +68,7 @@ def compare(
     horizon: int | None = None,
     final_rewards: Any = None,
     minimize: bool = False,
+    actions: Any = None,
     episodes: int | None = None,
     steps: int | None = None,
     rng: Rng = None,
@@ -81,7 +85,7 @@ def compare(
         Policies in any form that `evaluate` takes, as are the other arguments. On a log,
         `current` is by default the recorded behaviour.
     """
-    with collected_notes() as notes:
+    with collected_notes() as notes, supervising():
         objective = settings.checked_objective(
             problem,
             discount,
@@ -90,7 +94,7 @@ def compare(
             final_rewards=final_rewards,
             minimize=minimize,
         )
-        task = settings.opened_task(problem, objective, episodes, steps)
+        task = settings.opened_task(problem, objective, episodes, steps, actions)
         run = settings.new_run(task, root_seed(rng), jobs, progress)
         usual = given_current(current, task.problem)
         with settings.serial_algebra(task.default_solver()):

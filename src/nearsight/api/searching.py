@@ -17,6 +17,7 @@ from nearsight.search.journal import Journal, open_journal
 from nearsight.search.search import search_budget, search_record
 from nearsight.search.space import Space
 from nearsight.search.trials import SearchBudget
+from nearsight.simulation.workers import supervising
 from nearsight.tasks.task import Job
 from nearsight.tasks.tuning import tuned, with_axes
 
@@ -36,6 +37,7 @@ def tune(
     tune_lambda: bool = False,
     iterate: Literal["best", "last"] = "best",
     minimize: bool = False,
+    actions: Any = None,
     min_count: int | None = None,
     count_penalty: float | None = None,
     current: Any = None,
@@ -74,7 +76,7 @@ def tune(
         Any `concurrent.futures.Executor` to run trials on; by default `jobs` local threads.
     journal
         A file that records each finished trial, so that the same call resumes after a crash.
-    problem, discount, average, horizon, final_rewards, lookahead_weight, solver, tolerance
+    problem, discount, average, horizon, final_rewards, actions, lookahead_weight, solver, tolerance
         As for `solve`, and so are the others.
 
     Raises
@@ -83,7 +85,12 @@ def tune(
         If every candidate diverged or failed.
     """
     started = time.monotonic()
-    with collected_notes() as notes, open_journal(journal) as book, settings.serial_algebra():
+    with (
+        collected_notes() as notes,
+        supervising(),
+        open_journal(journal) as book,
+        settings.serial_algebra(),
+    ):
         job = settings.open_job(
             problem,
             discount=discount,
@@ -91,6 +98,7 @@ def tune(
             horizon=horizon,
             final_rewards=final_rewards,
             minimize=minimize,
+            actions=actions,
             episodes=eval_episodes,
             steps=eval_steps,
             solver=solver,

@@ -19,9 +19,10 @@ from nearsight.core.schedule import MAX_STEPS
 from nearsight.core.seeds import root_seed
 from nearsight.core.solver import Run, Solver, no_progress
 from nearsight.core.streams import Budget
-from nearsight.environments.reading import checked_problem
+from nearsight.environments.reading import checked_problem, within_time_limit
 from nearsight.exact.discounted import METHODS
 from nearsight.exact.solver import ExactSolver
+from nearsight.simulation.workers import report_hangs_by
 from nearsight.tasks.registry import SOLVERS, new_solver, task_class
 from nearsight.tasks.task import Job, Task
 
@@ -34,6 +35,7 @@ def open_job(
     horizon: int | None = None,
     final_rewards: Any = None,
     minimize: bool = False,
+    actions: Any = None,
     episodes: int | None = None,
     steps: int | None = None,
     solver: Solver | str | None = None,
@@ -50,6 +52,7 @@ def open_job(
     """Check a verb's arguments. The job's run plans at the true discount."""
     seconds = math.inf if max_seconds is None else check_positive("max_seconds", max_seconds)
     deadline = time.monotonic() + seconds
+    report_hangs_by(deadline)
     if iterate not in ("best", "last"):
         raise InputError(f"iterate must be best or last, got {iterate!r}")
     objective = checked_objective(
@@ -60,7 +63,7 @@ def open_job(
         final_rewards=final_rewards,
         minimize=minimize,
     )
-    task = opened_task(problem, objective, episodes, steps)
+    task = opened_task(problem, objective, episodes, steps, actions)
     weight = checked_lookahead_weight(task, lookahead_weight)
     run = Run.planned(
         discount=task.objective,
@@ -114,11 +117,16 @@ def checked_objective(
 
 
 def opened_task(
-    problem: Any, objective: Objective, episodes: int | None = None, steps: int | None = None
+    problem: Any,
+    objective: Objective,
+    episodes: int | None = None,
+    steps: int | None = None,
+    actions: Any = None,
 ) -> Task:
     """Bind a problem to be maximised. `episodes` or `steps` say how much to play for a score."""
     budget = None if episodes is steps is None else Budget(episodes=episodes, steps=steps)
-    problem = checked_problem(problem)
+    problem = checked_problem(problem, actions=actions, average=objective.is_average)
+    objective = within_time_limit(problem, objective)
     task: Task = task_class(problem)(problem=problem, objective=objective, budget=budget)
     return task.opened()
 

@@ -11,6 +11,7 @@ from nearsight.core.notes import collected_notes
 from nearsight.core.problems import Problem
 from nearsight.core.results import Solution
 from nearsight.core.solver import Solver
+from nearsight.simulation.workers import supervising
 
 
 def solve(
@@ -26,6 +27,7 @@ def solve(
     tolerance: float | None = None,
     iterate: Literal["best", "last"] = "best",
     minimize: bool = False,
+    actions: Any = None,
     min_count: int | None = None,
     count_penalty: float | None = None,
     current: Any = None,
@@ -42,7 +44,7 @@ def solve(
     Parameters
     ----------
     problem
-        A `Model`, a `Simulator`, a `Log` or a Gymnasium environment.
+        A `Model`, a `Simulator`, a `Log` or an environment, or a class or function that makes one.
     discount
         What returns are scored at, from 0 to 1. Required unless the problem has its own, or
         another objective is asked for.
@@ -60,7 +62,8 @@ def solve(
         Such as ``FittedValueIteration(Polynomial(2))``, or a name that ``--method`` takes, such
         as "policy-iteration" or "lspi". By default a model or a labelled log is solved exactly,
         and a simulator by its own solver, by fitted value iteration if it has features, or else
-        by `NeuralPolicyIteration`. One that cannot step from any state is left to `LSPI`.
+        by `NeuralPolicyIteration`. An environment, or a simulator with `observe`, is left to
+        `ActorCritic`, or to `CountedModel` if its observations are few.
     tolerance
         The most that an exact solver's policy may lose, and its values be off, in any state.
         The default is 1e-6, or less if rewards are small, or more if values are too large for it.
@@ -69,6 +72,8 @@ def solve(
         scores best among its iterations, or the last, as the paper does.
     minimize
         Treat the rewards of a model or a log as costs. Scores and values are then costs too.
+    actions
+        For an environment that has no `action_space`: how many there are, a list, or a `Box`.
     min_count
         In a log, pairs seen fewer times than this are not chosen. The default is 1.
     count_penalty
@@ -96,7 +101,7 @@ def solve(
         Check its `status`: a solver that diverged may leave no policy and no score.
     """
     started = time.monotonic()
-    with collected_notes() as notes:
+    with collected_notes() as notes, supervising():
         job = settings.open_job(
             problem,
             discount=discount,
@@ -104,6 +109,7 @@ def solve(
             horizon=horizon,
             final_rewards=final_rewards,
             minimize=minimize,
+            actions=actions,
             episodes=eval_episodes,
             steps=eval_steps,
             solver=solver,

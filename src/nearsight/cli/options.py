@@ -122,7 +122,8 @@ class SolverFlags:
         flag(
             "The solver: auto (the default), value-iteration, gauss-seidel, policy-iteration, "
             "modified-policy-iteration, fitted-value-iteration, lambda-policy-iteration, lspi, "
-            "fitted-q-iteration, neural-policy-iteration, counted-model or approximate-lp.",
+            "fitted-q-iteration, neural-policy-iteration, actor-critic, counted-model or "
+            "approximate-lp.",
             "NAME",
         ),
     ] = "auto"

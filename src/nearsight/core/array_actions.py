@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Field:
     is_choice: bool
 
 
-Form: TypeAlias = "Field | Mapping[str, Form] | tuple[Form, ...]"
+Form: TypeAlias = Field | Mapping[str, "Form"] | tuple["Form", ...]
 
 
 class ArrayActions(ActionSpace):
@@ -69,7 +69,9 @@ class ArrayActions(ActionSpace):
         def sample(state: State, rng: np.random.Generator) -> Action:
             keys = 1 + rng.random(options.sum())
             keys *= state[1] if self.is_masked else 1
-            picks = [keys[at : at + count].argmax() for at, count in zip(starts, options, strict=True)]
+            picks = [
+                keys[at : at + count].argmax() for at, count in zip(starts, options, strict=True)
+            ]
             even, normal = width * rng.random(len(low)) - margin, rng.normal(size=len(low))
             amounts = np.clip(anchor + np.where(is_bounded, even, normal), low, high)
             return decode(np.append(picks, np.where(self.is_whole, np.rint(amounts), amounts)))

@@ -67,7 +67,11 @@ class Source:
     def __reduce__(self) -> tuple[Any, ...]:
         # Gymnasium's `EzPickle` builds an environment anew, and would lose later settings.
         settings = [
-            {name: value for name, value in getattr(layer, "__dict__", {}).items() if _is_setting(value)}
+            {
+                name: value
+                for name, value in getattr(layer, "__dict__", {}).items()
+                if _is_setting(value)
+            }
             for layer in layers(self.given)
         ]
         return Source, (self.given, self.clock), settings if is_environment(self.given) else None
@@ -123,7 +127,9 @@ class Adapter:
             self._seed(seed)
         result, self._age = self.env.reset(seed=seed) if self._takes_seed else self.env.reset(), 0
         if result is None:
-            raise InputError(f"{_place(self._layers[-1].reset)} must return the first observation")
+            raise InputError(
+                f"{place_of(self._layers[-1].reset)} must return the first observation"
+            )
         is_pair = isinstance(result, tuple | list) and len(result) == 2
         if is_pair and isinstance(result[1], Mapping | None) and not self._is_observation(result):
             return result[0], result[1] or {}
@@ -150,7 +156,10 @@ class Adapter:
             mask = self._mask(observation, info or {})
             if mask is None and not (terminated or truncated):
                 raise InputError(f"the environment gives an {MASK_KEY} in reset; give one in step")
-            observation = observation, np.zeros(sum(self._options or ()), bool) if mask is None else mask
+            observation = (
+                observation,
+                np.zeros(sum(self._options or ()), bool) if mask is None else mask,
+            )
         return observation, float(reward), bool(terminated), bool(truncated)
 
     def _is_observation(self, pair: Any) -> bool:
@@ -173,7 +182,7 @@ class Adapter:
             case (observation, reward):
                 return observation, reward, False, False, {}
         raise InputError(
-            f"{_place(self._layers[-1].step)} must return (observation, reward, terminated, "
+            f"{place_of(self._layers[-1].step)} must return (observation, reward, terminated, "
             f"truncated, info) or (observation, reward, done, info), but returned {result!r:.200}"
         )
 
@@ -184,7 +193,7 @@ class Adapter:
             number = math.nan
         if not math.isfinite(number):
             raise InputError(
-                f"{_place(self._layers[-1].step)} gave the reward {reward!r:.80} for the action "
+                f"{place_of(self._layers[-1].step)} gave the reward {reward!r:.80} for the action "
                 f"{action!r:.200}, at step {self._age} of an episode; a reward must be one finite "
                 "number"
             )
@@ -205,7 +214,7 @@ def _takes_seed(reset: Callable[..., Any]) -> bool:
     return "seed" in parameters or any(one.kind == one.VAR_KEYWORD for one in parameters.values())
 
 
-def _place(method: Any) -> str:
+def place_of(method: Any) -> str:
     code = getattr(method, "__code__", None)
     where = f' (File "{code.co_filename}", line {code.co_firstlineno})' if code else ""
     return f"the environment's {getattr(method, '__name__', 'method')}{where}"
@@ -235,7 +244,10 @@ def _generators_of(owners: list[Any]) -> list[Any]:
     seen = {id(one): one for one in queue}
     queue = list(seen.values())
     for holder in queue:
-        if isinstance(holder, (type, ModuleType, *_GENERATORS)) or len(queue) > _MOST_OBJECTS_SEARCHED:
+        if (
+            isinstance(holder, (type, ModuleType, *_GENERATORS))
+            or len(queue) > _MOST_OBJECTS_SEARCHED
+        ):
             continue
         is_function = isinstance(holder, FunctionType)
         for held in (holder.__closure__ or ()) if is_function else gc.get_referents(holder):

@@ -10,6 +10,7 @@ from typing import Any
 from nearsight.core.errors import InputError, import_extra
 from nearsight.core.model import Model
 from nearsight.core.notes import keeps_notes, note
+from nearsight.core.objectives import Horizon, Objective
 from nearsight.core.problems import Problem
 from nearsight.core.simulator import Simulator
 from nearsight.environments.adapter import Source, is_environment
@@ -32,6 +33,15 @@ def checked_problem(problem: Any, *, actions: Any = None, average: bool = False)
 
         return without_clock(problem)
     return problem
+
+
+def within_time_limit(problem: Problem, objective: Objective) -> Objective:
+    """At discount 1, take the time limit of an environment's table as its horizon."""
+    limit = getattr(problem, "time_limit", None)
+    if not limit or objective.is_average or objective.steps_that_count(0.5) is not None:
+        return objective
+    note(f"the environment stops after {limit:,} steps, which is taken as the horizon")
+    return Horizon(steps=limit, minimize=objective.minimize)
 
 
 def make_env(name: str, settings: Mapping[str, Any]) -> Any:
@@ -119,6 +129,3 @@ def _bare_table(problem: Any) -> Model:
             f"{type(problem).__name__}; open a file with read_model or read_log"
         )
     return table_model(problem)
-
-
-is_gym_env = is_environment

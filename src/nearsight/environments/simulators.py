@@ -14,7 +14,7 @@ from nearsight.core.notes import note
 from nearsight.core.simulator import Simulator
 from nearsight.core.states import state_vector
 from nearsight.core.streams import TERMINATED
-from nearsight.environments.adapter import Adapter, Source, layers
+from nearsight.environments.adapter import Adapter, Source, layers, place_of
 from nearsight.environments.spaces import (
     actions_of,
     categories_of,
@@ -22,6 +22,7 @@ from nearsight.environments.spaces import (
     form_of,
     is_discrete,
 )
+from nearsight.jit.digest import digest
 from nearsight.simulation.hosting import Host, host_of
 from nearsight.simulation.play import policy_streams, transitions
 from nearsight.simulation.workers import Workers
@@ -36,14 +37,15 @@ _CLOCKED_EPISODES, _LONGEST_CLOCK = 4, 20_000
 
 
 class Facts(NamedTuple):
-    """What it takes to make a simulator of an environment. `Host` explains the last two."""
+    """What it takes to make a simulator of an environment. `Host` explains the last three."""
 
     actions: Any
     is_masked: bool
     time_limit: int | None
     has_few_observations: bool
     has_table: bool
-    identity: Any
+    identity: str
+    place: str
     categories: Ints
 
 
@@ -77,7 +79,8 @@ class Survey:
             time_limit=int(limit) if limit else None,
             has_few_observations=is_few,
             has_table=has_table and not isinstance(core.P, np.ndarray) and self._given is None,
-            identity=type(core).__qualname__,
+            identity=digest([type(core), getattr(getattr(core, "spec", None), "kwargs", None)]),
+            place=place_of(core.step),
             categories=categories_of(form),
         )
 
@@ -115,7 +118,7 @@ class Survey:
 
 def hosted_simulator(source: Source, facts: Facts) -> Simulator:
     """Return a simulator whose `reset` and `step` play the environment in workers."""
-    host = Host(Workers(source), facts.identity, facts.categories)
+    host = Host(Workers(source), facts.identity, facts.place, facts.categories)
     return replace(
         _simulator(host, facts.actions, facts.is_masked),
         max_steps=facts.time_limit,
@@ -131,7 +134,9 @@ def without_clock(simulator: Simulator) -> Simulator:
     if (host := host_of(simulator)) is None or (clock := _clock_of(simulator)) is None:
         return simulator
     note(f"every episode ends after {clock:,} steps, which is taken as a break in the recording")
-    host = Host(Workers(Source(host.workers.make.given, clock)), host.identity, host.categories)  # type: ignore[attr-defined]
+    host = Host(
+        Workers(Source(host.workers.make.given, clock)), host.identity, host.place, host.categories
+    )  # type: ignore[attr-defined]
     return replace(simulator, reset=host.reset, step=host.step)
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
+from nearsight.core.labels import show
 from nearsight.core.masked_states import observed
 from nearsight.core.model import Model
-from nearsight.core.labels import show
 from nearsight.core.notes import keeps_notes, note
 from nearsight.environments.adapter import Adapter, layers
 from nearsight.environments.spaces import is_discrete, values_of
@@ -82,7 +82,9 @@ class _TableCheck:
         reached = moves.states[moves.destinations]
         self._outcomes = list(map(_outcome, reached, self._rewards, moves.ends))
         self._listed: dict[tuple[int, int], dict[_Outcome, float]] = {}
-        for pair, outcome, chance in zip(self._pairs, self._outcomes, moves.probabilities, strict=True):
+        for pair, outcome, chance in zip(
+            self._pairs, self._outcomes, moves.probabilities, strict=True
+        ):
             if chance > 0:
                 self._listed.setdefault(pair, defaultdict(float))[outcome] += chance
         self._seen: dict[tuple[int, int], Counter[_Outcome]] = defaultdict(Counter)
@@ -145,7 +147,9 @@ class _TableCheck:
             ahead = np.where(
                 wanted, 1, _HUNTING_DISCOUNT * values[moves.destinations] * ~moves.ends
             )
-            table = np.bincount(rows, moves.probabilities * ahead, shape[0] * shape[1]).reshape(shape)
+            table = np.bincount(rows, moves.probabilities * ahead, shape[0] * shape[1]).reshape(
+                shape
+            )
             values = table.max(axis=1)
         best = zip(moves.states.tolist(), moves.actions[table.argmax(axis=1)].tolist(), strict=True)
         plan = dict(compress(best, values > 0))
@@ -162,7 +166,9 @@ def _without_masked(moves: Transitions, masks: dict[int, np.ndarray]) -> Transit
     is_seen = np.isin(moves.states[moves.origins], list(masks))
     # Staying put, at a cost as high as any allowed action's, gains nothing.
     worst = rewards[~masked & is_seen].min(initial=0)
-    is_futile = (moves.destinations == moves.origins) & ~moves.ends & (rewards <= worst) & (worst < 0)
+    is_futile = (
+        (moves.destinations == moves.origins) & ~moves.ends & (rewards <= worst) & (worst < 0)
+    )
     if is_futile[masked].all():
         return moves
     note("the actions that the environment masks were left out of its table")

@@ -46,7 +46,9 @@ def table_moves(
         ) from None
 
 
-def _moves(table: Any, states: Labels | None, actions: Labels | None, is_whole: bool) -> Transitions:
+def _moves(
+    table: Any, states: Labels | None, actions: Labels | None, is_whole: bool
+) -> Transitions:
     state_at = _positions(_keys(table) if states is None else states.tolist())
     action_at = _positions([] if actions is None else actions.tolist())
     listed = [

@@ -13,7 +13,8 @@ from nearsight.core.errors import InputError
 from nearsight.core.model import MAX_STATES, Model
 from nearsight.core.problems import Problem
 from nearsight.core.simulator import Simulator
-from nearsight.environments.reading import is_gym_env, read_environment
+from nearsight.environments.adapter import is_environment
+from nearsight.environments.reading import read_environment
 
 _MODULE = "nearsight_user_file"
 # The simulator of each model that `--exact` has listed, which a learned policy needs.
@@ -29,16 +30,16 @@ def load_name(spec: str) -> Any:
 def load_problem(spec: str, parameters: Mapping[str, Any] | None = None) -> Problem:
     """Run a file and return the problem that ``file.py:name`` names.
 
-    `name` is a problem, a Gymnasium environment, or a function that makes one from `parameters`.
+    `name` is a problem, an environment, or a function that makes one from `parameters`.
     An exception in the file's own code passes through, with its traceback.
     """
     with _defined(spec) as named:
         found = made_with(spec, named, parameters or {})
-    if is_gym_env(found):
+    if is_environment(found):
         return read_environment(found)
     if not isinstance(found, Problem):
         raise InputError(
-            f"{spec} must be or return a Simulator, Model, Log or Gymnasium environment, "
+            f"{spec} must be or return a Simulator, Model, Log or environment, "
             f"not {type(found).__name__}"
         )
     return found
@@ -79,7 +80,7 @@ def _defined(spec: str) -> Iterator[Any]:
 
 def _is_offered(name: str, value: object) -> bool:
     own = callable(value) and getattr(value, "__module__", "") == _MODULE
-    return not name.startswith("_") and (own or isinstance(value, Problem) or is_gym_env(value))
+    return not name.startswith("_") and (own or isinstance(value, Problem) or is_environment(value))
 
 
 def made_with(spec: str, found: Callable[..., Any] | Any, parameters: Mapping[str, Any]) -> Any:

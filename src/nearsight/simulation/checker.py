@@ -15,11 +15,18 @@ from nearsight.core.aliases import Floats, Label, Rng, State
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.seeds import child_seed, root_seed
-from nearsight.core.simulator import FeatureSet, Simulator, action_labels, feature_sets
+from nearsight.core.simulator import (
+    FeatureSet,
+    Simulator,
+    action_labels,
+    feature_sets,
+    has_listed_actions,
+)
 from nearsight.jit.generators import new_generator
 from nearsight.jit.measures import plain_length
 from nearsight.jit.references import global_names
 from nearsight.simulation.action_spaces import option_lister
+from nearsight.simulation.hosting import host_of
 from nearsight.simulation.play import mover
 
 _USE_RNG = "draw every random number from the rng argument"
@@ -67,6 +74,8 @@ def check_briefly(simulator: Simulator) -> None:
     rules = filter(None, (simulator.reset, simulator.step, simulator.legal))
     if all(str(getattr(rule, "__module__", "")).startswith("nearsight.domains") for rule in rules):
         return  # No user wrote it.
+    if host_of(simulator) or not has_listed_actions(simulator):
+        return  # An environment is checked at every step.
     if simulator.explicit_states:
         check_play(simulator, [], steps=BRIEF_STEPS)
     else:

@@ -28,13 +28,16 @@ class Host:
         and with ``reset(rng)``, which restarts with a seed that `episode_seed` draws.
     identity
         What tells this environment from others, in a later process too.
+    place
+        Names the environment's `step`, with its file and line.
     categories
         Which of an observation's numbers name categories: a row with the position, the lowest
         value and the number of values of each.
     """
 
     workers: Workers
-    identity: Any
+    identity: str
+    place: str
     categories: Ints
     _own: Any = field(default_factory=threading.local)
 
@@ -42,7 +45,7 @@ class Host:
         return replace(self, _own=SimpleNamespace())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Host, (self.workers, self.identity, self.categories)
+        return Host, (self.workers, self.identity, self.place, self.categories)
 
     def reset(self, rng: np.random.Generator) -> State:
         if not (hasattr(self._own, "lease") and self._own.lease.worker.is_alive):
@@ -51,9 +54,6 @@ class Host:
 
     def step(self, state: State, action: Action, rng: np.random.Generator) -> tuple[Any, ...]:
         return self._own.lease.call("step", None, action, None)
-
-
-EnvPlayer = SimpleNamespace
 
 
 def episode_seed(rng: np.random.Generator) -> int:
@@ -82,7 +82,7 @@ class HostedStream:
 
     is_compiled, looks = False, 1
     # Steps may be slow, and each stretch must be short enough for the caller to be interrupted.
-    _STRIDE = 512
+    _STRIDE = 1024
 
     def __init__(self, simulator: Simulator, open_stream: Callable[..., Stream], seed: int) -> None:
         self._lease = leasing(simulator)(open_stream, seed)

@@ -27,6 +27,7 @@ from nearsight.simulation.compiled_loops import (
     Played,
     blank_play,
 )
+from nearsight.simulation.hosting import HostedStream, host_of
 
 # How many next states one call of `advance` may look at.
 PLAIN_LOOKS, COMPILED_LOOKS = 8_000, 500_000
@@ -201,11 +202,19 @@ def policy_streams(
     if player is not None and player.rollouts is not None:
         return partial(player.rollouts, max_steps)
     how: dict[str, Any] = {"max_steps": max_steps, "synchronised": synchronised}
+    if host_of(simulator) and (policy is None or player is not None):
+        return partial(HostedStream, simulator, partial(_stream_in_worker, policy, how))
     if not simulator.explicit_states:
         return lambda seed: _TransitionStream(
             simulator, transitions(simulator, policy, seed=seed, **how)
         )
     return partial(Play(simulator, player or rule_player(simulator, policy)).open, **how)
+
+
+def _stream_in_worker(policy: Policy | None, how: Any, simulator: Simulator, seed: int) -> Stream:
+    """A worker has the hidden state to itself, so it needs no copies or locks."""
+    player = (policy and policy._player(simulator)) or rule_player(simulator, policy)
+    return Play(simulator, player._replace(compiles=False)).open(seed, **how)
 
 
 def rule_player(simulator: Simulator, policy: Policy | None, exploration: float = 0.0) -> Player:

@@ -20,12 +20,13 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from types import FrameType
-from typing import IO, Any, NoReturn
+from typing import IO, Any, NoReturn, Self
 
 import cloudpickle
 
@@ -39,24 +40,40 @@ LEAST_PATIENCE, MOST_PATIENCE = 1.0, 60.0
 _SECONDS_BETWEEN_LOOKS = 0.1
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
-# The deadline of the job under way, and the workers that were started for it.
-_job: ContextVar[tuple[float, list["Worker"]] | None] = ContextVar("job", default=None)
+_job: ContextVar["Supervision | None"] = ContextVar("job", default=None)
 _everyone: weakref.WeakSet["Worker"] = weakref.WeakSet()
 _starting = threading.Lock()
 
 
+@dataclass
+class Supervision:
+    """The workers that were started for a job, and the time by which a hang must be reported."""
+
+    deadline: float
+    started: list["Worker"] = field(default_factory=list)
+
+
 @contextmanager
-def supervising(seconds: float | None = None) -> Iterator[None]:
-    """Report a hang within so many seconds, and stop the workers that the block started."""
-    outer, started = _job.get(), []  # type: ignore[var-annotated]
-    deadline = min(time.monotonic() + (seconds or math.inf), outer[0] if outer else math.inf)
-    token = _job.set((deadline, started))
+def supervising() -> Iterator[None]:
+    """Stop the workers that the block started, however it ends."""
+    job = Supervision(_deadline())
+    token = _job.set(job)
     try:
         yield
     finally:
         _job.reset(token)
-        for worker in started:
+        for worker in job.started:
             worker.stop()
+
+
+def report_hangs_by(deadline: float) -> None:
+    """Set the deadline of the job under supervision, by `time.monotonic`."""
+    if job := _job.get():
+        job.deadline = deadline
+
+
+def _deadline() -> float:
+    return job.deadline if (job := _job.get()) else math.inf
 
 
 class Workers:
@@ -97,13 +114,20 @@ class Lease:
     def __init__(self, worker: "Worker", lender: Workers) -> None:
         self.worker, self._lender = worker, lender
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        """After an error, do not leave another thread waiting for this worker."""
+        if kind not in (None, GeneratorExit):
+            self.worker.stop()
+
     def call(self, method: str, *arguments: Any) -> Any:
         """Call one of the object's methods, and wait for the result."""
         return self.request(method, arguments)
 
     def request(self, action: str | Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        deadline = job[0] if (job := _job.get()) else math.inf
-        result, failure = self.worker.exchange((action, arguments, deadline))
+        result, failure = self.worker.exchange((action, arguments, _deadline()))
         if failure:
             self._lender.stop(failure)
             raise failure
@@ -120,7 +144,7 @@ class Worker:
             self._end = weakref.finalize(self, end)
             _everyone.add(self)
             if job := _job.get():
-                job[1].append(self)
+                job.started.append(self)
 
     @property
     def is_alive(self) -> bool:
@@ -128,7 +152,7 @@ class Worker:
 
     def exchange(self, request: Any) -> tuple[Any, Exception | None]:
         """Send a request, and return its result and its error, of which one is None."""
-        message = cloudpickle.dumps(request)
+        message = _pickled(request)
         try:
             self._requests.write(message)
             self._requests.flush()
@@ -156,13 +180,25 @@ class Worker:
                     os.dup2(nowhere.fileno(), pipe.fileno())
 
 
+def _pickled(message: Any) -> bytes:
+    """The plain pickler is quicker, but only the other can send a function that has no name."""
+    try:
+        return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, AttributeError):
+        return cloudpickle.dumps(message)
+
+
 def _forked(make: Callable[[], Any]) -> tuple[IO[bytes], IO[bytes], Callable[[], None]]:
     (their_requests, requests), (replies, their_replies) = os.pipe(), os.pipe()
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         stream.flush()  # or the fork would print it again
     # Python warns that a lock which another thread holds stays taken in a fork. A worker needs
-    # none of nearsight's own, and if it should wait for another, that is reported as a hang.
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    # only Numba's, and if it should wait for one of the user's, that is reported as a hang.
+    numba = sys.modules.get("numba.core.compiler_lock")
+    with (
+        getattr(numba, "global_compiler_lock", nullcontext()),
+        warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+    ):
         pid = os.fork()
     if pid == 0:
         try:
@@ -245,7 +281,7 @@ class _Server:
                 self._reply(None, _explained(error))
 
     def _reply(self, result: Any, failure: Exception | None) -> None:
-        message = cloudpickle.dumps((result, failure))
+        message = _pickled((result, failure))
         with self._replying:
             if sys.stdout:
                 sys.stdout.flush()

@@ -5,8 +5,8 @@ from itertools import islice
 from typing import Any
 
 from nearsight.core.simulator import Simulator
-from nearsight.environments.gym_simulators import EnvPlayer
 from nearsight.jit.digest import digest
+from nearsight.simulation.hosting import Host
 from nearsight.simulation.play import transitions
 from nearsight.tasks.task import Job
 
@@ -49,10 +49,8 @@ def fingerprint(subject: Any) -> str:
 
 
 def _parts(value: Any) -> list[Any] | None:
-    if isinstance(value, EnvPlayer):
-        # What an environment holds depends on whether it has been played.
-        env = value.template.unwrapped
-        return [type(env), env.spec and env.spec.kwargs]
+    if isinstance(value, Host):
+        return [value.identity]
     if not (is_dataclass(value) and type(value).__module__.startswith("nearsight.")):
         return None
     used = (

@@ -18,6 +18,7 @@ TASKS: tuple[tuple[Callable[[Any], object], str], ...] = (
 # The approximate ones, by their names in --method.
 SOLVERS = {
     "neural-policy-iteration": "learners.neural.solver:NeuralPolicyIteration",
+    "actor-critic": "learners.actor_critic.solver:ActorCritic",
     "fitted-value-iteration": "learners.linear.solver:FittedValueIteration",
     "lambda-policy-iteration": "learners.linear.solver:LambdaPolicyIteration",
     "lspi": "learners.action_values.lspi:LSPI",

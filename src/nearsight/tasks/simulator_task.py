@@ -14,7 +14,7 @@ from nearsight.core.notes import note
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Score, Solution
 from nearsight.core.seeds import child_seed
-from nearsight.core.simulator import Simulator, action_labels, feature_sets
+from nearsight.core.simulator import Simulator, action_labels, feature_sets, has_listed_actions
 from nearsight.core.solver import Fit, Run, Solver, no_progress
 from nearsight.core.statistics import compared, unpaired_difference
 from nearsight.core.streams import Budget
@@ -61,13 +61,15 @@ class SimulatorTask(Task):
         simulator = self.problem
         if simulator.solver is not None:
             return simulator.solver
+        if simulator.observe is not None or not has_listed_actions(simulator):
+            return new_solver("actor-critic")
         if has_features or feature_sets(simulator):
             return new_solver("fitted-value-iteration" if simulator.explicit_states else "lspi")
         if simulator.discrete_states:
             return new_solver("counted-model")
         if simulator.explicit_states:
             return new_solver("neural-policy-iteration")
-        return new_solver("lspi")
+        return new_solver("actor-critic")
 
     def lookahead_weight(self) -> float | None:
         return self.problem.lookahead_weight
@@ -211,7 +213,8 @@ class SimulatorTask(Task):
             budget = Budget(steps=int(steps))
             _, chance, gain = scoring.paired_scores(self.problem, (policy, None), budget, run)
         least_gain = gain.mean if gain.stderr is None else gain.interval[0]
-        if least_gain > 0 or chance.abandoned_after or len(action_labels(self.problem)) == 1:
+        has_no_choice = has_listed_actions(self.problem) and len(action_labels(self.problem)) == 1
+        if least_gain > 0 or chance.abandoned_after or has_no_choice:
             return {"random_play": chance, "warning": None}
         return {
             "random_play": chance,

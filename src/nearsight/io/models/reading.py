@@ -12,7 +12,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, LabelIndex
 from nearsight.core.model import Model
 from nearsight.core.notes import keeps_notes
-from nearsight.environments.gym_models import is_gym_table, table_moves
+from nearsight.environments.tables import is_gym_table, table_moves
 from nearsight.io.models.long_tables import read_long_table
 from nearsight.io.models.rewards import MISSING_REWARDS, with_rewards
 from nearsight.io.models.transitions import TableTransitions

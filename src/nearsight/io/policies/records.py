@@ -28,6 +28,7 @@ READERS = {
     "action-values": "learners.action_values.policies:read_action_values",
     "state-values": "learners.features.binding:read_state_values",
     "network-values": "learners.neural.policy:read_network_values",
+    "actor": "learners.actor_critic.policy:read_actor",
     "by-step": "learners.horizon:read_by_step",
 }
 

@@ -80,7 +80,7 @@ class Collector:
         self._restart()
 
     def collect(self, actor: Actor, steps: int, persistence: float) -> Experience:
-        """Play so many steps. `persistence` is the correlation of one step's noise with the next."""
+        """Play so many steps. `persistence` correlates each step's noise with the next."""
         longest = max(self._longest, self._played / 4 if self._discount == 1 else 0)
         if self._stream.step >= self._stretch * longest:
             self._restart()

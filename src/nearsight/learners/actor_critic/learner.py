@@ -5,7 +5,6 @@ stopped or paused at any moment, and the seed alone fixes its iterates.
 """
 
 import math
-import os
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from nearsight.core.pool import Pool
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run
 from nearsight.core.states import state_vector
-from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED
+from nearsight.core.streams import TERMINATED, TRUNCATED
 from nearsight.jit.generators import new_generator
 from nearsight.learners.actor_critic.actor import Actor, observer
 from nearsight.learners.actor_critic.collecting import STREAMS, Experience
@@ -33,14 +32,25 @@ from nearsight.simulation.hosting import host_of
 from nearsight.simulation.rollouts import UNLIMITED
 
 MOST_NUMBERS = 10_000
-H = dict(lam=0.9, rate=1e-3, crate=1e-3, b0=1024, bdiv=64, bmax=32768, mb=16, e0=8, e1=3, ent=0.01, entT=300e3,
-         h0=20, hT=50e3, pers=0.9, persT=30e3, avg=8, kl=0.02)
-H.update(eval(f"dict({os.environ.get('H', '')})"))
+TRACE_DECAY = 0.9
+# The actor's rate is lowered whenever a batch changes the policy by more than this divergence.
+ACTOR_RATE, CRITIC_RATE, DIVERGENCE = 1e-3, 1e-3, 0.02
+# A batch holds this share of all the steps so far, within these limits.
+FIRST_BATCH, BATCH_SHARE, LARGEST_BATCH = 1024, 1 / 64, 32_768
+FIRST_PASSES, FEWEST_PASSES, MINIBATCH = 8, 3, 16
+ENTROPY_BONUS, ENTROPY_STEPS = 0.01, 300_000
+FIRST_HORIZON, HORIZON_DOUBLING_STEPS = 20, 50_000
+PERSISTENCE, PERSISTENT_STEPS = 0.9, 30_000
+AVERAGED_BATCHES = 8
 
 
 def first_actor(simulator: Simulator, units: int, rng: np.random.Generator) -> Actor:
     """Return an actor that plays at random, with every output 0."""
-    state, controls, host = simulator.reset(new_generator(0)), controls_of(simulator), host_of(simulator)
+    state, controls, host = (
+        simulator.reset(new_generator(0)),
+        controls_of(simulator),
+        host_of(simulator),
+    )
     size = len(state_vector(observer(simulator)(state)))
     if size > MOST_NUMBERS:
         raise InputError(
@@ -65,7 +75,7 @@ class Critic:
         return self._centre + self._scale * values_of(self.network, inputs)
 
     def standardised(self, targets: Floats) -> Floats:
-        """Move the centre and the scale towards the targets' own, and leave the values unchanged."""
+        """Move the centre and the scale towards the targets, and leave the values unchanged."""
         share = 0.3 if self._scale else 1.0
         centre = self._centre + share * (targets.mean() - self._centre)
         variance = share * np.mean((targets - centre) ** 2) + (1 - share) * self._scale**2
@@ -98,20 +108,24 @@ class Learner:
         objective = run.objective
         has_clock = bool(simulator.max_steps) or not simulator.explicit_states
         self._sees_step = has_clock and not objective.is_average
-        self._stops_at_limit = not objective.is_average and (run.discount == 1 or bool(objective.steps))
+        self._stops_at_limit = not objective.is_average and (
+            run.discount == 1 or bool(objective.steps)
+        )
         self._last_step, self._ending_steps = 0, set[float]()
-        self._rate, self._informed_steps, self._mean_reward = H["rate"], 0, 0.0
+        self._rate, self._informed_steps, self._mean_reward = ACTOR_RATE, 0, 0.0
         self.divergence = 0.0
 
     @property
     def batch_steps(self) -> int:
         """Batches grow, which lessens the noise as a falling learning rate would."""
-        return int(min(max(self.steps // H["bdiv"], H["b0"]), H["bmax"])) // STREAMS * STREAMS
+        return (
+            int(min(max(self.steps * BATCH_SHARE, FIRST_BATCH), LARGEST_BATCH)) // STREAMS * STREAMS
+        )
 
     @property
     def persistence(self) -> float:
         """At first the actor holds to its random choices for a while, and so gets further."""
-        return H["pers"] * max(1 - (self._informed_steps / H["persT"]) ** 2, 0.0)
+        return PERSISTENCE * max(1 - (self._informed_steps / PERSISTENT_STEPS) ** 2, 0.0)
 
     @property
     def discount(self) -> float:
@@ -119,7 +133,10 @@ class Learner:
 
         A poor policy that looks far ahead sees only that it will fail, and learns to fail at once.
         """
-        return min(self._run.planning_discount, 1 - 0.5 ** (self._informed_steps / H["hT"]) / H["h0"])
+        return min(
+            self._run.planning_discount,
+            1 - 0.5 ** (self._informed_steps / HORIZON_DOUBLING_STEPS) / FIRST_HORIZON,
+        )
 
     def averaged(self) -> Actor:
         """Return a copy of the actor with the mean of its recent weights, which is steadier."""
@@ -133,24 +150,44 @@ class Learner:
         self.steps, self._batches = self.steps + count, self._batches + 1
         if self._informed_steps or np.ptp(played.rewards) or len(self._ending_steps) > 1:
             self._informed_steps += count
-        passes = round(max(H["e1"], H["e0"] * math.sqrt(H["b0"] / count)))
-        size = int(math.sqrt(count * H["mb"]))
+        passes = round(max(FEWEST_PASSES, FIRST_PASSES * math.sqrt(FIRST_BATCH / count)))
+        size = int(math.sqrt(count * MINIBATCH))
         minibatches = np.concatenate(
             [self._rng.permutation(count)[: count // size * size] for _ in range(passes)]
         ).reshape(-1, size)
-        bonus = H["ent"] / (1 + self._informed_steps / H["entT"])
+        bonus = ENTROPY_BONUS / (1 + self._informed_steps / ENTROPY_STEPS)
         taken = inputs, played.limits, played.draws, played.log_chances
         critic = self._critic
         self.divergence, _ = pool.map(
             lambda job: job[0](*job[1:]),
             [
-                (improve_actor, network, head, self._optimisers, taken, advantages, minibatches, self._rate, bonus),
-                (improve_critic, critic.network, critic.optimiser, inputs, targets, minibatches, H["crate"]),
+                (
+                    improve_actor,
+                    network,
+                    head,
+                    self._optimisers,
+                    taken,
+                    advantages,
+                    minibatches,
+                    self._rate,
+                    bonus,
+                ),
+                (
+                    improve_critic,
+                    critic.network,
+                    critic.optimiser,
+                    inputs,
+                    targets,
+                    minibatches,
+                    CRITIC_RATE,
+                ),
             ],
         )
-        change = min(max((H["kl"] / max(self.divergence, 1e-9)) ** 0.25, 0.7), 1.2)
-        self._rate = min(self._rate * change, H["rate"])
-        self._mean_weights += (network.weights - self._mean_weights) / min(1 + self._batches / 10, H["avg"])
+        change = min(max((DIVERGENCE / max(self.divergence, 1e-9)) ** 0.25, 0.7), 1.2)
+        self._rate = min(self._rate * change, ACTOR_RATE)
+        self._mean_weights += (network.weights - self._mean_weights) / min(
+            1 + self._batches / 10, AVERAGED_BATCHES
+        )
 
     def _inputs(self, played: Experience) -> Singles:
         """Bring the scaling up to date, and return the networks' inputs."""
@@ -167,7 +204,9 @@ class Learner:
         scaling, endings, discount = self.actor.scaling, played.endings, self.discount
         values = self._critic.values(inputs)
         later = np.append(values[1:], 0.0)
-        later[endings > TERMINATED] = self._critic.values(scaled(scaling, played.reached, scaling.width))
+        later[endings > TERMINATED] = self._critic.values(
+            scaled(scaling, played.reached, scaling.width)
+        )
         ends = (endings == TERMINATED) | (self._stops_at_limit & (endings == TRUNCATED))
         errors = played.rewards + discount * np.where(ends, 0.0, later) - values
         if len(self._ending_steps) < 2:
@@ -176,14 +215,14 @@ class Learner:
             # While no action changes an episode's length, a constant can be taken from all rewards.
             # Values then stay small, even at discount 1.
             errors -= played.rewards.mean()
-        advantages = advantages_of(errors, endings, discount * H["lam"])
+        advantages = advantages_of(errors, endings, discount * TRACE_DECAY)
         targets = self._critic.standardised(values + advantages)
         return (advantages - advantages.mean()) / (advantages.std() or 1.0), targets
 
     def _refuse_observation(self, rows: Floats) -> None:
         *numbers, step = rows[np.isfinite(rows).all(axis=1).argmin()].tolist()
-        host = host_of(self._simulator)
+        place = host.place if (host := host_of(self._simulator)) else "step"
         raise InputError(
-            f"{host.place if host else 'step'} gave an observation with the numbers {numbers!r:.300}, "
+            f"{place} gave an observation with the numbers {numbers!r:.300}, "
             f"after {step:.0f} steps of an episode; they must all be finite, and never NaN"
         )

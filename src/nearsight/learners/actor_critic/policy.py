@@ -168,7 +168,9 @@ def _read_scaling(record: Record) -> Scaling:
     if not (centre.ndim == 1 and centre.size and centre.shape == factor.shape):
         raise InputError("it must have a centre and a factor for each number, and for the step")
     categories = np.array(record["categories"], np.int64).reshape(-1, 3)
-    if not all(0 <= position < len(centre) and 0 < count < 2**31 for position, _, count in categories):
+    if not all(
+        0 <= position < len(centre) and 0 < count < 2**31 for position, _, count in categories
+    ):
         raise InputError("each of its categories must have a position and a number of values")
     return Scaling(centre, factor, categories)
 

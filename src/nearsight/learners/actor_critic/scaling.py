@@ -36,7 +36,7 @@ class Scaling(NamedTuple):
 class Moments:
     """The running mean and standard deviation of rows of numbers, in which later rows weigh more.
 
-    Early play wanders far from where a good policy goes, and would otherwise set the scale for ever.
+    Early play wanders far from where a good policy goes, and must not set the scale for ever.
     """
 
     def __init__(self, size: int) -> None:

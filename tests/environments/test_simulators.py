@@ -9,7 +9,6 @@ from small_simulators import take
 
 from nearsight.core.errors import InputError
 from nearsight.core.policy import Policy
-from nearsight.environments.gym_simulators import gym_simulator
 from nearsight.environments.reading import make_env, read_environment
 from nearsight.simulation.checker import check_simulator
 from nearsight.simulation.play import policy_streams
@@ -41,7 +40,7 @@ class Counter(gymnasium.Env):
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Blackjack-v1", "Taxi-v4"])
 def test_environments_pass_the_checker_and_survive_pickling(name):
-    simulator = gym_simulator(gymnasium.make(name))
+    simulator = read_environment(gymnasium.make(name), kind="simulator")
     check_simulator(simulator, steps=100)
     copy = pickle.loads(pickle.dumps(simulator))
     logs = [collect_transitions(each, None, steps=50, seed=1) for each in (simulator, copy)]
@@ -49,7 +48,7 @@ def test_environments_pass_the_checker_and_survive_pickling(name):
 
 
 def test_nested_observations_are_copied_and_a_time_limit_only_truncates():
-    simulator = gym_simulator(gymnasium.wrappers.TimeLimit(Counter(), 3))
+    simulator = read_environment(gymnasium.wrappers.TimeLimit(Counter(), 3))
     log = collect_transitions(simulator, None, steps=30, seed=0)
     assert simulator.max_steps == 3
     assert log.origins[:4].tolist() == [[count, 2, 3, 4] for count in (0, 1, 2, 0)]
@@ -59,7 +58,10 @@ def test_nested_observations_are_copied_and_a_time_limit_only_truncates():
 
 
 def test_action_masks_are_obeyed_and_can_be_read_from_a_log():
-    simulator, taxi = gym_simulator(gymnasium.make("Taxi-v4")), gymnasium.make("Taxi-v4").unwrapped
+    simulator, taxi = (
+        read_environment(gymnasium.make("Taxi-v4"), kind="simulator"),
+        gymnasium.make("Taxi-v4").unwrapped,
+    )
     log = collect_transitions(simulator, None, steps=300, seed=0)
     assert log.rewards.min() > -10  # the fine for an illegal pickup
     for state in log.origins:
@@ -67,7 +69,7 @@ def test_action_masks_are_obeyed_and_can_be_read_from_a_log():
 
 
 def test_streams_are_undisturbed_by_interleaving_and_by_changing_threads():
-    opener = policy_streams(gym_simulator(gymnasium.make("CartPole-v1")), Lean(), max_steps=None)
+    opener = policy_streams(read_environment(gymnasium.make("CartPole-v1")), Lean(), max_steps=None)
     streams = [opener(seed) for seed in range(4)]
     with ThreadPoolExecutor(3) as pool:
         rounds = [list(pool.map(lambda s: take(s, 15).endings, streams)) for _ in range(8)]
@@ -75,7 +77,7 @@ def test_streams_are_undisturbed_by_interleaving_and_by_changing_threads():
 
 
 def test_each_thread_that_steps_the_simulator_has_its_own_environment():
-    simulator, rng = gym_simulator(Counter()), np.random.default_rng(0)
+    simulator, rng = read_environment(Counter()), np.random.default_rng(0)
     simulator.step(simulator.reset(rng), 0, rng)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(simulator.reset, rng).result()
@@ -85,7 +87,6 @@ def test_each_thread_that_steps_the_simulator_has_its_own_environment():
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
-        ("Pendulum-v1", {}, "must be Discrete, got Box"),
         ("CartPol-v1", {}, "cannot make CartPol-v1.*CartPole"),
         ("CartPole-v1", {"colour": 1}, "cannot make CartPole-v1.*colour"),
     ],

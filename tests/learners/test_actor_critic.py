@@ -1,0 +1,77 @@
+"""`ActorCritic` on simulators, compiled and plain, against optima worked out by hand."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import nearsight as ns
+
+BRIEF = ns.ActorCritic(iterations=25)
+
+
+def hint_reset(rng):
+    """The state is a hint, and the target, which is the hint plus noise that cannot be known."""
+    hint = 1000 * rng.random()
+    return hint, hint + rng.normal(0, 100)
+
+
+def aim(state, action, rng):
+    return hint_reset(rng), -abs(action - state[1]) * 1e6, False
+
+
+AIMING = ns.Simulator(
+    reset=hint_reset, step=aim, actions=ns.Box(0.0, 1000.0), observe=lambda state: state[0]
+)
+
+
+@pytest.fixture(scope="module")
+def aimed():
+    return ns.solve(AIMING, average=True, solver=BRIEF, eval_steps=20_000, rng=0, jobs=2)
+
+
+def test_it_learns_from_the_observation_alone_in_any_units(aimed):
+    least_miss = 100 * np.sqrt(2 / np.pi)
+    assert 0.97 * least_miss < -aimed.score.mean / 1e6 < 1.15 * least_miss
+    assert aimed.policy.action(400.0) == pytest.approx(400, abs=50)
+    assert not any("plain Python" in said for said in aimed.notes)
+
+
+def test_a_saved_or_pickled_actor_acts_alike_without_its_simulator(aimed, tmp_path):
+    ns.save_policy(aimed.policy, tmp_path / "policy.json")
+    hints = [-1e9, 0.0, 333.0, 1e9]
+    expected = aimed.policy.actions(hints)
+    assert ns.load_policy(tmp_path / "policy.json").actions(hints) == expected
+    assert pickle.loads(pickle.dumps(aimed.policy)).actions(hints) == expected
+    assert 0 <= min(expected) <= max(expected) <= 1000
+    with pytest.raises(ns.InputError, match="its actions are"):
+        ns.load_policy(tmp_path / "policy.json", replace(AIMING, actions=ns.Box(0.0, 5.0)))
+
+
+def test_the_number_of_jobs_changes_nothing(aimed):
+    again = ns.solve(AIMING, average=True, solver=BRIEF, eval_steps=20_000, rng=0, jobs=1)
+    assert (again.score, again.learning_curve) == (aimed.score, aimed.learning_curve)
+
+
+class Uncompilable:
+    """Wear grows with chance 0.3. Running pays 20 less the wear, and renewing costs 50."""
+
+    def step(self, wear, action, rng):
+        if f"{action!s:>5}".strip() == "renew":
+            return 0, -50.0, False
+        return min(wear + (rng.random() < 0.3), 5), 20.0 - wear, False
+
+
+def test_a_plain_simulator_with_a_horizon_learns_to_use_the_step():
+    machine = ns.Simulator(
+        reset=lambda rng: 0,
+        step=Uncompilable().step,
+        actions=["run", "renew"],
+        legal=lambda wear: np.array([True, wear > 0]),
+    )
+    objective = {"horizon": 12, "final_rewards": lambda wear: 500.0 - 100 * wear}
+    found = ns.solve(machine, solver=BRIEF, eval_steps=6000, rng=0, **objective)
+    assert found.score.mean > 0.96 * 654
+    assert [found.policy.action(2, step=step) for step in (3, 11)] == ["run", "renew"]
+    assert found.policy.action(0, step=11) == "run"
