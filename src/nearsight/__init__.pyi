@@ -7,6 +7,7 @@ from .api.learners import search_discount as search_discount
 from .api.reporting import write_report as write_report
 from .api.searching import tune as tune
 from .api.solving import solve as solve
+from .core.actions import Box as Box
 from .core.errors import InputError as InputError
 from .core.errors import SolverError as SolverError
 from .core.explanation import Explanation as Explanation

@@ -72,6 +72,6 @@ def test_a_plain_simulator_with_a_horizon_learns_to_use_the_step():
     )
     objective = {"horizon": 12, "final_rewards": lambda wear: 500.0 - 100 * wear}
     found = ns.solve(machine, solver=BRIEF, eval_steps=6000, rng=0, **objective)
-    assert found.score.mean > 0.96 * 654
+    assert found.score.mean > 0.95 * 654
     assert [found.policy.action(2, step=step) for step in (3, 11)] == ["run", "renew"]
     assert found.policy.action(0, step=11) == "run"

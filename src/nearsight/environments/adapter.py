@@ -10,6 +10,7 @@ import math
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -142,25 +143,33 @@ class Adapter:
     def reset(self, rng: np.random.Generator) -> State:
         return self.restart(episode_seed(rng))
 
-    def step(self, state: State, action: Action, rng: Any) -> tuple[State, float, bool, bool]:
+    def step(self, state: State, action: Action, rng: Any) -> tuple[Any, ...]:
+        """Play on from the hidden state. The numbers in the last item, `info`, are measures."""
         result = self.env.step(action)
         if type(result) is not tuple or len(result) != 5:
             result = self._as_five(result)
         observation, reward, terminated, truncated, info = result
-        self._age += 1
+        self._age, info = self._age + 1, info if isinstance(info, dict) else {}
         if not (isinstance(reward, float) and math.isfinite(reward)):
             reward = self._as_number(reward, action)
         if self._age == self._clock:
             terminated, truncated = False, terminated or truncated
         if self.is_masked:
-            mask = self._mask(observation, info or {})
+            mask = self._mask(observation, info)
             if mask is None and not (terminated or truncated):
                 raise InputError(f"the environment gives an {MASK_KEY} in reset; give one in step")
             observation = (
                 observation,
                 np.zeros(sum(self._options or ()), bool) if mask is None else mask,
             )
-        return observation, float(reward), bool(terminated), bool(truncated)
+        return observation, float(reward), bool(terminated), bool(truncated), info
+
+    def remote_step(self, action: Action) -> tuple[Any, ...]:
+        """Like `step`, with nothing in `info` that another process might not be able to take."""
+        *result, info = self.step(None, action, None)
+        return *result, {
+            name: one for name, one in info.items() if isinstance(one, Real | np.bool_)
+        }
 
     def _is_observation(self, pair: Any) -> bool:
         space = self.attribute("observation_space")

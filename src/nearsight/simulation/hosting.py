@@ -12,7 +12,7 @@ from nearsight.core.actions import Action
 from nearsight.core.aliases import Ints, State
 from nearsight.core.simulator import Simulator
 from nearsight.core.streams import Stream, Stretch
-from nearsight.simulation.workers import Lease, Workers
+from nearsight.simulation.workers import Lease, Workers, is_worker
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +24,7 @@ class Host:
     Attributes
     ----------
     workers
-        Each holds an object with the methods ``restart(seed)`` and ``step(state, action, rng)``,
-        and with ``reset(rng)``, which restarts with a seed that `episode_seed` draws.
+        Each holds the `Adapter` of an environment.
     identity
         What tells this environment from others, in a later process too.
     place
@@ -48,12 +47,18 @@ class Host:
         return Host, (self.workers, self.identity, self.place, self.categories)
 
     def reset(self, rng: np.random.Generator) -> State:
-        if not (hasattr(self._own, "lease") and self._own.lease.worker.is_alive):
-            self._own.lease = self.workers.lease(_itself)
-        return self._own.lease.call("restart", episode_seed(rng))
+        own = self._own
+        if is_worker():  # as when a simulator that wraps this one was forked
+            own.adapter = getattr(own, "adapter", None) or self.workers.make()
+            return own.adapter.reset(rng)
+        if not (hasattr(own, "lease") and own.lease.worker.is_alive):
+            own.lease = self.workers.lease(_itself)
+        return own.lease.call("restart", episode_seed(rng))
 
     def step(self, state: State, action: Action, rng: np.random.Generator) -> tuple[Any, ...]:
-        return self._own.lease.call("step", None, action, None)
+        if is_worker():
+            return self._own.adapter.step(state, action, rng)
+        return self._own.lease.call("remote_step", action)
 
 
 def episode_seed(rng: np.random.Generator) -> int:

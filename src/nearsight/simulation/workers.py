@@ -42,7 +42,8 @@ _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 _job: ContextVar["Supervision | None"] = ContextVar("job", default=None)
 _everyone: weakref.WeakSet["Worker"] = weakref.WeakSet()
-_starting = threading.Lock()
+_starting, _serving = threading.Lock(), threading.Event()
+is_worker = _serving.is_set
 
 
 @dataclass
@@ -265,6 +266,7 @@ class _Server:
         self._deadline, self._replying = math.inf, threading.Lock()
 
     def serve(self) -> None:
+        _serving.set()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         threading.Thread(target=self._watch, args=(threading.get_ident(),), daemon=True).start()
         held = target = None
