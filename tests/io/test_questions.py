@@ -72,9 +72,6 @@ def test_a_period_that_limits_the_actions_gets_a_question(write):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("duration", "how long each step takes"),
-        ("Sojourn time (h)", "how long each step takes"),
-        ("repairHours", "how long each step takes"),
         ("Labour cost", "holds costs beside the reward"),
         ("discount", "discounts what follows"),
     ],
@@ -85,9 +82,11 @@ def test_an_amount_that_would_change_the_answer_gets_a_question(write, name, mes
     }
 
 
-def test_durations_can_be_restated_as_the_question_advises():
-    jobs = {"s": [0, 0], "a": ["quick", "slow"], "sp": [0, 0], "rate": [1, 1 / 3], "r": [12, 30]}
-    assert ns.solve(ns.read_model(jobs), average=True).score.mean == pytest.approx(12)
+@pytest.mark.parametrize("name", ["Sojourn time (h)", "repairHours"])
+def test_a_column_that_may_hold_durations_gets_a_question(write, name):
+    found = answers(write(JOBS.format(name, 1, 3)), "how long each step takes")
+    assert found.keys() == {f"duration={name}", f"ignore={name}"}
+    assert found[f"duration={name}"] < found[f"ignore={name}"] == pytest.approx(60)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +95,7 @@ def test_durations_can_be_restated_as_the_question_advises():
         ("remark", "usual", "rare"),
         ("id", 1, 2),
         ("total", 1, 1),
-        ("duration", 2, 2),
+        ("hours", 2, 2),
         ("cost", -12, -30),
         ("revenue,cost", "20,8", "31,1"),
         ("std error", 0.01, 0.02),

@@ -1,5 +1,6 @@
 """Scoring given policies."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,7 @@ def evaluate(
     final_rewards: Any = None,
     minimize: bool = False,
     actions: Any = None,
+    measures: str | Sequence[str] | None = None,
     episodes: int | None = None,
     steps: int | None = None,
     rng: Rng = None,
@@ -39,7 +41,9 @@ def evaluate(
         a data frame of states and actions, or the path of such a table or of a saved policy.
     episodes, steps
         How much to play on a simulator, in all; by default its own `eval_steps`.
-    problem, discount, average, horizon, final_rewards, minimize, actions, rng, jobs, progress
+    problem, discount, average, horizon, final_rewards, minimize, actions, measures
+        As for `solve`.
+    rng, jobs, progress
         As for `solve`.
     """
     objective = settings.checked_objective(
@@ -50,7 +54,7 @@ def evaluate(
         final_rewards=final_rewards,
         minimize=minimize,
     )
-    task = settings.opened_task(problem, objective, episodes, steps, actions)
+    task = settings.opened_task(problem, objective, episodes, steps, actions, measures)
     run = settings.new_run(task, root_seed(rng), jobs, progress)
     played = given_policy(policy, task.problem)
     with settings.serial_algebra(task.default_solver()):
@@ -69,6 +73,7 @@ def compare(
     final_rewards: Any = None,
     minimize: bool = False,
     actions: Any = None,
+    measures: str | Sequence[str] | None = None,
     episodes: int | None = None,
     steps: int | None = None,
     rng: Rng = None,
@@ -94,7 +99,7 @@ def compare(
             final_rewards=final_rewards,
             minimize=minimize,
         )
-        task = settings.opened_task(problem, objective, episodes, steps, actions)
+        task = settings.opened_task(problem, objective, episodes, steps, actions, measures)
         run = settings.new_run(task, root_seed(rng), jobs, progress)
         usual = given_current(current, task.problem)
         with settings.serial_algebra(task.default_solver()):

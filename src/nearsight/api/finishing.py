@@ -19,7 +19,7 @@ _OF_A_POLICY = ("score", "current", "values", "relative_values", "final_rewards"
 _SIGNED_FIELDS: dict[type, tuple[str, ...]] = {
     Score: ("mean", "interval"),
     Comparison: ("new", "current", "final_rewards"),
-    Solution: (*_OF_A_POLICY, "fitted_values", "weights"),
+    Solution: (*_OF_A_POLICY, "fitted_values", "weights", "bound"),
     Candidate: ("mean", "interval"),
     Trial: ("score", "learning_curve", "fold_scores"),
     Tuning: (*_OF_A_POLICY, "baseline", "candidates", "trials"),
@@ -73,7 +73,18 @@ def as_given(result: Shown, task: Task, notes: Sequence[str]) -> Shown:
 
 
 def signed(result: Any, task: Task) -> Any:
+    result = _listing(result, task.objective.measures)
     return _negated(result) if task.objective.minimize else result
+
+
+def _listing(result: Any, names: Sequence[str]) -> Any:
+    """Add the ratios that were asked for to the measures of a result's scores."""
+    if isinstance(result, Score):
+        return (
+            replace(result, measures=result.measures.listing(names)) if result.measures else result
+        )
+    scores = {name: getattr(result, name, None) for name in ("score", "new", "current")}
+    return replace(result, **{name: _listing(one, names) for name, one in scores.items() if one})
 
 
 def _negated(value: Any, name: str = "") -> Any:

@@ -9,6 +9,8 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from nearsight.core.measures import checked_names
+from nearsight.core.log import Log
 from nearsight.api.given_policies import given_current
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.checks import check_count, check_fraction, check_positive
@@ -36,6 +38,7 @@ def open_job(
     final_rewards: Any = None,
     minimize: bool = False,
     actions: Any = None,
+    measures: Any = None,
     episodes: int | None = None,
     steps: int | None = None,
     solver: Solver | str | None = None,
@@ -63,7 +66,7 @@ def open_job(
         final_rewards=final_rewards,
         minimize=minimize,
     )
-    task = opened_task(problem, objective, episodes, steps, actions)
+    task = opened_task(problem, objective, episodes, steps, actions, measures)
     weight = checked_lookahead_weight(task, lookahead_weight)
     run = Run.planned(
         discount=task.objective,
@@ -122,11 +125,18 @@ def opened_task(
     episodes: int | None = None,
     steps: int | None = None,
     actions: Any = None,
+    measures: Any = None,
 ) -> Task:
     """Bind a problem to be maximised. `episodes` or `steps` say how much to play for a score."""
     budget = None if episodes is steps is None else Budget(episodes=episodes, steps=steps)
     problem = checked_problem(problem, actions=actions, average=objective.is_average)
     objective = within_time_limit(problem, objective)
+    objective = replace(objective, measures=checked_names(measures))
+    if objective.measures and isinstance(problem, Log):
+        raise InputError(
+            "a log cannot show what a new policy would do to a measure closely enough to hold it "
+            "to a limit; give a model or a simulator, or leave out the measures and limits"
+        )
     task: Task = task_class(problem)(problem=problem, objective=objective, budget=budget)
     return task.opened()
 

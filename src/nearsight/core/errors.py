@@ -25,3 +25,7 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
             f"this needs {error.name}, which is not installed; "
             f'run pip install ".[{extra}]" in a clone of nearsight'
         ) from None
+
+
+class LimitError(InputError):
+    """No policy meets the limits. The message says what can be reached."""

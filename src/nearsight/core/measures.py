@@ -31,6 +31,14 @@ def parts_of(name: str, known: Collection[str]) -> tuple[str, str | None]:
     )
 
 
+def checked_names(given: Any) -> tuple[str, ...]:
+    """Accept the name of a measure or a ratio, or several."""
+    names = () if given is None else given if isinstance(given, list | tuple) else (given,)
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f'measures must be names, as in ["sold/demand"]; got {given!r:.80}')
+    return tuple(dict.fromkeys(names))
+
+
 class Measures(dict[str, "Score"]):
     """The score of each measure, by name. Any ratio ``a/b`` of two can be looked up as well."""
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +60,11 @@ class Model:
         Only the spread of returns uses it.
     time_limit
         The steps after which the environment that the model came from truncates an episode.
+    measures
+        By name, each of shape (n_rows,): the expected amount, as `rewards` is of the reward.
+    duration, durations
+        The name of the measure that is the time a step takes, if steps differ in length; and the
+        outcomes with that time in the place of their rewards, if they are not too many.
     cost_evidence
         What shows that the rewards are costs, if anything does. Such a model must be minimised.
     unlisted_costs
@@ -83,6 +88,9 @@ class Model:
     event_rate: float | None = None
     outcomes: Outcomes | None = None
     time_limit: int | None = None
+    measures: Mapping[str, Floats] = field(default_factory=dict)
+    duration: str | None = None
+    durations: Outcomes | None = None
     cost_evidence: str | None = None
     unlisted_costs: str | None = None
     notes: tuple[str, ...] = ()
@@ -145,6 +153,7 @@ class Model:
         legal: Callable[[State], Any] | None = None,
         rates: bool = False,
         reward_rate: Callable[[State, Any], float] | None = None,
+        duration: str | None = None,
         max_states: int = MAX_STATES,
         progress: Progress | None = None,
     ) -> Model:
@@ -154,7 +163,8 @@ class Model:
         ----------
         outcomes
             ``outcomes(state, action)`` lists or yields ``(probability, next_state, reward)``,
-            with `terminated` as a fourth item if wanted. Repeated next states add up.
+            with `terminated` as a fourth item if wanted, and a dictionary of measures as the last.
+            Repeated next states add up.
         start
             A state, such as a number or a tuple, or a mapping from states to probabilities.
         actions
@@ -167,6 +177,9 @@ class Model:
             jump. Discounts and averages are then per unit of time.
         reward_rate
             With `rates`, ``reward_rate(state, action)`` accrues per unit of time between jumps.
+        duration
+            The name of the measure that is the time a step takes. Discounts and averages are then
+            per unit of that time.
         max_states
             The search is refused when it finds more.
         progress
@@ -182,6 +195,7 @@ class Model:
             legal=legal,
             rates=rates,
             reward_rate=reward_rate,
+            duration=duration,
         )
         return Model(**searched_fields(definition, max_states=max_states, progress=progress))
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
+from nearsight.core.errors import InputError
 from nearsight.core.measures import Limit
 
 
@@ -88,3 +89,13 @@ class Horizon(Objective):
 
     def with_final_rewards(self, final_rewards: Any) -> Self:
         return replace(self, final_rewards=final_rewards)
+
+
+def check_timed(objective: Objective) -> None:
+    """Refuse an objective that has no meaning where steps have durations."""
+    if objective.steps is not None and objective.discount < 1:
+        raise InputError(
+            "a horizon counts steps, and with durations a discount counts time; give only one"
+        )
+    if objective.discount == 0:
+        raise InputError("with durations, give a discount above 0")

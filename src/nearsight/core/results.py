@@ -1,11 +1,12 @@
 """What `solve`, `evaluate` and `compare` return."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any, Literal, TypeAlias
 
 from nearsight.core.aliases import Floats, Label, Status
-from nearsight.core.measures import Measures
+from nearsight.core.measures import Limit, Measures
 from nearsight.core.objectives import Average, Horizon, Objective
 from nearsight.core.policy import Policy
 
@@ -260,7 +261,14 @@ class Solution(PolicyResult):
         For a model or a labelled log, the solver's own values at `planning_discount`.
     loss_bound
         For a model, a proven limit on how far below optimal the policy is, in any state, by the
-        true objective. None where no bound can be proven.
+        true objective. None where no bound can be proven. Under limits, it is how far the score
+        is from `bound`.
+    limits, prices
+        The limits that the policy meets, and by name what tightening each one costs, per unit.
+    bound
+        Under limits on a model, the best score of any policy, even one that acts at random.
+    trade_off
+        If a limit had several values, the solution for each that can be met. This is the first.
     """
 
     policy: Policy | None
@@ -272,4 +280,8 @@ class Solution(PolicyResult):
     fitted_values: Floats | None = field(default=None, repr=False)
     weights: Floats | None = field(default=None, repr=False)
     loss_bound: float | None = None
+    limits: tuple[Limit, ...] = ()
+    prices: Mapping[str, float] = field(default_factory=dict)
+    bound: float | None = None
+    trade_off: tuple["Solution", ...] = field(default=(), repr=False)
     learning_curve: tuple[float, ...] = field(default=(), repr=False)

@@ -21,7 +21,7 @@ from nearsight.io.tables.table import Table, is_npz, is_workbook
 from nearsight.models.assembly import ROUGH_TOLERANCE, WrongSumError
 
 _SAMPLE_ROWS = 1000
-_MODEL_SETTINGS = ("rewards", "terminal", "start", "missing_rewards")
+_MODEL_SETTINGS = ("rewards", "terminal", "start", "missing_rewards", "measures")
 
 
 @keeps_notes
@@ -40,12 +40,14 @@ def read_problem(
     if kind not in (None, "model", "log"):
         raise InputError(f"kind must be model or log, got {kind!r}")
     given = {name: value for name, value in settings.items() if value is not None}
+    if "measures" in given:
+        columns = {**(columns or {}), "measure": given["measures"]}
     source = _opened(path, columns or {}, sheet)
     is_model = kind != "log" if kind or "rewards" in given else _is_model(source)
     if misplaced := [name for name in given if (name in _MODEL_SETTINGS) != is_model]:
         raise InputError(
             f"{path} is read as a {'model' if is_model else 'log'}, and "
-            f"--{misplaced[0].replace('_', '-')} is for {'logs' if is_model else 'models'}"
+            f"--{misplaced[0].replace('_', '-').replace('measures', 'measure')} is for {'logs' if is_model else 'models'}"
             + ("" if is_model else "; a log has its own reward and terminated columns")
         )
     if not is_model:

@@ -4,8 +4,8 @@ Tables begin at `Transitions`, and arrays at `StateActionRows`. A search of a us
 rows as it goes, so it joins at `checked_model`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -54,9 +54,10 @@ class _Labelled:
     cost_evidence: str | None = None
     unlisted_costs: str | None = None
     state_rewards: Floats | None = None
+    duration: str | None = None
 
     def carried(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(_Labelled)}
+        return {one.name: getattr(self, one.name) for one in fields(_Labelled)}
 
     def show_pairs(self, states: Ints, actions: Ints) -> str:
         """List the first few of some pairs, given by their positions."""
@@ -78,6 +79,8 @@ class Transitions(_Labelled):
         These are rates if `are_rates`.
     rewards, reward_rates
         What the transition pays, and what its pair accrues in a unit of time.
+    measures
+        Other amounts that the transition gives, by name.
     place
         Gives the words that locate an entry in its source.
     """
@@ -90,6 +93,7 @@ class Transitions(_Labelled):
     ends: Bools
     rewards: Floats | None = None
     reward_rates: Floats | None = None
+    measures: Mapping[str, Floats] = field(default_factory=dict)
     are_rates: bool = False
     place: Callable[[int], str] = lambda _: "the table"
 
@@ -115,7 +119,9 @@ class Transitions(_Labelled):
         """Build the model. `terminal` and `start` are as for `Model.from_arrays`."""
         rows = self.rows()
         if self.are_rates:
-            rows = uniformised(replace(rows, rewards=self._per_time(rows)))
+            jumps = np.bincount(self.grouped[0], self.probabilities)
+            measures = {name: amounts * jumps for name, amounts in rows.measures.items()}
+            rows = uniformised(replace(rows, rewards=self._per_time(rows), measures=measures))
         return rows.model(terminal=terminal, start=start)
 
     def rows(self) -> "StateActionRows":
@@ -123,10 +129,12 @@ class Transitions(_Labelled):
         (pairs, firsts), ends, weights = self.grouped, self.ends, self.probabilities
         paid = np.zeros(len(pairs)) if self.rewards is None else self.rewards
         entries = (np.where(ends, 0, weights), (pairs, np.maximum(self.destinations, 0)))
-        outcomes = None
+        outcomes = durations = None
         if len(pairs) <= MOST_OUTCOMES:
             reached = np.where(ends, ENDED, self.destinations)
             outcomes = Outcomes(self.origins, self.choices, reached, weights, paid)
+            if self.duration is not None:
+                durations = outcomes._replace(rewards=self.measures[self.duration])
         return StateActionRows(
             **self.carried(),
             row_states=self.origins[firsts],
@@ -135,6 +143,11 @@ class Transitions(_Labelled):
             rewards=weighted_means(paid, weights, pairs, len(firsts)),
             endings=np.bincount(pairs[ends], weights[ends], len(firsts)).astype(np.float64),
             outcomes=outcomes,
+            measures={
+                name: weighted_means(amounts, weights, pairs, len(firsts))
+                for name, amounts in self.measures.items()
+            },
+            durations=durations,
             place=lambda row: self.place(firsts[row]),
         )
 
@@ -167,6 +180,8 @@ class StateActionRows(_Labelled):
     endings: Floats
     event_rate: float | None = None
     outcomes: Outcomes | None = None
+    measures: Mapping[str, Floats] = field(default_factory=dict)
+    durations: Outcomes | None = None
     place: Callable[[int], str] | None = None
 
     def describe(self, row: int) -> str:
@@ -198,6 +213,7 @@ class StateActionRows(_Labelled):
             transitions=_rescaled(self.transitions, order, totals[order]),
             rewards=self.rewards[order].copy(),
             endings=self.endings[order] / totals[order],
+            measures={name: amounts[order] for name, amounts in self.measures.items()},
             cost_evidence=self.cost_evidence or cost_evidence,
         )
         return checked_model(checked, start_distribution(self.states, start), declared)
@@ -221,6 +237,8 @@ def checked_model(rows: StateActionRows, start: Floats, declared: Bools | None =
         row_actions=rows.row_actions,
         event_rate=rows.event_rate,
         outcomes=rows.outcomes,
+        measures=rows.measures,
+        durations=rows.durations,
     )
     return model if state_rewards is None else _with_terminal_rewards(model, state_rewards)
 
@@ -251,6 +269,7 @@ def uniformised(rows: StateActionRows) -> StateActionRows:
         transitions=steps,
         rewards=rows.rewards / event_rate,
         endings=rows.endings / event_rate,
+        measures={name: amounts / event_rate for name, amounts in rows.measures.items()},
         event_rate=event_rate,
         outcomes=None,
     )
@@ -395,6 +414,7 @@ def _with_terminal_rewards(model: Model, rewards: Floats) -> Model:
         transitions=csr_array((matrix.data, matrix.indices, indptr), shape=shape),
         rewards=np.insert(model.rewards, places, rewards[paying]),
         endings=np.insert(model.endings, places, 1.0),
+        measures={name: np.insert(one, places, 0.0) for name, one in model.measures.items()},
         row_actions=np.insert(model.row_actions, places, _NO_ACTION),
         first_row=model.first_row + np.concatenate([[0], np.cumsum(paying)]),
     )

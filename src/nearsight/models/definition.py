@@ -35,6 +35,7 @@ class Definition:
     legal: Callable[[State], Any] | None = None
     rates: bool = False
     reward_rate: Callable[[State, Any], float] | None = None
+    duration: str | None = None
     compilable: Callable[..., Iterable[Any]] | None = None
     workspace: tuple[Any, ...] = ()
     effort: int = 1
@@ -46,6 +47,8 @@ class Definition:
                 raise InputError(f"{name} must be a function, got {function!r:.80}")
         if self.reward_rate is not None and not self.rates:
             raise InputError("reward_rate accrues in continuous time, so give rates=True as well")
+        if self.duration is not None and (self.rates or not isinstance(self.duration, str)):
+            raise InputError("duration must be the name of a measure, and cannot go with rates")
         if not callable(self.actions):
             object.__setattr__(self, "actions", _listed(self.actions))
         elif self.legal is not None:

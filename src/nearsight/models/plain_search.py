@@ -13,6 +13,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array
 from nearsight.core.outcomes import ENDED, MOST_OUTCOMES, Outcomes
 from nearsight.core.states import component_names, label_order, state_label
+from nearsight.jit.measures import names_in
 from nearsight.models.blocks import Block, TooManyStatesError
 from nearsight.models.definition import Definition
 
@@ -59,6 +60,8 @@ class PlainSearch:
     ----------
     outcomes
         Those of each block, while they are few enough to keep; then None.
+    measures
+        The names of those that it has met.
     """
 
     def __init__(self, definition: Definition, starts: Sequence[State], most_states: float) -> None:
@@ -66,6 +69,7 @@ class PlainSearch:
         self.states: list[State] = []
         self.outcomes: list[Outcomes] | None = []
         self.n_visited = self.n_outcomes = 0
+        self.measures: set[str] = set()
         self._labels: list[Label] = []
         self._numbers: dict[Label, int] = {}
         self._waiting: deque[int] = deque()
@@ -183,6 +187,10 @@ class PlainSearch:
         numbers, weights, rewards = self._numbers, visits.weights, visits.rewards
         for outcome in listed:
             try:
+                if len(outcome) > 3 and isinstance(outcome[-1], dict):
+                    if not self.measures.issuperset(outcome[-1]):
+                        self.measures.update(names_in(outcome[-1]))
+                    outcome = outcome[:-1]
                 if len(outcome) == 3:
                     (weight, following, reward), ended = outcome, False
                 else:

@@ -14,6 +14,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.core.states import state_label
+from nearsight.jit.measures import fourth_flag, plain_length, with_measures_of
 from nearsight.jit.rewriting import interpreted
 from nearsight.models.definition import Definition
 from nearsight.models.listed_draws import LinedTape, ListedDraws, UnlistedDrawError
@@ -73,12 +74,12 @@ class _Replays:
             if not turn(tape):
                 return runs
 
-    def _checked(self, result: Any) -> tuple[Any, float, bool]:
-        if not isinstance(result, tuple | list) or not 3 <= len(result) <= 4:
+    def _checked(self, result: Any) -> Any:
+        if not isinstance(result, tuple | list) or not 3 <= plain_length(result) <= 4:
             raise InputError(
                 f"step must return (next_state, reward, terminated), got {result!r:.80}"
             )
-        if len(result) == 4 and result[3]:
+        if fourth_flag(result):
             self.tape[TRUNCATED] = True
         try:
             reward = float(result[1])
@@ -87,7 +88,9 @@ class _Replays:
                 f"step must give a number as the reward, got {result[1]!r:.80}"
             ) from None
         ended = bool(result[2])
-        return None if ended else self._settled(result[0]), reward, ended
+        return with_measures_of(
+            result, (None if ended else self._settled(result[0]), reward, ended)
+        )
 
     @staticmethod
     def _settled(state: State) -> State:
@@ -127,10 +130,10 @@ def _compilable(step: Callable[..., Any]) -> Callable[..., Iterator[tuple[Any, .
         more = True
         while more:
             result = step(state, action, ListedDraws(tape))
-            if len(result) == 4 and result[-1]:
+            if fourth_flag(result):
                 tape[TRUNCATED] = True
             chance, more = tape[CHANCE], turn(tape)
-            yield chance, result[0], result[1], bool(result[2])
+            yield with_measures_of(result, (chance, result[0], result[1], bool(result[2])))
 
     return outcomes
 
@@ -158,7 +161,11 @@ def simulated_fields(
             "effort": _EFFORT_OF_A_RUN,
         }
     definition = Definition(
-        starts=replays.starts(), actions=simulator.actions, legal=simulator.legal, **source
+        starts=replays.starts(),
+        actions=simulator.actions,
+        legal=simulator.legal,
+        duration=simulator.duration,
+        **source,
     )
     fields = searched_fields(definition, max_states=max_states, progress=progress)
     if len(stuck := fields["states"][np.diff(fields["first_row"]) == 0]):

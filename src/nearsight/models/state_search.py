@@ -1,6 +1,7 @@
 """Finding every state of a model given as code: in Python at first, compiled if there are many."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from nearsight.models.block_checks import RowChecks, unrepeatable_state
 from nearsight.models.blocks import Block, Search, TooManyStatesError
 from nearsight.models.definition import Definition
 from nearsight.models.growth import too_many_states
+from nearsight.models.measures import measured_fields
 from nearsight.models.plain_search import PlainSearch
 from nearsight.models.search_progress import shown_progress
 from nearsight.models.uniformisation import uniformised
@@ -91,7 +93,16 @@ def searched_fields(
     definition: Definition, *, max_states: int, progress: Progress | None
 ) -> dict[str, Any]:
     """Return the fields of the model whose states can be reached from the start."""
-    most = min(check_count("max_states", max_states), _MOST_STATES)
+    search = partial(_searched, min(check_count("max_states", max_states), _MOST_STATES), progress)
+    fields = search(definition, True)
+    names, size = fields.pop("measures"), fields["transitions"].nnz
+    return fields | measured_fields(definition, names, search, n_transitions=size)
+
+
+def _searched(
+    most: int, progress: Progress | None, definition: Definition, may_compile: bool
+) -> dict[str, Any]:
+    """Search once. The field `measures` holds only their names."""
     starts, chances = zip(*definition.starts, strict=True)
     chances_of_starts = start_distribution(np.fromiter(starts, object), list(chances))
     possible = np.flatnonzero(chances_of_starts)
@@ -101,12 +112,12 @@ def searched_fields(
     breadth = _PLAIN_BREADTH // definition.effort
     found = _CheckedSearch(plain, definition, breadth, progress or shown_progress.get())
     found.advance_while_small()
-    if found.waiting:
+    if found.waiting and may_compile:
         found = _finished_by_compiling(found, plain, most) or found
     found.finish()
     found.checks.report()
     start = np.bincount(plain.start_numbers, chances_of_starts[possible], found.search.n_found)
-    return _fields(found, start)
+    return _fields(found, start) | {"measures": plain.measures}
 
 
 def _finished_by_compiling(

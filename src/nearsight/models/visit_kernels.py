@@ -11,6 +11,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Label, State
 from nearsight.jit.compiler import COMPILED_FORMS
+from nearsight.jit.measures import fourth_flag
 from nearsight.models.blocks import Block
 from nearsight.models.definition import Definition
 from nearsight.models.numbering import (
@@ -83,7 +84,7 @@ def visitor(definition: Definition, states: Packing, actions: Packing) -> Callab
                     amounts = np.float64(outcome[0]), np.float64(outcome[2])
                     if amounts[0] == 0:
                         continue
-                    if len(outcome) == 4 and outcome[-1]:
+                    if fourth_flag(outcome):
                         line = _write(sheet, slots, line, _ENDING, (_ENDING,), amounts)
                     else:
                         line = _write(sheet, slots, line, _GOING_ON, pack(outcome[1]), amounts)

@@ -7,12 +7,14 @@ from typing import Any, Self
 
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
+from nearsight.core.objectives import check_timed
 from nearsight.core.policy import Policy
 from nearsight.core.results import Score, Solution
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.exact.continuous_time import discrete_equivalent, step_discount
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import Training
+from nearsight.models.durations import in_continuous_time
 from nearsight.tasks.model_task import ModelTask
 
 
@@ -63,6 +65,22 @@ class ContinuousTask(ModelTask):
             weights=_times(found.weights, to_fitted),
         )
 
+    def within_limits(self, solver: Solver | None, run: Run) -> Solution:
+        objective = replace(self._steps.objective, limits=run.objective.limits)
+        planning = step_discount(self.problem, run.planning_discount)
+        found = self._steps.within_limits(
+            solver,
+            replace(
+                run, objective=objective, planning_discount=planning, lookahead_weight=planning
+            ),
+        )
+        return replace(
+            found,
+            planning_discount=run.discount,
+            lookahead_weight=run.discount,
+            relative_values=_times(found.relative_values, 1 / self._scale),
+        )
+
     def score(self, policy: Policy, run: Run) -> Score:
         return self._steps.score(policy, run)
 
@@ -82,10 +100,23 @@ class ContinuousTask(ModelTask):
     @cached_property
     def _steps(self) -> ModelTask:
         model, discount = discrete_equivalent(self.problem, self.objective.discount)
+        measures = {name: one * self._scale for name, one in self.problem.measures.items()}
         return ModelTask(
-            problem=replace(model, rewards=self.problem.rewards * self._scale),
+            problem=replace(model, rewards=self.problem.rewards * self._scale, measures=measures),
             objective=replace(self.objective, discount=discount),
         )
+
+
+class TimedModelTask(ModelTask):
+    """A model whose steps have durations. Opening it restates it in continuous time."""
+
+    def opened(self) -> Any:
+        check_timed(self.objective)
+        task = super().opened()
+        if task.objective.steps is not None:
+            return task
+        restated = in_continuous_time(task.problem, task.objective.discount)
+        return ContinuousTask(problem=restated, objective=task.objective)
 
 
 def _times(values: Floats | None, factor: float) -> Floats | None:

@@ -12,10 +12,11 @@ import numpy as np
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Chooser, Iterations, ModelSolver
+from nearsight.core.measures import parts_of
 from nearsight.core.model import Model
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy, TabularPolicy, policy_from_rows, rows_of_policy
-from nearsight.core.results import Comparison, Score
+from nearsight.core.results import Comparison, Score, Solution
 from nearsight.core.schedule import over_steps
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.core.statistics import TIE, compared, exact_score
@@ -23,6 +24,7 @@ from nearsight.exact.backups import greedy
 from nearsight.exact.bellman import Bellman
 from nearsight.exact.evaluation import objective_values, score_of_values
 from nearsight.exact.horizon import solve_horizon
+from nearsight.exact.measures import exact_measures
 from nearsight.exact.solver import ExactSolver, default_tolerance
 from nearsight.learners.driver import Training
 from nearsight.tasks.final_rewards import bound_to_states
@@ -38,6 +40,8 @@ class ModelTask(Task):
             raise InputError(
                 f"{self.problem.cost_evidence}; give --minimize (in Python, minimize=True)"
             )
+        for name in self.objective.measures:
+            parts_of(name, self.problem.measures)
         objective = bound_to_states(self.objective, self.problem, self.problem.terminal)
         return replace(self._maximising(), objective=objective)
 
@@ -63,7 +67,7 @@ class ModelTask(Task):
 
     def score(self, policy: Policy, run: Run) -> Score:
         values, _ = objective_values(self.problem, policy, self.objective, run.jobs)
-        return score_of_values(self.problem, values)
+        return self._measured(score_of_values(self.problem, values), policy, run)
 
     def compare(self, new: Policy, current: Policy | None, run: Run) -> Comparison:
         if current is None:
@@ -81,7 +85,7 @@ class ModelTask(Task):
                 self.problem, policy, self.objective, run.jobs
             )
             bound = self._loss_bound(fit, values, relative_values, run)
-        score = score_of_values(self.problem, values)
+        score = self._measured(score_of_values(self.problem, values), policy, run)
         return {
             "score": score,
             "values": values,
@@ -116,6 +120,42 @@ class ModelTask(Task):
         if not isinstance(solver, ExactSolver):
             return 0.0
         return 2 * (solver.tolerance or default_tolerance(self.problem))
+
+    def within_limits(self, solver: Solver | None, run: Run) -> Solution:
+        from nearsight.exact.limits import solve_within_limits
+
+        is_exact = solver is None or isinstance(solver, ExactSolver)
+        if not (is_exact and run.discount == run.planning_discount == run.lookahead_weight):
+            raise InputError(
+                "a model with limits is solved exactly, by its true objective; leave out the "
+                "solver, its features, the planning discount and the lookahead weight"
+            )
+        found = solve_within_limits(self.problem, run.objective.limits, run)
+        values, relative = objective_values(self.problem, found.policy, self.objective, run.jobs)
+        score = self._measured(score_of_values(self.problem, values), found.policy, run)
+        return Solution(
+            policy=found.policy,
+            status="converged" if run.seconds_left else "budget",
+            method="column generation",
+            discount=run.discount,
+            planning_discount=run.discount,
+            lookahead_weight=run.discount,
+            iterations=found.solves,
+            steps=0,
+            seconds=0.0,
+            score=score,
+            values=values,
+            relative_values=relative,
+            prices=found.prices,
+            bound=max(found.bound, score.mean),
+            loss_bound=max(found.bound - score.mean, 0.0),
+        )
+
+    def _measured(self, score: Score, policy: Policy, run: Run) -> Score:
+        if run.is_trial:
+            return score
+        measures = exact_measures(self.problem, policy, self.objective, run.jobs)
+        return replace(score, measures=measures)
 
     def _best_fit(self, run: Run, fits: Sequence[Fit]) -> tuple[Fit, int]:
         """Score each distinct policy. The later wins a tie, and a run that diverged stays so."""

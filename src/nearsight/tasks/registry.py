@@ -11,6 +11,10 @@ from nearsight.core.simulator import Simulator
 # The first test that a problem passes picks its task.
 TASKS: tuple[tuple[Callable[[Any], object], str], ...] = (
     (lambda problem: getattr(problem, "event_rate", None), "tasks.continuous_task:ContinuousTask"),
+    (
+        lambda problem: isinstance(problem, Model) and problem.duration,
+        "tasks.continuous_task:TimedModelTask",
+    ),
     (lambda problem: isinstance(problem, Model), "tasks.model_task:ModelTask"),
     (lambda problem: isinstance(problem, Simulator), "tasks.simulator_task:SimulatorTask"),
     (lambda problem: isinstance(problem, Log), "tasks.log_task:LogTask"),

@@ -117,6 +117,10 @@ class Task(ABC):
             **assessed,
         )
 
+    def within_limits(self, solver: Solver | None, run: Run) -> Solution:
+        """Solve under the limits of the run's objective. None leaves the solver to the task."""
+        raise NotImplementedError
+
     def returned_policy(self, policy: Policy, run: Run) -> Policy:
         """Return a solver's policy, or a simpler one that is as good."""
         return policy

@@ -50,7 +50,7 @@ def check_model(model: object) -> Model:
         raise InputError(
             f"bounds need a Model, whose probabilities are known, got a {type(model).__name__}"
         )
-    if model.event_rate is not None:
+    if model.event_rate or model.duration:
         raise InputError(
             "the bounds count steps, and this model is in continuous time; solve gives a proven "
             "loss_bound for it, and tune the true return at each planning discount"

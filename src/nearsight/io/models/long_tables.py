@@ -6,6 +6,7 @@ import numpy as np
 
 from nearsight.core.labels import NOT_FOUND
 from nearsight.core.notes import note
+from nearsight.io.models.measures import measure_columns
 from nearsight.io.models.transitions import TableTransitions, settled
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import WIDE_STATES, Header, cost_evidence
@@ -36,7 +37,13 @@ def read_long_table(table: Table, *, separate_rewards: bool) -> TableTransitions
     cells = Cells(
         table,
         labels=[*used, ending, continues, header.find("outcome"), header.find("time")],
-        numbers=[weight, reward, accrual, discount],
+        numbers=[
+            weight,
+            reward,
+            accrual,
+            discount,
+            *measure_columns(header, are_rates=kind == "rate"),
+        ],
     )
     ends = cells.flags(ending)
     if continues is not None:

@@ -1,6 +1,7 @@
 """Models from files, frames and Gymnasium's tables."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ def read_model(
     start: Any = None,
     sheet: str | None = None,
     missing_rewards: str | None = None,
+    measures: str | Sequence[str] | None = None,
 ) -> Model:
     """Read a model from a table, a workbook of matrices, or an NPZ file of arrays.
 
@@ -71,12 +73,19 @@ def read_model(
         What it means if a second table has no reward for a state and action: "zero" or
         "unavailable". By default, a pair that a list leaves out pays 0 unless that makes it the
         best, and a blank in a table of states by actions marks the action unavailable.
+    measures
+        Columns of other numbers to score and to set limits on, such as ``["sold", "demand"]``.
+        A column called `duration`, or given that role, is the time that the step takes.
     """
+    if measures:
+        columns = {**(columns or {}), "measure": measures}
     if missing_rewards not in (None, *MISSING_REWARDS):
         raise InputError(f"missing_rewards must be zero or unavailable, got {missing_rewards!r}")
     if is_npz(source) or (not suffix_of(source) and is_gym_table(source)):
         if rewards is not None or columns or sheet or missing_rewards:
-            raise InputError("rewards, columns and sheet apply to tables, and this is not one")
+            raise InputError(
+                "rewards, columns, measures and sheet apply to tables, and this is not one"
+            )
         rows, stored = read_npz(source) if is_npz(source) else (table_moves(source).rows(), {})
         is_unset = terminal is None or (isinstance(terminal, list | tuple) and not terminal)
         terminal = stored.get("terminal") if is_unset else terminal
@@ -107,6 +116,8 @@ def _read_transitions(
     source: Table | list[SheetTable], *, separate_rewards: bool
 ) -> TableTransitions:
     if not isinstance(source, Table):
+        if {"measure", "duration"} & set(source[0].header.columns):
+            raise InputError("measures and durations need a table with a column for each")
         transitions = read_matrices(source)
         if separate_rewards:
             return transitions

@@ -15,6 +15,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, LabelIndex, label_array, show, two_readings
 from nearsight.core.model import Model
 from nearsight.core.notes import note
+from nearsight.io.models.measures import with_measures
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import how_to_name, plain_name
 from nearsight.io.tables.labels import read_labels
@@ -76,6 +77,7 @@ def settled(
     `states` and `reward` are the columns that hold those.
     """
     header, groups = cells.table.header, transitions.grouped[0]
+    transitions = with_measures(transitions, cells, rows)
     time, outcome = header.find("time"), header.find("outcome")
     if time is not None:
         periods, codes = read_labels(cells, time)
@@ -249,6 +251,8 @@ def _by_period(transitions: Transitions, periods: Labels, codes: Ints) -> Transi
         probabilities=transitions.probabilities,
         ends=ends,
         rewards=transitions.rewards,
+        measures=transitions.measures,
+        duration=transitions.duration,
         place=transitions.place,
     )
 

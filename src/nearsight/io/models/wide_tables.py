@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from nearsight.core.aliases import Floats, Ints, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, find_any_case, label_array, two_readings
 from nearsight.io.models.long_tables import reward_column
+from nearsight.io.models.measures import measure_columns
 from nearsight.io.models.transitions import TableTransitions, settled
 from nearsight.io.tables.cells import MISSING, Cells
 from nearsight.io.tables.columns import TOTAL, cost_evidence, count_known, how_to_name, plain_name
@@ -78,7 +79,11 @@ def read_wide_table(table: Table, *, separate_rewards: bool) -> TableTransitions
     listed = table.collect(table.rows.select(table.text(state).unique())).to_series()
     layers = [column for role in ("time", "outcome") for column in header.find_all(role)]
     block = read_block(
-        table, set(listed.drop_nulls()), labels=[state, action, *layers], reward=reward
+        table,
+        set(listed.drop_nulls()),
+        labels=[state, action, *layers],
+        reward=reward,
+        measures=measure_columns(header),
     )
     cells = block.cells
     actions, choices = read_labels(cells, action)
@@ -107,11 +112,18 @@ def read_wide_table(table: Table, *, separate_rewards: bool) -> TableTransitions
 
 
 def read_block(
-    table: Table, states: Collection[str], *, labels: list[int], reward: int | None = None
+    table: Table,
+    states: Collection[str],
+    *,
+    labels: list[int],
+    reward: int | None = None,
+    measures: Sequence[int] = (),
 ) -> Block:
     """Read the columns named for `states`, and those of next states that have no row."""
     header = table.header
-    others = [column for column in header.besides([*labels, reward]) if header.names[column]]
+    others = [
+        column for column in header.besides([*labels, reward, *measures]) if header.names[column]
+    ]
     names = dict(zip(others, _states_named([header.names[c] for c in others], states), strict=True))
     strays = [
         column
@@ -121,7 +133,7 @@ def read_block(
         and _may_hold_probabilities(table.sample[:, column])
     ]
     columns = [column for column in others if names[column] in states]
-    cells = Cells(table, labels=labels, numbers=[reward, *columns, *strays])
+    cells = Cells(table, labels=labels, numbers=[reward, *measures, *columns, *strays])
     if reward is None and len(labels) == 1:
         cells.drop_remarks(
             labels[0], columns + strays, lambda texts: np.isin(texts, list(names.values()))

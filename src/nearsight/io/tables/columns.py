@@ -37,6 +37,8 @@ _LOOSE_SPELLINGS = {
     "count": "freq frequency occurrence nobs ntransition numtransition timesseen",
     "episode": "id " + " ".join(f"{who} {who}id {who}no {who}number" for who in _SUBJECTS.split()),
     "time": "t period step timestep timestamp date datetime day week month quarter year wave",
+    "duration": "sojourn sojourntime holdingtime",
+    "measure": "",
     "continues": "",
     "ignore": "",
 }

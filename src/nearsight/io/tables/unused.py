@@ -76,8 +76,10 @@ def ask_about_amounts(cells: Cells, reward: int | None, states: list[int] | None
                 header,
                 column,
                 "seems to say how long each step takes",
-                "steps differ in length, which can be read only from a model of rates: replace "
-                "this column and the probability by rate, their quotient probability / duration",
+                f"it does: {how_to_name('duration', header.names[column])}"
+                if states is not None
+                else "steps differ in length, which only a model can hold: count the transitions "
+                "into a table with the columns count and duration, and give --kind model",
             )
         if _DISCOUNT.search(words) and _varies(cells, column):
             raise question(
