@@ -52,6 +52,9 @@ def explain(
     else:
         objective = settings.checked_objective(model, discount, final_rewards=final_rewards, **goal)
     model = checked_model(model)
+    if model.duration and objective.steps is None:
+        timed = settings.opened_task(model, objective).problem
+        model = timed._negated() if objective.minimize else timed
     policy = given_policy(solution, model, "solution")
     bound = settings.opened_task(model, objective).objective
     objective = bound.with_final_costs_negated()

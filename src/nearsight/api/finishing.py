@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from nearsight.core.measures import Limit
 from nearsight.core.notes import note
-from nearsight.core.results import Comparison, Score, Solution, objective_fields
+from nearsight.core.results import Advice, Comparison, Score, Solution, objective_fields
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Candidate, Trial, Tuning
 from nearsight.core.solver import Run, Solver
+from nearsight.core.statistics import TIE
 from nearsight.tasks.task import Task
 
 Found = TypeVar("Found", Solution, Tuning)
@@ -46,9 +48,22 @@ def completed(found: Found, task: Task, solver: Solver, run: Run) -> Found:
     score = found.score and task.reported(found.score)
     found = replace(found, score=score, current_policy=run.current)
     if found.advice or (beside := task.against_current(solver, policy, run)) is None:
-        return found
+        return _held_to(run.objective.limits, found)
     current = task.reported(beside.current)
-    return replace(found, current=current, improvement=beside.improvement, advice=beside.advice)
+    found = replace(found, current=current, improvement=beside.improvement, advice=beside.advice)
+    return _held_to(run.objective.limits, found)
+
+
+def _held_to(limits: Sequence[Limit], found: Found) -> Found:
+    """Advise a switch if current practice misses a limit, however much more it earns."""
+    for limit in limits if found.current else ():
+        measured = found.current.measures[limit.name]  # type: ignore[union-attr]
+        if limit.sign * (measured.mean - limit.value) < -TIE * abs(limit.value):
+            note(f"current practice misses the limit of {limit}: it has {measured.mean:.4g}")
+            is_sure = limit.sign * (measured.interval[limit.is_lower] - limit.value) < 0
+            advice: Advice = "switch" if is_sure or found.advice == "switch" else "unclear"
+            found = replace(found, advice=advice)
+    return found
 
 
 def timed(found: Found, started: float, max_seconds: float | None) -> Found:

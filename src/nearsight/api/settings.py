@@ -9,12 +9,12 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from nearsight.core.measures import checked_names
-from nearsight.core.log import Log
 from nearsight.api.given_policies import given_current
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.checks import check_count, check_fraction, check_positive
 from nearsight.core.errors import InputError
+from nearsight.core.log import Log
+from nearsight.core.measures import checked_names
 from nearsight.core.notes import note
 from nearsight.core.objectives import Average, Horizon, Objective
 from nearsight.core.schedule import MAX_STEPS

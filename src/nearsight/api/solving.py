@@ -1,17 +1,21 @@
 """Solving at one planning discount."""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 from nearsight.api import finishing, settings
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.checks import check_planning_discount
-from nearsight.core.notes import collected_notes
+from nearsight.core.errors import InputError, LimitError
+from nearsight.core.measures import Limit, checked_limits, checked_names
+from nearsight.core.notes import collected_notes, note
 from nearsight.core.problems import Problem
 from nearsight.core.results import Solution
-from nearsight.core.solver import Solver
+from nearsight.core.solver import Run, Solver
 from nearsight.simulation.workers import supervising
+from nearsight.tasks.task import Task
 
 
 def solve(
@@ -27,6 +31,9 @@ def solve(
     tolerance: float | None = None,
     iterate: Literal["best", "last"] = "best",
     minimize: bool = False,
+    measures: str | Sequence[str] | None = None,
+    at_least: Mapping[str, float | Sequence[float]] | None = None,
+    at_most: Mapping[str, float | Sequence[float]] | None = None,
     actions: Any = None,
     min_count: int | None = None,
     count_penalty: float | None = None,
@@ -74,6 +81,11 @@ def solve(
         Treat the rewards of a model or a log as costs. Scores and values are then costs too.
     actions
         For an environment that has no `action_space`: how many there are, a list, or a `Box`.
+    measures
+        Ratios of measures, such as "sold/demand", to list in each score beside the measures.
+    at_least, at_most
+        Limits on measures or their ratios, by the same objective: ``{"sold/demand": 0.95}``.
+        If one limit has a list of values, the result's `trade_off` has a solution for each.
     min_count
         In a log, pairs seen fewer times than this are not chosen. The default is 1.
     count_penalty
@@ -101,6 +113,9 @@ def solve(
         Check its `status`: a solver that diverged may leave no policy and no score.
     """
     started = time.monotonic()
+    limit_sets = checked_limits(at_least, at_most)
+    if polish and limit_sets[0]:
+        raise InputError("polish knows nothing of limits; leave it out")
     with collected_notes() as notes, supervising():
         job = settings.open_job(
             problem,
@@ -109,6 +124,7 @@ def solve(
             horizon=horizon,
             final_rewards=final_rewards,
             minimize=minimize,
+            measures=[*(one.name for one in limit_sets[0]), *checked_names(measures)],
             actions=actions,
             episodes=eval_episodes,
             steps=eval_steps,
@@ -134,7 +150,41 @@ def solve(
         planning_discount = check_planning_discount(planning_discount, job.run.discount)
         chosen, planned = job.planned(planning_discount, {}, job.run.seed)
         with settings.serial_algebra(chosen):
+            if limit_sets[0]:
+                is_given = solver not in (None, "auto")
+                solved = _each_within(limit_sets, task, chosen if is_given else None, planned)
+                return _traded_off(solved, task, notes, started, max_seconds)
             found, run = task.solve(chosen, planned), replace(planned, deadline=deadline)
             found = polished(found, task, run) if polish else found
             found = finishing.completed(found, task, chosen, run)
         return finishing.as_given(finishing.timed(found, started, max_seconds), task, notes)
+
+
+def _each_within(
+    limit_sets: Sequence[tuple[Limit, ...]], task: Task, solver: Solver | None, run: Run
+) -> list[Solution]:
+    """Solve under each set of limits that can be met. If none can, refuse the last."""
+    solved: list[Solution] = []
+    for number, limits in enumerate(limit_sets):
+        own = replace(
+            run,
+            objective=replace(run.objective, limits=limits),
+            deadline=time.monotonic() + run.seconds_left / (len(limit_sets) - number),
+        )
+        try:
+            found = replace(task.within_limits(solver, own), limits=limits)
+        except LimitError as error:
+            if not solved and number == len(limit_sets) - 1:
+                raise
+            note(str(error))
+        else:
+            solved.append(finishing.completed(found, task, solver or task.default_solver(), own))
+    return solved
+
+
+def _traded_off(
+    solved: list[Solution], task: Task, notes: list[str], started: float, max_seconds: float | None
+) -> Solution:
+    timed = [finishing.timed(one, started, max_seconds) for one in solved]
+    first, *others = (finishing.as_given(one, task, notes) for one in timed)
+    return replace(first, trade_off=(first, *others)) if others else first

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -66,11 +66,15 @@ class Measures(dict[str, "Score"]):
 
 @dataclass(frozen=True)
 class Limit:
-    """The least or the most that a measure, or a ratio of two, may score."""
+    """The least or the most that a measure, or a ratio of two, may score.
+
+    Where policies are ranked by playing them, each unit of shortfall costs the `penalty`.
+    """
 
     name: str
     value: float
     is_lower: bool
+    penalty: float = field(default=0.0, repr=False)
 
     @property
     def sign(self) -> float:

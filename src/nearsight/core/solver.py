@@ -138,3 +138,5 @@ class Solver:
     """
 
     _name: ClassVar[str]
+    # Whether it only compares whole policies by their scores, and so needs no prices.
+    _ranks_by_play: ClassVar[bool] = False

@@ -71,31 +71,37 @@ class Relaxation(NamedTuple):
         return np.sum([share * one.totals for share, one in self.support], axis=0)
 
 
-def best_mixture(values: Floats, slacks: Floats) -> Mixture:
-    """Maximise ``shares @ values`` subject to ``shares @ slacks >= 0``, which must be possible."""
+def best_mixture(values: Floats, slacks: Floats, most_price: float = np.inf) -> Mixture:
+    """Maximise ``shares @ values`` subject to ``shares @ slacks >= 0``.
+
+    The prices sum to `most_price` at most. Where that binds, the constraints may be missed.
+    """
     size = np.ptp(values) or 1.0
-    shares, prices = _solved((values - values.max()) / size, slacks, has_level=False)
+    worth = min(most_price / size, 1 / ROUNDING)
+    shares, prices = _solved((values - values.max()) / size, slacks, worth, 0.0)
     return Mixture(shares, float(shares @ values), size * prices)
 
 
 def nearest_mixture(slacks: Floats) -> Mixture:
     """Maximise the least entry of ``shares @ slacks``."""
-    shares, prices = _solved(np.zeros(len(slacks)), slacks, has_level=True)
+    shares, prices = _solved(np.zeros(len(slacks)), slacks, 1.0, None)
     return Mixture(shares, float((shares @ slacks).min()), prices)
 
 
-def _solved(values: Floats, slacks: Floats, *, has_level: bool) -> tuple[Floats, Floats]:
-    """The last variable is a level that every slack must reach. It is free, or else nearly 0."""
+def _solved(
+    values: Floats, slacks: Floats, worth: float, highest: float | None
+) -> tuple[Floats, Floats]:
+    """The last variable is a level that every slack must reach, with a `worth` and a `highest`."""
     from scipy.optimize import linprog
 
     n_columns, n_limits = slacks.shape
     found = linprog(
-        -np.append(values, 1.0 if has_level else 1 / ROUNDING),
+        -np.append(values, worth),
         A_ub=np.column_stack([-slacks.T, np.ones(n_limits)]),
         b_ub=np.zeros(n_limits),
         A_eq=[np.append(np.ones(n_columns), 0.0)],
         b_eq=[1.0],
-        bounds=[(0, None)] * n_columns + [(None, None if has_level else 0.0)],
+        bounds=[(0, None)] * n_columns + [(None, highest)],
         options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
     )
     return np.maximum(found.x[:-1], 0.0), np.maximum(-found.ineqlin.marginals, 0.0)

@@ -47,7 +47,8 @@ def read_problem(
     if misplaced := [name for name in given if (name in _MODEL_SETTINGS) != is_model]:
         raise InputError(
             f"{path} is read as a {'model' if is_model else 'log'}, and "
-            f"--{misplaced[0].replace('_', '-').replace('measures', 'measure')} is for {'logs' if is_model else 'models'}"
+            f"--{misplaced[0].replace('_', '-').replace('measures', 'measure')} is for "
+            f"{'logs' if is_model else 'models'}"
             + ("" if is_model else "; a log has its own reward and terminated columns")
         )
     if not is_model:

@@ -177,7 +177,13 @@ class Estimator(ABC):
         return Measures({name: of(name) for name in self._names}, of if self._names else None)
 
     def _rates(self, totals: Floats, over: float, steps: float) -> Rates:
-        return Rates(totals[EARNED], over, int(steps))
+        """Return what was earned, less the penalty of each limit that was missed."""
+        earned, by_name = totals[EARNED], dict(zip(self._names, totals[MEASURED:], strict=True))
+        for limit in self._run.objective.limits:
+            weights, floor = limit.weights(self._names)
+            slack = sum(weight * by_name[name] for name, weight in weights.items()) - floor * over
+            earned += limit.penalty * min(slack, 0.0)
+        return Rates(earned, over, int(steps))
 
     def _checkpoint(self) -> None:
         self._run.progress("playing", 0.0)

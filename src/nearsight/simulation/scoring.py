@@ -46,7 +46,9 @@ _FEWEST_PAIRS = 8
 _TIME_SHARE, _LEAST_SECONDS, _SECONDS_TO_TIME = 0.7, 0.3, 0.05
 
 
-def simulated_score(simulator: Simulator, policy: Policy, budget: Budget | None, run: Run) -> Score:
+def simulated_score(
+    simulator: Simulator, policy: Policy | None, budget: Budget | None, run: Run
+) -> Score:
     """Estimate what a policy earns from the start, by the run's objective."""
     return _scores(simulator, [policy], _effort(simulator, [policy], budget, run), run)[0]
 

@@ -11,6 +11,7 @@ from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Chooser, Iterations, SimulatorSolver
 from nearsight.core.notes import note
+from nearsight.core.objectives import check_timed
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Score, Solution
 from nearsight.core.seeds import child_seed
@@ -20,6 +21,7 @@ from nearsight.core.statistics import compared, unpaired_difference
 from nearsight.core.streams import Budget
 from nearsight.learners.driver import Training
 from nearsight.learners.features.binding import bind_features, check_lookahead, count_features
+from nearsight.learners.prices import Pricing, learned_in_time, time_pricing
 from nearsight.simulation import scoring
 from nearsight.simulation.checker import check_briefly
 from nearsight.simulation.greedy import GreedyPolicy
@@ -53,6 +55,8 @@ class SimulatorTask(Task):
     def opened(self) -> Self:
         if self.objective.minimize:
             raise InputError("minimize is for models and logs; let a simulator's step return -cost")
+        if self.problem.duration is not None:
+            check_timed(self.objective)
         check_briefly(self.problem)
         problem = with_measures_found(self.problem, self.objective.measures)
         return replace(self, problem=problem, objective=bound_to_function(self.objective))
@@ -80,7 +84,22 @@ class SimulatorTask(Task):
                 "an exact method needs a model with known probabilities; add --exact to list the "
                 "simulator's states, or leave the method out"
             )
-        return solver._on_simulator(cut_at_horizon(self.problem, self.objective), run)
+        simulator = cut_at_horizon(self.problem, self.objective)
+        if not solver._ranks_by_play and (pricing := self.time_pricing(run)):
+            return learned_in_time(solver, simulator, pricing, run)
+        return solver._on_simulator(simulator, run)
+
+    def time_pricing(self, run: Run) -> Pricing | None:
+        return time_pricing(self.problem, run)
+
+    def within_limits(self, solver: Solver | None, run: Run) -> Solution:
+        from nearsight.tasks.limited_learning import LimitedLearning, listed_solution
+
+        if solver is None and (found := listed_solution(self, run)):
+            return found
+        solver = solver or self.default_solver()
+        self._check_that_episodes_end(solver, run)
+        return LimitedLearning(self, solver, run).solution()
 
     def solve(self, solver: Solver, run: Run) -> Solution:
         if not run.is_trial:
@@ -196,6 +215,8 @@ class SimulatorTask(Task):
         self, policy: Policy, score: Score, run: Run, remedy: str
     ) -> dict[str, Any]:
         """Return the fields `random_play` and `warning` of a result."""
+        if run.objective.limits:  # Random play may well earn more, by breaking them.
+            return {"warning": None}
         run = _staged(run, "playing at random", *AT_RANDOM)
         try:
             chance = scoring.random_score(self.problem, score, replace(run, progress=no_progress))
@@ -203,13 +224,9 @@ class SimulatorTask(Task):
             note(f"random play has no score, because the simulator raised {error!r}")
             return {"warning": None}
         gain = unpaired_difference(score, chance)
-        if gain.stderr is not None and gain.interval[0] <= 0 < gain.interval[1]:
-            # The rough score cannot tell, but the same luck for both may.
-            steps = min(
-                scoring.usual_steps(self.problem, policy),
-                score.steps,
-                scoring.affordable_steps(self.problem, [policy, None], run),
-            )
+        if gain.stderr is not None and gain.interval[0] <= 0:
+            # The rough score may have missed a rare loss, or be too rough to tell.
+            steps = min(score.steps, scoring.affordable_steps(self.problem, [policy, None], run))
             budget = Budget(steps=int(steps))
             _, chance, gain = scoring.paired_scores(self.problem, (policy, None), budget, run)
         least_gain = gain.mean if gain.stderr is None else gain.interval[0]

@@ -30,6 +30,7 @@ READERS = {
     "network-values": "learners.neural.policy:read_network_values",
     "actor": "learners.actor_critic.policy:read_actor",
     "by-step": "learners.horizon:read_by_step",
+    "priced": "learners.prices:read_priced",
 }
 
 

@@ -1,0 +1,266 @@
+"""A policy for a simulator that meets limits on its measures, confirmed on fresh seeds."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearsight.core.aliases import Floats
+from nearsight.core.errors import InputError, LimitError, SolverError
+from nearsight.core.measures import Limit, parts_of
+from nearsight.core.model import Model
+from nearsight.core.notes import note
+from nearsight.core.policy import Policy
+from nearsight.core.results import Score, Solution
+from nearsight.core.seeds import child_seed
+from nearsight.core.solver import Fit, Run, Solver, part_of
+from nearsight.core.statistics import TIE
+from nearsight.core.streams import Budget
+from nearsight.exact.occupancy import best_mixture
+from nearsight.learners.prices import Pricing, time_pricing
+from nearsight.simulation import scoring
+from nearsight.tasks.registry import task_class
+from nearsight.tasks.simulator_task import SimulatorTask
+
+# A simulator is listed if it has at most so many states, found within so many reports of progress.
+_MOST_STATES, _MOST_REPORTS = 20_000, 400
+# There are at most so many trainings, and so many more for each limit.
+_ROUNDS, _ROUNDS_A_LIMIT = 6, 4
+# Prices are in units of the reward's size. They may grow by this factor in a round, up to the
+# second number. A penalty starts at the third.
+_GROWTH, _HIGHEST_PRICE, _FIRST_PENALTY = 4.0, 500.0, 20.0
+# The search ends once a policy within the limits is this close to the best mixture of policies.
+_CLOSE = 0.005
+# A candidate is tried on these multiples of the usual amount of play, while a limit is in doubt.
+_CONFIRMING = (2, 8)
+_MEASURING, _CONFIRMATION, _TRAINING = ((0, 7, use) for use in range(3))
+
+
+def listed_solution(task: SimulatorTask, run: Run) -> Solution | None:
+    """Solve a simulator exactly, if it is quick to list and its model is the same problem."""
+    simulator, objective, reports = task.problem, run.objective, count()
+    is_cut = simulator.max_steps and not (objective.is_average or objective.steps)
+    is_planned = not run.discount == run.planning_discount == run.lookahead_weight
+    if is_cut or is_planned or simulator.observe or simulator.solver:
+        return None
+
+    def watch(stage: str, done: float) -> None:
+        run.progress(stage, done)
+        if next(reports) > _MOST_REPORTS:
+            raise InputError("it takes too long to list")
+
+    try:
+        model = Model.from_simulator(simulator, max_states=_MOST_STATES, progress=watch)
+        exact = task_class(model)(problem=model, objective=task.objective).opened()
+    except InputError:
+        return None
+    if any("truncates" in remark for remark in model.notes):
+        return None
+    bound = replace(exact.objective, limits=objective.limits)
+    found: Solution = exact.within_limits(None, replace(run, objective=bound))
+    note(f"the simulator has only {model.n_states:,} states, so it was listed and solved exactly")
+    return replace(found, values=None, relative_values=None)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _UnscoredTask(SimulatorTask):
+    """Trains and picks an iterate. Every round shares one price of time, and so one compilation."""
+
+    clock: Pricing | None
+
+    def assess(self, solver: Solver, fit: Fit, policy: Policy, run: Run) -> dict[str, Any]:
+        return {}
+
+    def time_pricing(self, run: Run) -> Pricing | None:
+        return self.clock
+
+
+class _Candidate(NamedTuple):
+    """What a round learned, the numbers of each pricing that it acts by, and its true score."""
+
+    solution: Solution
+    policy: Policy
+    prices: list[Floats]
+    score: Score
+
+
+class LimitedLearning:
+    """Trains a solver several times, each time nearer to the limits.
+
+    Most solvers learn from rewards with prices on the measures. Those are the prices of the best
+    mixture of the policies so far, as in column generation. A solver that ranks whole policies by
+    playing them is given the limits themselves, with penalties.
+    """
+
+    def __init__(self, task: SimulatorTask, solver: Solver, run: Run) -> None:
+        self._task, self._solver, self._run = task, solver, run
+        self._limits, known = run.objective.limits, task.problem._measures
+        self._parts = [parts_of(one.name, known) for one in self._limits]
+        names = sorted({name for pair in self._parts for name in pair if name is not None})
+        weights, floors = zip(*(one.weights(known) for one in self._limits), strict=True)
+        # A limit holds if its weights times the scores of the named measures reach its floor.
+        self._weights = np.array([[one.get(name, 0.0) for name in names] for one in weights])
+        self._floors, self._pricing = np.array(floors), Pricing(names)
+        self._clock = time_pricing(task.problem, run)
+        self._pricings = [self._pricing, *filter(None, [self._clock])]
+        self._rounds = _ROUNDS + _ROUNDS_A_LIMIT * len(self._limits)
+        self._candidates: list[_Candidate] = []
+        self._limit_prices = np.zeros(len(self._limits))
+
+    def solution(self) -> Solution:
+        """Return the best policy that was found and confirmed, or refuse the limits."""
+        free = self._trained(self._limit_prices).score
+        if not all(_room(one, free, sure=True) >= 0 for one in self._limits):
+            units = np.abs(self._weights) @ np.abs(self._totals(free)) + np.abs(self._floors)
+            size = abs(free.mean) or abs(self._measured(None).mean) or 1.0
+            search = self._by_penalties if self._solver._ranks_by_play else self._by_prices
+            search(np.where(units > 0, units, 1.0), size)
+        winner, confirmed = self._confirmed()
+        found, policy = winner.solution, winner.policy
+        fit = Fit(policy=policy, status=found.status, iterations=found.iterations)
+        assessed = self._task.assess(self._solver, fit, policy, self._run)
+        return replace(
+            found,
+            **assessed | {"score": replace(assessed["score"], measures=confirmed.measures)},
+            policy=policy,
+            steps=sum(one.solution.steps + one.score.steps for one in self._candidates),
+            prices=self._named_prices(confirmed),
+        )
+
+    def _by_prices(self, units: Floats, size: float) -> None:
+        most = size / 2
+        while self._has_rounds_left():
+            scores = [one.score for one in self._candidates]
+            slacks = np.array([self._slacks(one) for one in scores]) / units
+            mixture = best_mixture(np.array([one.mean for one in scores]), slacks, most)
+            self._limit_prices, likely = mixture.prices / units, self._likely()
+            if mixture.prices.sum() > most * (1 - 1e-6):
+                size = max(size, *(abs(one.mean) for one in scores))
+                if most > _HIGHEST_PRICE * size:
+                    return
+                most *= _GROWTH
+            elif likely and mixture.value - likely[0].score.mean <= _CLOSE * abs(mixture.value):
+                return
+            self._trained(self._limit_prices)
+
+    def _by_penalties(self, units: Floats, size: float) -> None:
+        """Tighten and steepen the penalties of the limits that are missed, until none is."""
+        limits = [
+            replace(one, penalty=_FIRST_PENALTY * size / unit)
+            for one, unit in zip(self._limits, units.tolist(), strict=True)
+        ]
+        self._limit_prices[:] = math.nan
+        for _ in range(_ROUNDS):
+            score = self._trained(np.zeros(len(limits)), tuple(limits)).score
+            rooms = [_room(one, score) - _margin(one, score) for one in self._limits]
+            if min(rooms) >= 0 or not self._has_rounds_left():
+                return
+            for at, (limit, room) in enumerate(zip(limits, rooms, strict=True)):
+                if room < 0:
+                    value = limit.value + limit.sign * min(-room, 3 * _margin(limit, score))
+                    limits[at] = replace(limit, value=value, penalty=_GROWTH * limit.penalty)
+
+    def _has_rounds_left(self) -> bool:
+        return len(self._candidates) < self._rounds and self._run.seconds_left > 0
+
+    def _trained(self, limit_prices: Floats, limits: tuple[Limit, ...] = ()) -> _Candidate:
+        task, run, number = self._task, self._run, len(self._candidates)
+        self._pricing.prices[:] = limit_prices @ self._weights
+        # Most searches end early, so the time is shared as if half of the rounds were to come.
+        seconds = run.seconds_left / (2 + (self._rounds - number) / 2)
+        run = replace(
+            run,
+            objective=replace(run.objective, limits=limits),
+            seed=child_seed(run.seed, *_TRAINING, number),
+            progress=part_of(run.progress, "meeting the limits", number, self._rounds),
+            deadline=time.monotonic() + seconds,
+        )
+        problem = task.problem if self._solver._ranks_by_play else self._pricing.of(task.problem)
+        trainer = _UnscoredTask(problem=problem, objective=task.objective, clock=self._clock)
+        found = trainer.finish(self._solver, trainer.training(self._solver, run))
+        if found.policy is None:
+            raise SolverError("the solver diverged; leave it out, or lower the planning discount")
+        policy = self._pricing.kept_by(found.policy)
+        prices = [one.prices.copy() for one in self._pricings]
+        self._candidates.append(_Candidate(found, policy, prices, self._measured(policy)))
+        return self._candidates[-1]
+
+    def _measured(self, policy: Policy | None) -> Score:
+        return self._played(policy, 1, *_MEASURING)
+
+    def _played(self, policy: Policy | None, multiple: int, *path: int) -> Score:
+        simulator, run = self._task.problem, self._run
+        run = replace(run, seed=child_seed(run.seed, *path), progress=self._report)
+        affordable = scoring.affordable_steps(simulator, [policy], run) * multiple / 25
+        steps = min(multiple * scoring.usual_steps(simulator, policy), affordable)
+        return scoring.simulated_score(simulator, policy, Budget(steps=math.ceil(steps)), run)
+
+    def _report(self, stage: str, done: float) -> None:
+        self._run.progress("meeting the limits", len(self._candidates) / self._rounds)
+
+    def _likely(self, doubt: float = 1.0) -> list[_Candidate]:
+        """Return the candidates that meet each limit by so many margins, the best first."""
+
+        def is_likely(score: Score) -> bool:
+            return all(_room(one, score) >= doubt * _margin(one, score) for one in self._limits)
+
+        likely = [one for one in self._candidates if is_likely(one.score)]
+        return sorted(likely, key=lambda one: -one.score.mean)
+
+    def _confirmed(self) -> tuple[_Candidate, Score]:
+        """Return the best candidate whose intervals, on fresh seeds, lie within the limits."""
+        for number, candidate in enumerate(self._likely(doubt=-1.0)):
+            for pricing, prices in zip(self._pricings, candidate.prices, strict=True):
+                pricing.prices[:] = prices
+            for multiple in _CONFIRMING:
+                score = self._played(candidate.policy, multiple, *_CONFIRMATION, number, multiple)
+                if all(_room(one, score, sure=True) >= 0 for one in self._limits):
+                    return candidate, score
+                if not all(_room(one, score) >= 0 for one in self._limits):
+                    break
+        nearest = max(self._candidates, key=lambda one: self._least_room(one.score)).score
+        reached = " and ".join(
+            f"{one.name} = {nearest.measures[one.name].mean:.4g}" for one in self._limits
+        )
+        raise LimitError(
+            f"no policy was found that surely has {' and '.join(map(str, self._limits))}; the best "
+            f"that learning reached is {reached}"
+        )
+
+    def _least_room(self, score: Score) -> float:
+        return min(_room(one, score) / (abs(one.value) or 1.0) for one in self._limits)
+
+    def _totals(self, score: Score) -> Floats:
+        return np.array([score.measures[name].mean for name in self._pricing.names])
+
+    def _divisors(self, score: Score) -> Floats:
+        return np.array([score.measures[below].mean if below else 1.0 for _, below in self._parts])
+
+    def _slacks(self, score: Score) -> Floats:
+        """Return by how much each limit's weighted measures pass its floor and its margin."""
+        margins = np.array([_margin(one, score) for one in self._limits]) * self._divisors(score)
+        return self._weights @ self._totals(score) - self._floors - 1.5 * margins
+
+    def _named_prices(self, score: Score) -> dict[str, float]:
+        prices = dict.fromkeys((one.name for one in self._limits), 0.0)
+        for limit, price in zip(
+            self._limits, self._limit_prices * self._divisors(score), strict=True
+        ):
+            prices[limit.name] += float(price)
+        return prices
+
+
+def _room(limit: Limit, score: Score, *, sure: bool = False) -> float:
+    """Return how far within a limit a measure's mean is, or if `sure` its whole interval."""
+    measured = score.measures[limit.name]
+    value = measured.interval[not limit.is_lower] if sure else measured.mean
+    room = limit.sign * (value - limit.value) + TIE * abs(limit.value)
+    return -math.inf if math.isnan(room) else room
+
+
+def _margin(limit: Limit, score: Score) -> float:
+    """Return about how much room the longest confirmation will need."""
+    return score.measures[limit.name].stderr or 0.0
