@@ -8,6 +8,7 @@ import pytest
 from small_logs import log_of
 
 import nearsight as ns
+from nearsight.io.spreadsheet import write_policy_workbook
 
 # Working a sharp blade pays 6 and blunts it. Grinding costs 1 and sharpens it.
 RULES = {
@@ -47,8 +48,10 @@ def advice(table, **settings):
         readings.append({})
         for name, value in re.findall(r"--([\w-]+)(?: (\w[\w=,-]*))?", flags):
             given = int(value) if value.isdigit() else value or True
-            reading = {"columns": dict([value.split("=")])} if name == "column" else {name: given}
-            readings[-1] |= {key.replace("-", "_"): one for key, one in reading.items()}
+            if name == "column":
+                readings[-1].setdefault("columns", {}).update([value.split("=")])
+            else:
+                readings[-1][name.replace("-", "_")] = given
     return readings
 
 
@@ -57,7 +60,7 @@ def assert_right(table, **settings):
     assert (policy, values) == (BEST, pytest.approx(VALUES))
 
 
-@pytest.mark.parametrize("mark", ["NA", "", "null", "#N/A"])
+@pytest.mark.parametrize("mark", ["NA", "", "null", "#N/A", "?", "-", "missing"])
 @pytest.mark.parametrize("is_panel", [True, False])
 def test_a_missing_state_costs_only_the_steps_that_touch_it(write, mark, is_panel):
     table = blades()
@@ -73,9 +76,10 @@ def test_numbered_states_stay_numbers_beside_a_missing_one_and_a_region_is_not_m
     assert ns.read_log(write(rows.format("EU"))).states.tolist() == ["EU", "NA"]
 
 
-def test_a_missing_next_state_is_an_ending_only_if_the_user_says_so():
+@pytest.mark.parametrize("mark", [None, "NA", "None", "-"])
+def test_a_missing_next_state_is_an_ending_only_if_the_user_says_so(mark):
     table = blades()
-    table.loc[table.t == 5, "next_state"] = None
+    table.loc[table.t == 5, "next_state"] = mark
     ended, stopped = advice(table)
     assert_right(table, **stopped)
     assert ns.read_log(table, **ended).terminated.sum() == 40
@@ -94,6 +98,96 @@ def test_late_rewards_beside_next_states():
     table = blades()
     table["reward"] = table.groupby("episode").reward.shift().fillna(0)
     assert_right(table, **advice(table)[0])
+
+
+def test_late_rewards_in_one_long_run():
+    table = blades(1, 300).drop(columns=["episode", "next_state"])
+    table["reward"] = table.reward.shift().fillna(0)
+    assert_right(table, **advice(table)[0])
+
+
+def test_actions_on_the_row_of_the_state_that_they_led_to():
+    table = blades().drop(columns="state").rename(columns={"next_state": "state"})
+    assert_right(table, **advice(table)[0])
+    firsts = blades()[::6].assign(t=-1)[["episode", "t", "state"]]
+    assert_right(pd.concat([firsts, table]))
+
+
+def test_a_column_of_previous_states_is_not_set_aside():
+    table = blades().rename(columns={"state": "prev_state", "next_state": "state"})
+    assert_right(table, **advice(table)[0])
+
+
+@pytest.mark.parametrize("column", ["action", "reward"])
+@pytest.mark.parametrize("is_panel", [True, False])
+def test_a_step_with_a_missing_cell_can_be_left_out_as_advised(write, column, is_panel):
+    table = blades().drop(columns=["next_state"] * is_panel).astype(object)
+    gone = table.index % 12 == 3
+    table.loc[gone, column] = "NA"
+    with pytest.raises(ns.InputError, match=r"line 5.* clear the state too"):
+        ns.read_log(write(table.to_csv(index=False)))
+    table.loc[gone, "state"] = ""
+    assert_right(write(table.to_csv(index=False)))
+
+
+def test_a_closing_row_among_transitions_pays_and_ends():
+    bid = [("open", "bid", -10, "won", False), ("won", None, 60, None, True)]
+    table = pd.DataFrame(bid * 9, columns=["s", "a", "r", "sp", "done"])
+    assert solved(table, 1) == ({"open": "bid"}, {"open": pytest.approx(50)})
+    assert solved(table, 1, reward_row="action")[1]["open"] == pytest.approx(-10)
+
+
+def test_episodes_that_stop_after_one_action_are_asked_about():
+    rows = [
+        (house, "own", *(("rent", 1) if step < house % 7 else ("sell", 5)), "own")
+        for house in range(30)
+        for step in range(house % 7 + 1)
+    ]
+    table = pd.DataFrame(rows, columns=["episode", "s", "a", "r", "sp"])
+    ended, stopped = advice(table)
+    assert solved(table, **ended)[0] == {"own": "rent"}
+    assert solved(table, **stopped)[0] == {"own": "sell"}
+
+
+def test_runs_of_vectors_that_stop_beyond_a_boundary_are_asked_about():
+    rng, rows, x = np.random.default_rng(0), [], 0.0
+    for reached in rng.normal(size=400):
+        rows.append((x, 0, 1.0, x + reached))
+        x = x + reached if abs(x + reached) < 2 else rng.random()
+    table = pd.DataFrame(rows, columns=["x", "a", "r", "next_x"])
+    log = ns.read_log(table, **advice(table)[0])
+    assert (np.abs(log.destinations[log.terminated]) >= 2).all()
+    assert log.terminated.sum() >= (table.next_x.abs() >= 2).sum() - 2
+
+
+def test_a_time_limit_that_leads_to_a_state_of_its_own():
+    table = blades()
+    table.loc[table.t == 5, "next_state"] = "over"
+    assert solved(table, **advice(table)[0])[1] == pytest.approx(VALUES | {"over": 0})
+
+
+@pytest.mark.parametrize("name", ["duration", "holding_time", "gamma"])
+def test_steps_of_different_lengths_are_asked_about_but_a_clock_is_not(name):
+    table = blades().assign(elapsed=np.arange(240) / 3)
+    assert_right(table)
+    table[name] = np.where(table.action == "work", 0.5, 0.9)
+    assert_right(table, **advice(table)[-1])
+
+
+def test_counts_by_period_are_not_added_up():
+    rows = [(1, "seat", "offer", 40, "seat", 9), (2, "seat", "offer", 20, "seat", 9)]
+    table = pd.DataFrame(rows, columns=["period", "s", "a", "r", "sp", "count"])
+    _, by_period, pooled = advice(table)
+    assert len(ns.read_log(table, **pooled)) == 18
+    model = ns.read_model(table, start="seat", **by_period)
+    assert ns.solve(model, discount=1).score.mean == pytest.approx(60)
+
+
+def test_costs_in_a_log_are_not_maximised_by_default():
+    log = ns.read_log(blades().rename(columns={"reward": "cost"}), columns={"reward": "cost"})
+    with pytest.raises(ns.InputError, match="give --minimize"):
+        ns.solve(log, discount=0.9)
+    assert ns.solve(log, discount=0.9, minimize=True).policy["sharp"] == "grind"
 
 
 @pytest.mark.parametrize("form", ["flagged", "no action", "idle action"])
@@ -169,6 +263,10 @@ def test_rows_that_only_record_a_reset_are_left_out():
     table = pd.DataFrame(lap * 9, columns=["s", "a", "r", "sp", "terminated"])
     assert ns.solve(ns.read_log(table), discount=0.5).score.mean == pytest.approx(6)
     assert len(ns.read_log(table, reset_rows="keep")) == 27
+    side_by_side = table.loc[table.index.repeat(2)].assign(env=[0, 1] * 27)
+    assert ns.solve(ns.read_log(side_by_side), discount=0.5).score.mean == pytest.approx(6)
+    table.loc[table.s == "out", ["a", "r"]] = None
+    assert len(ns.read_log(table)) == 18
     restarted = [("in", 0, 0, "mid", False), ("mid", 0, 8, "in", True)]
     assert len(log_of(restarted * 9, "terminated")) == 18
 
@@ -237,5 +335,19 @@ def test_a_policy_is_recognised_on_any_log_that_shares_its_rows(rewards):
 
     overlapping = [pd.concat([table, other[:1]]), table[500:1500], pd.concat([other, table[2000:]])]
     assert set(map(kind, overlapping)) == {"in_sample"}
-    assert kind(table, dict(policy)) == "in_sample"
     assert kind(other) == kind(other, dict(policy)) == "held_out"
+
+
+def test_a_policy_is_recognised_in_its_own_workbook(tmp_path):
+    table = noise(0, "real")
+    policy = ns.solve(ns.read_log(table), discount=0.5, rng=0).policy
+    write_policy_workbook(tmp_path / "plan.xlsx", policy, None)
+    found = ns.compare(ns.read_log(table[1:]), tmp_path / "plan.xlsx", discount=0.5, rng=0)
+    assert (found.new.kind, found.advice) == ("in_sample", "unclear")
+
+
+def test_a_bare_copy_of_a_policy_mostly_gives_itself_away_by_fitting_the_noise():
+    logs = [ns.read_log(noise(seed, "real")) for seed in range(6)]
+    copies = [dict(ns.solve(log, discount=0.5, rng=0).policy) for log in logs]
+    scores = [ns.evaluate(*own, discount=0.5, rng=0) for own in zip(logs, copies, strict=True)]
+    assert sum(score.kind == "in_sample" for score in scores) >= 4

@@ -74,6 +74,7 @@ def test_a_period_that_limits_the_actions_gets_a_question(write):
     [
         ("Labour cost", "holds costs beside the reward"),
         ("discount", "discounts what follows"),
+        ("Salvage value", "final payoffs"),
     ],
 )
 def test_an_amount_that_would_change_the_answer_gets_a_question(write, name, message):
@@ -204,3 +205,23 @@ def test_costs_that_are_already_rewards_may_be_maximised(write, column):
 def test_a_file_that_is_no_table_is_named_for_what_it_is(write, text, message):
     with pytest.raises(ns.InputError, match=message):
         read_problem(write(text))
+
+
+def test_a_missing_next_state_is_no_state(write):
+    path = write("s,a,sp,p,r\nok,run,ok,0.5,3\nok,run,NA,0.5,3")
+    with pytest.raises(ns.InputError, match=r"line 3: .* give --terminal NA"):
+        read_problem(path)
+    assert score(path, terminal=["NA"], start="ok") == pytest.approx(4)
+
+
+@pytest.mark.parametrize(
+    ("text", "mended"),
+    [
+        ("s,a,sp,p,r\nlead,call,won,1,-5\nwon,{},100", "stop,end,1"),
+        ("state,reward,lead,won,end,action\nlead,-5,0,1,0,call\nwon,100,{}", "0,0,1,stop"),
+    ],
+)
+def test_a_payoff_without_an_action_can_be_restated_as_advised(write, text, mended):
+    with pytest.raises(ns.InputError, match=r"line 3.* write the action stop"):
+        read_problem(write(text.format("," * mended.count(","))))
+    assert score(write(text.format(mended)), start="lead", discount=1) == pytest.approx(95)

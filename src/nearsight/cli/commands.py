@@ -182,7 +182,7 @@ def bounds(
         elif (epsilon, min_reward, max_reward) != (None, None, None):
             raise InputError("a PROBLEM's epsilon and rewards are measured; leave their flags out")
         else:
-            opened = open_problem(name, problem, minimize=minimize)
+            opened = open_problem(name, problem)
             found = findings.of_problem(
                 opened,
                 choose_solver(opened, solver),

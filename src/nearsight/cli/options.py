@@ -187,7 +187,9 @@ class ProblemFlags:
     state_kind: Annotated[str | None, flag("What a log's states are.", "labels|vectors")] = None
     early_exit: Annotated[
         str | None,
-        flag("Whether episodes that leave a panel ended, or were lost.", "terminated|truncated"),
+        flag(
+            "Whether a log's episodes that stop early ended, or were lost.", "terminated|truncated"
+        ),
     ] = None
     time_limit: Annotated[
         str | None,
@@ -196,6 +198,12 @@ class ProblemFlags:
     reward_row: Annotated[
         str | None,
         flag("Whether a log has each reward on its action's row, or the next.", "action|arrival"),
+    ] = None
+    action_row: Annotated[
+        str | None,
+        flag(
+            "Whether a panel has each action on the row it left, or reached.", "departure|arrival"
+        ),
     ] = None
     reset_rows: Annotated[
         str | None, flag("Drop a log's row after each ending, if it is only a reset.", "drop|keep")

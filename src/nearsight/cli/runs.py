@@ -209,7 +209,7 @@ def compare(
 
     reads = name, new, current, objective, flags
     with started(run, reads=reads, writes=["comparison.json"]) as session:
-        problem = open_problem(name, flags, minimize=objective.minimize)
+        problem = open_problem(name, flags)
         policies = [open_policy(one, problem, flags) for one in (new, current)]
         found = session.call(
             nearsight.compare,
@@ -244,7 +244,7 @@ def evaluate(
     began, reads = time.perf_counter(), (name, played, objective, flags)
     with started(run, reads=reads, writes=["score.json"]) as session:
         problem, arguments = (
-            open_problem(name, flags, minimize=objective.minimize),
+            open_problem(name, flags),
             objective_arguments(objective),
         )
         goal = checked_objective(problem, **arguments)

@@ -130,14 +130,9 @@ def named_files(flags: Iterable[Any]) -> Iterator[Path]:
             yield from (path, path / "policy.json")
 
 
-def open_problem(name: str, flags: ProblemFlags, *, minimize: bool) -> Problem:
+def open_problem(name: str, flags: ProblemFlags) -> Problem:
     """Read a file, run a user's code, or make a Gymnasium or built-in problem."""
     problem = _named_problem(name, flags)
-    if not minimize and (column := pairs("--column", flags.column).get("reward")):
-        from nearsight.io.tables.columns import names_cost
-
-        if names_cost(column):
-            note(f"column {column!r} is being maximised; if it holds costs, add --minimize")
     if not flags.exact and flags.max_states is None:
         return problem
     from nearsight.io.python_files import enumerated
@@ -205,7 +200,7 @@ def objective_arguments(flags: ObjectiveFlags) -> dict[str, Any]:
 
 def open_request(request: Request) -> tuple[Problem, dict[str, Any]]:
     """Return the problem, and the arguments that `solve` and `tune` share."""
-    problem = open_problem(request.name, request.problem, minimize=request.objective.minimize)
+    problem = open_problem(request.name, request.problem)
     opened = {
         "solver": choose_solver(problem, request.solver),
         "current": open_policy(request.planning.current, problem, request.problem),

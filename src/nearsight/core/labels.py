@@ -33,6 +33,10 @@ def show(labels: Labels | list[Any]) -> str:
     return f"{shown} and {more:,} more" if more else shown
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def describe_pair(states: Labels, state: int, actions: Labels, action: int) -> str:
     return f"state {show(states[[state]])}, action {show(actions[[action]])}"
 

@@ -41,7 +41,7 @@ class Log:
         Whether each next state was taken from the episode's next row.
     settled
         The names of the settings by which the user has said how the rows are to be read.
-    state_order, action_order, notes
+    state_order, action_order, cost_evidence, notes
         As in `Model`.
     """
 
@@ -59,13 +59,14 @@ class Log:
     components: tuple[str, ...] | None = None
     state_order: Ints | None = None
     action_order: Ints | None = None
+    cost_evidence: str | None = None
     notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rewards)
 
     def _negated(self) -> Log:
-        return replace(self, rewards=-self.rewards)
+        return replace(self, rewards=-self.rewards, cost_evidence=None)
 
     def __repr__(self) -> str:
         states = "vector" if self.states is None else f"{len(self.states):,}"

@@ -15,6 +15,8 @@ from nearsight.core.policy import NO_ACTION, TabularPolicy
 from nearsight.core.schedule import ScheduledPolicy
 
 MAX_SHEET_ROWS = 1_048_575
+# A workbook keeps its policy's `learned_from` among its properties, after these words.
+LEARNED_FROM = "Learned from the log with the fingerprint "
 _FROM_STEP, _FIRST_ACTION = "from_step", "action_at_step_0"
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
@@ -94,6 +96,8 @@ def write_policy_workbook(
 
     columns = policy_columns(policy, values, value_column)
     with path.open("wb") as file, Workbook(file, {"in_memory": True}) as book:
+        if policy.learned_from:
+            book.set_properties({"comments": LEARNED_FROM + policy.learned_from})
         sheet, bold = book.add_worksheet("Policy"), book.add_format({"bold": True})
         sheet.freeze_panes(1, 0)
         sheet.set_row(0, None, bold)

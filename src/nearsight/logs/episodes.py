@@ -57,6 +57,24 @@ def periods_of(log: Log) -> Ints | None:
     return log.periods
 
 
+def early_stops(log: Log) -> Bools | None:
+    """Mark the last rows of the episodes that stop before the recording does.
+
+    Those of the longest length may have met a time limit. None if the rows are in no order.
+    """
+    if (steps := episode_steps(log)) is None:
+        return None
+    stops = np.append(steps[1:] == 0, log.episodes is not None) & (steps < steps.max())
+    return stops if log.periods is None else stops & (log.periods < log.periods.max())
+
+
+def ending_rows(log: Log) -> Bools:
+    """Mark the rows that are terminated, or that lead to a state which no row leaves."""
+    if log.states is None or log.terminated.any():
+        return log.terminated
+    return np.bincount(log.origins, minlength=len(log.states))[log.destinations] == 0
+
+
 def absorbing_states(left: Bools, stops: Ints, at_end: Bools, n_arrivals: int) -> Bools:
     """Mark the states that are never left because episodes end there, and not by chance.
 
@@ -91,11 +109,11 @@ def without_time_limit(log: Log) -> Log:
 
     Which of those really ended is not known, and leaving out a whole step biases nothing.
     """
-    if not log.terminated.any():
+    if not (ended := ending_rows(log)).any():
         return log
     steps = _required_steps(log, "time_limit")
     last = steps == steps.max()
-    return rows_of(log, ~last) if log.terminated[last].all() else log
+    return rows_of(log, ~last) if ended[last].all() else log
 
 
 def in_last_periods(log: Log, count: int) -> Log:

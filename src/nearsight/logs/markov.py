@@ -7,21 +7,21 @@ answer, we ask, and name the setting of `read_log` for each reading.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import bdtrc, xlogy
 
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.errors import InputError
+from nearsight.core.labels import counted
 from nearsight.core.log import Log
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.statistics import TIE
 from nearsight.logs.caution import typical_discount
 from nearsight.logs.counts import Counts, Tally
-from nearsight.logs.episodes import episode_steps, follows_on, periods_of, rows_of
+from nearsight.logs.episodes import ending_rows, episode_steps, follows_on, periods_of, rows_of
 from nearsight.models.distinct_rows import number_rows
 
 SAMPLE_ROWS = 100_000
@@ -30,9 +30,11 @@ SAMPLE_ROWS = 100_000
 NATS, DEVIATIONS, EXPLAINED = 7.0, 4.0, 0.05
 # It changes the policy if another action is better by so many standard errors, in so many rows.
 STANDARD_ERRORS, SHARE_OF_ROWS = 2.0, 0.05
+_NEARLY_ALWAYS = 0.9
 _SHUFFLED_PAIRS, _COMMONEST_ACTIONS, _SWEEPS, _FEWEST_EPISODES = 5000, 4, 300, 5
 
 _ARRIVAL = "each reward was earned by the action a row above it: give --reward-row arrival"
+_ACTS_LATE = "each row shows the state that its action led to: give --action-row arrival"
 _ADD_ACTION = "the previous action matters: give --add-to-state previous-action"
 _ADD_STEP = "the step matters: give --add-to-state step"
 
@@ -54,7 +56,7 @@ def check_markov(log: Log, objective: Objective) -> None:
         readings = dict.fromkeys(reading for one in serious for reading in one.readings)
         raise InputError(
             f"in this log {serious[0].finding}, which the state and action do not explain. "
-            f"Either {'; or '.join(readings)}. To plan from the log as it is, give --assume-markov "
+            f"Either {'; or '.join(readings)}; or the log will do as it is: give --assume-markov "
             "(in Python these are settings of read_log, such as assume_markov=True)"
         )
     if found:
@@ -76,8 +78,7 @@ class MarkovTest:
         self.steps, self.last_step = steps[rows], int(steps.max())
         self.ages = None if periods is None else periods.max() - periods[rows]
         self.previous = np.where(follows[rows], log.choices[rows - 1], -1)
-        later = (rows + 1) % len(log)
-        self.next_rewards = np.where(follows[later], log.rewards[later], np.nan)
+        self.previous_states, self.ended = log.origins[rows - 1], ending_rows(log)[rows]
         # Vectors do not repeat, so their rows are grouped by the action alone.
         self.tally = None if log.states is None else Tally(self.log)
         self.pairs = self.log.choices if self.tally is None else self.tally.row_pairs
@@ -89,12 +90,12 @@ class MarkovTest:
         self.recurs = met[self.pairs] >= min(_FEWEST_EPISODES, episodes.max())
         self.outcomes = {
             "the reward": self._above_mean(self.log.rewards),
-            "the chance of ending": self.log.terminated & self.recurs,
+            "the chance of ending": self.ended & self.recurs,
         }
 
     def dependences(self) -> Iterator[Dependence]:
-        """Yield those found. The two slips of recording explain all else, so they come alone."""
-        if slip := self._time_limit() or self._late_rewards():
+        """Yield those found. A slip of recording explains all else, so it comes alone."""
+        if slip := self._time_limit() or self._shifted_rows() or self._late_rewards():
             yield slip
         elif self.tally is not None:
             yield from self._on_previous_action()
@@ -102,7 +103,7 @@ class MarkovTest:
             yield from self._on_period()
 
     def _time_limit(self) -> Dependence | None:
-        last, ended = self.steps == self.last_step, self.log.terminated
+        last, ended = self.steps == self.last_step, self.ended
         if "time_limit" in self.log.settled or not (
             ended[last].all() and self._sets_apart(ended, last)
         ):
@@ -113,6 +114,36 @@ class MarkovTest:
             "they really end there: give --time-limit terminated --add-to-state step",
         ]
         return Dependence(f"every episode that lasts {length:,} steps ends there", readings, True)
+
+    def _shifted_rows(self) -> Dependence | None:
+        """Look for rewards that the row above predicts better than their own state and action.
+
+        In a Markov log nothing from the past can do that.
+        """
+        log, rows = self.log, self.previous >= 0
+        if self.tally is None or not rows.any():
+            return None
+        suspects = {}
+        if self._may_be_late():
+            suspects[_ARRIVAL] = self.previous
+        if log.is_panel and "action_row" not in log.settled:
+            suspects[_ACTS_LATE] = log.choices
+        # Ranks keep a few large rewards from deciding the matter.
+        _, codes, counts = np.unique(log.rewards[rows], return_inverse=True, return_counts=True)
+        ranks = (counts.cumsum() - counts / 2)[codes]
+        own, gains = _squared_errors(self.pairs[rows], ranks), {}
+        for reading, actions in suspects.items():
+            columns = [self.previous_states[rows], actions[rows]]
+            pairs = number_rows(columns, [len(self.tally.states), len(log.actions)])[0]
+            gain = own - _squared_errors(pairs, ranks)
+            if gain.mean() > max(
+                EXPLAINED * own.mean(), DEVIATIONS * gain.std() / len(gain) ** 0.5
+            ):
+                gains[reading] = gain.mean()
+        if not gains:
+            return None
+        readings = sorted(gains, key=gains.__getitem__, reverse=True)
+        return Dependence("the reward follows from the row above", [*readings, _ADD_ACTION], True)
 
     def _late_rewards(self) -> Dependence | None:
         first, unpaid = self.steps == 0, self.log.rewards == 0
@@ -135,9 +166,7 @@ class MarkovTest:
             if plain := [group for group in groups if self._strength(outcome, group, known)]:
                 readings, matters = [_ADD_ACTION], any(map(self._changes_policy, plain))
                 if name == "the reward" and self._may_be_late():
-                    late = replace(self.log, rewards=np.nan_to_num(self.next_rewards))
                     readings.insert(0, _ARRIVAL)
-                    matters |= self._overrules(Tally(late).count(~np.isnan(self.next_rewards)))
                 yield Dependence(f"{name} depends on the previous action", readings, matters)
 
     def _on_step(self) -> Iterator[Dependence]:
@@ -146,7 +175,7 @@ class MarkovTest:
         for name, outcome in self.outcomes.items():
             cuts = {1, self.last_step, *_deciles(self.steps)}
             if cut := self._best_cut(outcome, self.steps, cuts):
-                finding = f"{name} changes after an episode's first {cut:,} steps"
+                finding = f"{name} changes after an episode's first {counted(cut, 'step')}"
                 yield Dependence(finding, [_ADD_STEP], self._changes_policy(self.steps < cut))
 
     def _on_period(self) -> Iterator[Dependence]:
@@ -155,7 +184,7 @@ class MarkovTest:
         moves = {"the next state": self._above_mean(self.log.destinations) & self.recurs}
         for name, outcome in (self.outcomes | moves).items():
             if cut := self._best_cut(outcome, ages, _deciles(ages)):
-                finding = f"{name} is different in the last {cut:,} periods"
+                finding = f"{name} is different in the last {counted(cut, 'period')}"
                 reading = f"things have changed since the start: give --last-periods {cut}"
                 yield Dependence(finding, [reading], self._changes_policy(ages < cut))
                 return
@@ -211,6 +240,27 @@ class MarkovTest:
         return bool(overruled.sum() > SHARE_OF_ROWS * other.visits.sum())
 
 
+def stop_for_a_reason(log: Log, stops: Bools) -> bool:
+    """Tell whether episodes stop because of what happened in them, and so not by chance.
+
+    A stop in a labelled state that is never left needs no reason, since it reads as an ending.
+    """
+    if log.states is None:
+        last = log.destinations[stops]
+        beyond = ((last < log.origins.min(axis=0)) | (last > log.origins.max(axis=0))).any(axis=1)
+        return bool(beyond.sum() >= max(_FEWEST_EPISODES, len(last) / 2))
+    rows = ~ending_rows(log)
+    if not (stops := stops[rows]).any():
+        return False
+    for groups in (Tally(log).row_pairs[rows], log.destinations[rows], log.choices[rows]):
+        visits, stopped = np.bincount(groups), np.bincount(groups, stops).astype(int)
+        always = stopped >= np.maximum(_NEARLY_ALWAYS * visits, _FEWEST_EPISODES)
+        chances = bdtrc(stopped[always] - 1, visits[always], stops.mean())
+        if (len(visits) * chances < np.exp(-NATS)).any():
+            return True
+    return False
+
+
 def dependence(pairs: Ints, outcome: Bools, group: Bools) -> float:
     """Return how plainly an outcome depends on a group within each pair, in nats, or else 0.
 
@@ -238,6 +288,12 @@ def dependence(pairs: Ints, outcome: Bools, group: Bools) -> float:
     is_sure = excess > NATS + DEVIATIONS * np.sqrt(chance.var(axis=0, ddof=1).sum())
     is_large = excess > EXPLAINED * uncertainty @ (np.minimum(members, rows - members) / rows)
     return float(excess) if is_sure and is_large else 0.0
+
+
+def _squared_errors(groups: Ints, amounts: Floats) -> Floats:
+    """Predict each amount by the others of its group, steadied by the mean of all."""
+    totals, sizes = np.bincount(groups, amounts)[groups], np.bincount(groups)[groups]
+    return (amounts - (totals - amounts + amounts.mean()) / sizes) ** 2
 
 
 def _entropy(hits: Ints, rows: Ints) -> Floats:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
+from nearsight.core.labels import counted
 from nearsight.core.notes import printable
 from nearsight.core.results import Result, Score
 from nearsight.core.statistics import CONFIDENCE
@@ -158,10 +159,6 @@ def brief_label(label: Any) -> str:
 
 def listed(words: Sequence[str], joint: str = "and") -> str:
     return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else words[0]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def capitalized(text: str) -> str:

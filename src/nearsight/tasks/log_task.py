@@ -71,6 +71,8 @@ class LogTask(Task):
 
     def opened(self) -> Self:
         log = self.problem
+        if log.cost_evidence and not self.objective.minimize:
+            raise InputError(f"{log.cost_evidence}; give --minimize (in Python, minimize=True)")
         if log.states is None:
             objective = bound_to_function(self.objective)
         else:
@@ -288,10 +290,7 @@ def _note_states_never_left(counts: Counts, objective: Objective) -> None:
             if objective.final_rewards is None
             else "earn only their final rewards"
         )
-        note(
-            f"{ends.size:,} of the log's states are reached but never left, "
-            f"and {fate}: {show(ends)}"
-        )
+        note(f"these states of the log are reached but never left, and {fate}: {show(ends)}")
     if (unknown := tally.states[counts.unknown]).size:
         fate = (
             "go on as its other states do"
@@ -299,8 +298,8 @@ def _note_states_never_left(counts: Counts, objective: Objective) -> None:
             else "be no better than its worst state, or than an ending"
         )
         note(
-            f"the log does not show what follows {unknown.size:,} of its states, so they are taken "
-            f"to {fate}: {show(unknown)}; if episodes end there, add a terminated column"
+            f"the log does not show what follows these states, so they are taken to {fate}: "
+            f"{show(unknown)}; if episodes end there, add a terminated column"
         )
 
 

@@ -1,21 +1,26 @@
 """Which columns of a log play which roles, and whether its states are labels or vectors."""
 
 import re
+import shlex
 from typing import NamedTuple
 
 import polars as pl
 
 from nearsight.core.errors import InputError
-from nearsight.core.labels import two_readings
 from nearsight.core.notes import note
 from nearsight.io.logs.periods import PARTS_OF_A_YEAR
-from nearsight.io.tables.columns import how_to_name, plain_name
+from nearsight.io.tables.columns import Header, how_to_name, plain_name
 from nearsight.io.tables.labels import StateColumns, state_columns
 from nearsight.io.tables.numbers import any_number
 from nearsight.io.tables.table import Table
-from nearsight.io.tables.unused import sampled_flags
+from nearsight.io.tables.unused import discount_column, question, sampled_flags
 
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|no|number|uuid)($|[\W_]))|[a-z]I[Dd]$")
+
+_STREAM = re.compile(r"(?i)^(env|worker|agent|run|session)")
+_PREVIOUS_STATE = re.compile(r"(prev|previous|old|last|prior)(state|obs|observation)|statebefore")
+# The share of rows that start where the one before ended, in a log that is in order.
+_FOLLOWING = 0.7
 
 
 class LogColumns(NamedTuple):
@@ -54,10 +59,13 @@ def log_columns(table: Table, state_kind: str | None) -> LogColumns:
     if states.after:
         if not episode or header.is_named("count"):
             tally = header.guess("count", used)
+        if not episode and tally is None:
+            episode = _interleaving_column(table, states, [*used, reward])
         times = header.candidates("time", used) if episode else []
         time = header.find_all("time") or (times if len(times) == 1 else [])
         episode, time = (episode, time) if tally is None else ([], [])
     else:
+        _ask_about_previous_state(header, states)
         episode, time = header.guess_all("episode", used), _time_columns(table, used)
         if time and not episode:
             episode = _episode_column(table, time, [*used, reward, terminated, truncated])
@@ -92,35 +100,59 @@ def _discount_column(
 ) -> int | None:
     """Find a discount that is 0 where an episode ends, as in dm_env, and tell it from a rebate."""
     header, sample = table.header, table.sample
-    named = [
-        c for c in header.unknown() if plain_name(header.names[c]) in ("discount", "discounts")
-    ]
-    if not named:
+    if (column := discount_column(table)) is None:
         return None
-    column, name = named[0], header.names[named[0]]
-    numbers = pl.select(any_number(pl.lit(sample[:, column]))).to_series()
-    zeros, others = (numbers == 0).fill_null(False), numbers.filter(numbers != 0)
-    if not (zeros.any() and len(others) and others.is_between(0.8, 1).all()):
-        return None
+    name = header.names[column]
+    zeros = pl.select(any_number(pl.lit(sample[:, column])).eq_missing(0)).to_series()
     if terminated is not None:
         flags = sampled_flags(table, terminated)
         if flags is None or not flags[zeros.to_numpy()].all():
             return None
     elif episode or is_one_run:
-        once = sample[:, episode].filter(zeros).is_unique().all() if episode else zeros.sum() == 1
+        once = sample[:, episode].filter(zeros).is_unique().all() if episode else zeros.sum() <= 1
         if not once and 2 * zeros.sum() > len(zeros):
             return None
         if not once:
-            raise two_readings(
-                f"column {name!r} of {header.source}, which is 0 more than once in an episode,",
-                f"0 marks an ending: {how_to_name('continues', name)}",
-                f"it has no bearing: {how_to_name('ignore', name)}",
-            )
+            reading = f"0 marks an ending: {how_to_name('continues', name)}"
+            raise question(header, column, "is 0 more than once in an episode", reading)
     note(
         f"an episode is taken to end where column {name!r} is 0; if it is a rebate, "
         + how_to_name("ignore", name)
     )
     return column
+
+
+def _ask_about_previous_state(header: Header, states: StateColumns) -> None:
+    """Stop at a column such as prev_state, beside which `state` may be where the action led."""
+    for column in header.unknown():
+        if _PREVIOUS_STATE.fullmatch(plain_name(header.names[column])) and len(states.before) == 1:
+            roles = {"state": header.names[column], "next_state": header.names[states.before[0]]}
+            flags = " ".join(f"--column {shlex.quote('='.join(own))}" for own in roles.items())
+            reading = f"the action was taken there: give {flags} (in Python, columns={roles})"
+            raise question(header, column, "seems to hold the state before", reading)
+
+
+def _interleaving_column(table: Table, states: StateColumns, used: list[int | None]) -> list[int]:
+    """Find the column, such as env or id, within whose values scattered rows follow on."""
+    header, sample = table.header, table.sample
+    before, after = (
+        pl.struct(map(str, own)).struct.rename_fields([*map(str, states.before)]) for own in states
+    )
+
+    def share_following(previous: pl.Expr) -> float:
+        return sample.select((before == previous).sum()).item() / max(len(sample), 1)
+
+    others = [column for column in header.unknown() if column not in used]
+    if not others or (plain := share_following(after.shift())) > _FOLLOWING:
+        return []
+    for column in others:
+        is_named = column in header.candidates("episode") or _STREAM.search(header.names[column])
+        if is_named and share_following(after.shift().over(str(column))) > max(
+            _FOLLOWING, 1.2 * plain
+        ):
+            note(f"column {header.show([column])} is taken to name the episode")
+            return [column]
+    return []
 
 
 def _episode_column(table: Table, time: list[int], used: list[int | None]) -> list[int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.errors import InputError
-from nearsight.core.labels import two_readings
+from nearsight.core.labels import counted, two_readings
 from nearsight.core.log import Log
 from nearsight.core.notes import note
 from nearsight.io.logs.columns import LogColumns
@@ -18,8 +18,9 @@ from nearsight.io.logs.rows import (
     balancing_endings,
     every_row,
     known_states,
-    missing,
+    note_payoffs,
     read_endings,
+    read_rewards,
     row_states,
 )
 from nearsight.io.tables.cells import Cells
@@ -55,6 +56,8 @@ class Panel:
         Marks the rows with an action. A last row without one only says where the step before led.
     lasts
         The last row of each episode.
+    acts_late, is_late
+        Whether each step's action, and its reward, are on the row of the state that it led to.
     """
 
     def __init__(
@@ -62,18 +65,21 @@ class Panel:
     ) -> None:
         self.cells, self.roles, self.settings, self.line = cells, roles, settings, line
         self._is_sorted = bool((line.order[1:] > line.order[:-1]).all())
-        acted = ~missing(cells, [roles.action])
+        acted = ~cells.missing(roles.action)
         known = known_states(cells, roles, spared=~acted)
         self.read = row_states(cells, roles, known)
         self.known, self.acted, self.terminated, self.truncated = (
             self._in_order(own) if own.any() != own.all() else own.copy()
             for own in (known, acted, *endings)
         )
-        self.rewards = self._in_order(
-            cells.numbers(roles.reward, needed=cells.filled(roles.reward))
-        )
+        self.rewards = self._in_order(read_rewards(cells, roles))
         self.lasts = np.flatnonzero(~line.continues)
-        self.is_late = settings.reward_row == "arrival" or self._first_rewards_are_empty()
+        self.acts_late = self._is_late(settings.action_row, ~self.acted, "action")
+        self.is_late = self.acts_late or self._is_late(
+            settings.reward_row, np.isnan(self.rewards), "reward"
+        )
+        if self.acts_late:
+            self.acted = np.roll(self.acted, -1) & line.continues
         # Unless endings are flagged, only a later row shows that an episode went on.
         self.are_flagged = not self.is_late and bool((self.terminated & self.acted).any())
 
@@ -118,7 +124,7 @@ class Panel:
             raise InputError(f"{source} holds no transition: no episode has two periods in a row")
         left_out = self.acted & self.known & ~kept & ~closing
         self._note_left_out(left_out & ~paired)
-        acting = self._as_read(kept)
+        acting = self._as_read(np.roll(kept, int(self.acts_late)))
         rewards = self._rewards(kept, closes)
         log = every_row(
             cells, self.roles, self.read, acting=acting, rewards=rewards, terminated=ends | closes
@@ -134,7 +140,7 @@ class Panel:
         return replace(
             log,
             origins=states[kept],
-            choices=self._in_order(log.choices)[kept],
+            choices=self._in_order(log.choices)[np.roll(kept, int(self.acts_late))],
             rewards=rewards[kept],
             destinations=reached[kept],
             terminated=log.terminated[kept],
@@ -143,6 +149,7 @@ class Panel:
             ),
             periods=None if line.periods is None else line.periods[kept],
             is_panel=True,
+            settled=("reward_row",) * self.is_late + ("action_row",) * self.acts_late,
         )
 
     def _last_observed(self, lost: Bools) -> Bools:
@@ -160,28 +167,27 @@ class Panel:
         """Return each row's reward. One that `closes` an episode also gets its last row's."""
         rewards, shift = self.rewards, int(self.is_late)
         if np.isnan(rewards).any():
-            self.cells.numbers(self.roles.reward, needed=self._as_read(np.roll(kept, shift)))
+            read_rewards(self.cells, self.roles, self._as_read(np.roll(kept, shift)))
         if self.is_late:
             return np.roll(rewards, -1)
         rows = np.flatnonzero(closes)
         payoffs = np.nan_to_num(rewards[rows + 1])
         if payoffs.any() and self.settings.reward_row is None:
-            note(
-                f"{np.count_nonzero(payoffs):,} last rows have a reward but no action, so it is "
-                "added to the step that led there; to leave it out, give --reward-row action"
-            )
+            note_payoffs(np.count_nonzero(payoffs))
             rewards[rows] += payoffs
         return rewards
 
-    def _first_rewards_are_empty(self) -> bool:
-        empty = np.isnan(self.rewards)
-        if self.settings.reward_row or not empty[0]:
-            return False
+    def _is_late(self, setting: str | None, empty: Bools, what: str) -> bool:
+        """Tell whether a column is a row late, as it is if only each episode's first is empty."""
+        if setting or not empty[0]:
+            return setting == "arrival"
         goes_on = self.line.continues & ~(self.terminated | self.truncated)
-        if found := np.array_equal(empty, ~np.roll(goes_on, 1)):
+        # An episode that entered before the recording began may have a first cell.
+        firsts = ~np.roll(goes_on, 1)
+        if found := bool(firsts[empty].all() and 2 * empty.sum() > firsts.sum()):
             note(
-                "only the first row of each episode has no reward, so each reward is "
-                "taken to be earned by the action a row above it"
+                f"only the first row of an episode has no {what}, so each {what} is taken to "
+                "belong to the step that led to its row"
             )
         return found
 
@@ -211,8 +217,8 @@ class Panel:
         else:
             return
         raise two_readings(
-            f"{self._place(rows[odd][0])} is the last of an episode, and has {what}, as "
-            f"{odd.sum():,} such rows do. What that reward means",
+            f"{self._place(rows[odd][0])} is the last of an episode and has {what} "
+            f"({counted(odd.sum(), 'such row')} in all). What that reward means",
             "each reward was earned by the action a row above it: give --reward-row arrival; or "
             "the episode ends there with that payoff: give --time-limit terminated "
             "--add-to-state step",
@@ -224,14 +230,12 @@ class Panel:
         before_gap = left_out & self.line.continues & ~self.line.follows
         if gaps := np.count_nonzero(before_gap):
             first = self.cells.place(self.line.order[before_gap].min())
-            note(
-                f"{gaps:,} rows are followed by a gap, so they are no transitions; "
-                f"the first is {first}"
-            )
+            rows = counted(gaps, "row")
+            note(f"the next period is missing after {rows}, left out; the first is {first}")
         if count := np.count_nonzero(left_out) - gaps:
-            source = self.cells.table.header.source
             note(
-                f"{count:,} rows of {source} are the last seen of an episode, and give only a state"
+                f"in {counted(count, 'episode')} of {self.cells.table.header.source} the last row "
+                "gives only a state, since nothing shows where its action led"
             )
 
     def _in_order(self, column: np.ndarray) -> np.ndarray:

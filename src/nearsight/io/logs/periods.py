@@ -285,7 +285,7 @@ def _sorted(
 
 def _advice_on_repeats(cells: Cells, time: list[int]) -> str:
     """Look for an unused column that tells the rows of one episode and period apart."""
-    header, sample, episode = cells.table.header, cells.table.sample, cells._episode
+    header, sample, episode = cells.table.header, cells.table.sample, cells.episode
     keys = [*episode, *time]
     telling = [c for c in header.besides(cells.used) if sample[:, [c, *keys]].is_unique().all()]
     # A few repeats are a slip, which any column of remarks or row numbers would tell apart.

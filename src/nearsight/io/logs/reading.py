@@ -25,6 +25,7 @@ from nearsight.io.tables.labels import (
 )
 from nearsight.io.tables.sources import open_table
 from nearsight.io.tables.table import is_npz
+from nearsight.io.tables.unused import ask_about_amounts
 from nearsight.logs.episodes import (
     in_last_periods,
     with_added_state,
@@ -36,6 +37,7 @@ _CHOICES = {
     "early_exit": ("terminated", "truncated"),
     "state_kind": ("labels", "vectors"),
     "reward_row": ("action", "arrival"),
+    "action_row": ("departure", "arrival"),
     "time_limit": ("terminated", "truncated"),
     "reset_rows": ("drop", "keep"),
     "add_to_state": ("step", "previous-action"),
@@ -53,6 +55,7 @@ def read_log(
     state_kind: str | None = None,
     sheet: str | None = None,
     reward_row: str | None = None,
+    action_row: str | None = None,
     time_limit: str | None = None,
     reset_rows: str | None = None,
     add_to_state: str | None = None,
@@ -73,9 +76,8 @@ def read_log(
         Names for the columns that are not recognised. A list of names makes a state of several:
         ``{"state": ["x", "v"], "next_state": ["x2", "v2"]}``.
     early_exit
-        What it means when an episode stops before a panel's last period: "terminated" if it
-        ended, "truncated" if it was lost sight of. Required if any does, or if
-        next states are missing in a log that marks no endings.
+        What it means when an episode stops before the recording does, and no column says why:
+        "terminated" if it ended, or "truncated" if it was lost sight of.
     state_kind
         "labels" or "vectors". By default several columns of numbers are a vector, but for whole
         numbers in a panel or beside counts.
@@ -84,6 +86,9 @@ def read_log(
     reward_row
         "action" if a reward is on the row of the action that earned it; "arrival" if it is on
         the next row.
+    action_row
+        In a panel, "departure" if an action is on the row of the state in which it was taken;
+        "arrival" if it is, with its reward, on the row of the state that it led to.
     time_limit
         What it means when an episode reaches the longest length, or a panel's last period:
         "truncated" if the recording stopped, "terminated" if it ended.
@@ -96,7 +101,7 @@ def read_log(
     assume_markov
         Plan from the log even if its outcomes plainly depend on more than the state and action.
     """
-    settings = Settings(early_exit, reward_row, time_limit, reset_rows)
+    settings = Settings(early_exit, reward_row, action_row, time_limit, reset_rows)
     given = {**settings._asdict(), "state_kind": state_kind, "add_to_state": add_to_state}
     for name, choices in _CHOICES.items():
         if given[name] not in (None, *choices):
@@ -111,6 +116,7 @@ def read_log(
     roles = log_columns(table, state_kind)
     cells = Cells(table, labels=roles.labels, numbers=roles.numbers, episode=roles.episode)
     note_unused_pairs(cells, roles.states)
+    ask_about_amounts(cells, None)
     log = (read_transitions if roles.states.after else read_panel)(cells, roles, settings)
     if time_limit == "truncated":
         log = without_time_limit(log)
@@ -122,8 +128,8 @@ def read_log(
     if not len(log):
         raise InputError(f"these settings leave no transition of {table.header.source}")
     _note_odd_states(log)
-    answers = {"reward_row": reward_row, "time_limit": time_limit, "assume_markov": assume_markov}
-    return replace(log, settled=tuple(name for name, answer in answers.items() if answer))
+    answered = [name for name in _CHOICES if given[name]] + ["assume_markov"] * assume_markov
+    return replace(log, settled=(*log.settled, *answered))
 
 
 def _note_odd_states(log: Log) -> None:

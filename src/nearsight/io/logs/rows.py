@@ -1,6 +1,8 @@
 """What panels and lists of transitions read alike: states, endings and missing values."""
 
 from copy import copy
+from functools import reduce
+from operator import and_, or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,20 +10,19 @@ import polars as pl
 
 from nearsight.core.aliases import Bools, Floats, Ints, Labels
 from nearsight.core.errors import InputError
+from nearsight.core.labels import counted
 from nearsight.core.log import Log
 from nearsight.core.notes import note
 from nearsight.io.logs.columns import LogColumns
-from nearsight.io.tables.cells import FLAGS, Cells
-from nearsight.io.tables.columns import plain_name
+from nearsight.io.tables.cells import MISSING, Cells
+from nearsight.io.tables.columns import cost_evidence, plain_name
 from nearsight.io.tables.labels import (
     log_order,
     read_labels,
     read_states,
 )
-from nearsight.io.tables.numbers import any_number
 from nearsight.models.distinct_rows import number_rows
 
-MISSING = ["na", "n/a", "nan", "null", "#n/a", "<na>"]
 # With more states missing than this, empty cells must mean something else, such as ditto.
 _MOST_MISSING = 0.4
 # With fewer rows than this, a state and action is treated like the log as a whole.
@@ -32,10 +33,11 @@ RowStates = tuple[Labels | None, list[Any]]
 
 
 class Settings(NamedTuple):
-    """The settings of `read_log` that say what the ends of episodes mean."""
+    """The settings of `read_log` that say what the rows mean."""
 
     early_exit: str | None
     reward_row: str | None
+    action_row: str | None
     time_limit: str | None
     reset_rows: str | None
 
@@ -63,43 +65,51 @@ def read_endings(cells: Cells, roles: LogColumns) -> Endings:
             note(f"rows that are both {name!r} and truncated are taken to be time limits")
             terminated &= ~truncated
         return Endings(terminated, truncated)
-    texts, codes = cells.codes(roles.continues, needed=cells.filled(roles.continues))
-    flags = texts.str.to_lowercase().replace_strict(FLAGS, default=None, return_dtype=pl.Float64)
-    # The last is for empty cells, as in the first row of a dm_env episode.
-    amounts = np.append(pl.select(flags.fill_null(any_number(pl.lit(texts)))).to_series(), 1)[codes]
-    cells.check(np.isnan(amounts), roles.continues, "must be true or false, or a discount")
+    goes_on = cells.goes_on(roles.continues)
     # An episode that is done, but has a discount, has only run out of time.
-    return Endings(amounts == 0, truncated | (terminated & (amounts != 0)))
+    return Endings(~goes_on, truncated | (terminated & goes_on))
 
 
-def missing(cells: Cells, columns: list[int], *, are_numbers: bool = False) -> Bools:
-    """Mark the rows in which any of the columns is empty, or says that its value is missing."""
-    found = np.zeros(len(cells), bool)
-    for column in columns:
-        filled = cells.filled(column)
-        found |= ~filled
-        if not are_numbers:
-            texts, codes = cells.codes(column, needed=None if filled.all() else filled)
-            marks = texts.str.to_lowercase().is_in(MISSING)
-            # Among codes such as EU and US, NA is one more.
-            are_codes = len(texts) > 1 and texts.str.contains("^[A-Z]{2}$").all()
-            if marks.any() and not are_codes:
-                found |= marks.to_numpy()[codes]
-    return found
+def missing_states(cells: Cells, roles: LogColumns, *, after: bool = False) -> Bools:
+    """Mark the rows whose state, or next state, is empty or says that it is missing."""
+    columns = roles.states.after if after else roles.states.before
+    if roles.are_vectors:
+        # A next state that lacks only some numbers is a slip, which is refused later.
+        return reduce(and_ if after else or_, map(cells.missing, columns))
+    marks = (_missing_marks(cells.texts(own), after=after) for own in roles.states.before)
+    return reduce(or_, map(cells.missing, columns, marks))
+
+
+def _missing_marks(labels: pl.Series, *, after: bool) -> str:
+    """Return a pattern for the texts that are no state, given those of the column of states."""
+    doubtful = {"sign": r"^(\?|\.|--?)$", "word": "(?i)^(none|unknown)$"}
+    others = labels.filter(~labels.str.contains("|".join([MISSING, *doubtful.values()])))
+    if others.is_empty():
+        return MISSING
+    if others.str.contains("^[A-Z]{2}$").all():
+        return "^(NaN|nan|null|#N/A)$"  # Among codes such as EU and US, NA is one more.
+    marks = [MISSING, "^missing$"]
+    if others.str.contains(r"\w").all():
+        marks.append(doubtful["sign"])
+    if not others.cast(pl.Float64, strict=False).has_nulls():
+        marks.append(doubtful["word"])
+    elif after and "None" not in labels:
+        marks.append("(?-i)^None$")
+    return "|".join(marks)
 
 
 def known_states(cells: Cells, roles: LogColumns, spared: Bools | bool = False) -> Bools:
     """Mark the rows whose own state was recorded, and note the others unless they are `spared`."""
-    unknown = missing(cells, roles.states.before, are_numbers=roles.are_vectors)
+    unknown = missing_states(cells, roles)
     if count := np.count_nonzero(lost := unknown & np.logical_not(spared)):
-        first = cells.place(lost.argmax())
+        first, rows = cells.place(lost.argmax(), roles.states.before[0]), counted(count, "row")
         if count > _MOST_MISSING * len(cells):
             raise InputError(
-                f"{first} has no state, and nor have {count - 1:,} more of the {len(cells):,} "
-                "rows; the state must be filled in, even where it is the same as in the row above"
+                f"{first}: the state is missing, as it is in {rows} of {len(cells):,}; it must be "
+                "filled in, even where it is the same as in the row above"
             )
         note(
-            f"{count:,} rows have a missing state, so the steps from and to them are left out; "
+            f"the state is missing in {rows}, so the steps from and to those are left out; "
             f"the first is {first}"
         )
     return ~unknown
@@ -129,6 +139,22 @@ def row_states(
     return states, sides
 
 
+def read_rewards(cells: Cells, roles: LogColumns, needed: Bools | None = None) -> Floats:
+    """Read the rewards, which are NaN where they are missing and not `needed`."""
+    rewards = cells.numbers(roles.reward, blank=np.nan)
+    if needed is not None:
+        advice = ". If nothing was earned, write 0; if the reward is not known, clear the state too"
+        cells.check(np.isnan(rewards) & needed, roles.reward, "must be a finite number", advice)
+    return rewards
+
+
+def note_payoffs(count: int) -> None:
+    note(
+        f"a last row's reward is added to the step that led there, in {counted(count, 'episode')} "
+        "whose last row has no action; to leave it out, give --reward-row action"
+    )
+
+
 def every_row(
     cells: Cells,
     roles: LogColumns,
@@ -140,8 +166,8 @@ def every_row(
 ) -> Log:
     """Return a log of the rows as they come. Only those `acting` need an action."""
     table, (states, sides) = cells.table, read
-    advice = ". If nothing was done, write none; if the action is not known, delete the row"
-    cells.check(missing(cells, [roles.action]) & acting, roles.action, "must be filled in", advice)
+    advice = ". If nothing was done, write none; if the action is not known, clear the state too"
+    cells.check(cells.missing(roles.action) & acting, roles.action, "must be filled in", advice)
     actions, choices = read_labels(cells, roles.action, needed=None if acting.all() else acting)
     has_parts = roles.are_vectors or len(roles.states.before) > 1
     return Log(
@@ -157,6 +183,7 @@ def every_row(
         if states is None
         else log_order(table, roles.states.before[0], states, *sides),
         action_order=log_order(table, roles.action, actions, choices),
+        cost_evidence=cost_evidence(table.header, roles.reward, rewards),
     )
 
 
@@ -178,8 +205,8 @@ def balancing_endings(
     surplus = _surplus_endings(marks, pairs[order])
     if count := np.count_nonzero(surplus):
         note(
-            f"{count:,} endings in {cells.table.header.source} are left out, in proportion to the "
-            "rows that go on unseen; keeping them all would overstate leaving"
+            f"left out: {counted(count, 'ending')} in {cells.table.header.source}, in proportion "
+            "to the rows that go on unseen; keeping them all would overstate leaving"
         )
     return surplus
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.errors import InputError
-from nearsight.core.labels import two_readings
+from nearsight.core.labels import counted, two_readings
 from nearsight.core.log import Log
 from nearsight.core.notes import note
 from nearsight.io.logs.columns import LogColumns
@@ -19,25 +19,34 @@ from nearsight.io.logs.rows import (
     balancing_endings,
     every_row,
     known_states,
-    missing,
+    missing_states,
+    note_payoffs,
     read_endings,
+    read_rewards,
     row_states,
 )
 from nearsight.io.tables.cells import Cells
-from nearsight.io.tables.columns import plain_name
+from nearsight.io.tables.columns import how_to_name, plain_name
 from nearsight.io.tables.numbers import any_number
-from nearsight.io.tables.unused import ask_about, ask_about_endings
+from nearsight.io.tables.unused import PERIOD_NAMES, ask_about, ask_about_endings, question
 from nearsight.logs.episodes import (
+    early_stops,
+    episode_steps,
     rows_of,
     same_states,
     with_rewards_moved_up,
 )
+from nearsight.logs.markov import stop_for_a_reason
 from nearsight.models.distinct_rows import first_rows
 
 # Each counted transition becomes a row.
 MAX_COUNTED = 10_000_000
 _SAMPLE_ROWS = 100_000
 _FEWEST_RESETS = 3
+_ENDED_OR_CUT = (
+    "the episode ended: give --early-exit terminated",
+    "the record only stops: give --early-exit truncated (early_exit= in Python)",
+)
 
 
 class CountsError(InputError):
@@ -45,85 +54,179 @@ class CountsError(InputError):
 
 
 def read_transitions(cells: Cells, roles: LogColumns, settings: Settings) -> Log:
-    header = cells.table.header
-    terminated, truncated = read_endings(cells, roles)
-    known = known_states(cells, roles)
-    unseen = missing(cells, roles.states.after, are_numbers=roles.are_vectors)
-    lost = known & unseen & ~terminated
+    source = cells.table.header.source
+    if settings.action_row:
+        raise InputError(f"action_row is for panels, and {source} has next states; leave it out")
     codes = cells.episodes() if roles.episode else None
-    order, periods = (
-        (slice(None), None) if codes is None else _episode_order(cells, codes, roles.time)
-    )
-    if lost.any() and not terminated.any():
-        terminated = _unflagged_endings(cells, roles, lost & ~truncated, order, settings.early_exit)
-        lost &= ~terminated
-    elif settings.early_exit:
-        note(f"{header.source} has next states, so early_exit is not used")
-    kept = known & ~lost
-    if not kept.any():
-        cells.check(lost, roles.states.after[0], "must be filled in, unless the episode ended")
-    rewards = cells.numbers(roles.reward, needed=kept)
-    read = row_states(cells, roles, known, kept & ~terminated)
-    log = every_row(cells, roles, read, acting=kept, rewards=rewards, terminated=terminated)
+    order, periods = _episode_order(cells, codes, roles.time)
+    rows = Rows(cells, roles, settings, order, codes)
+    log = rows.every_row()
     if roles.tally is not None:
-        rows = _counted_rows(cells, roles.tally)
-        return rows_of(log, rows if kept.all() else rows[kept[rows]])
+        _ask_about_periods(cells)
+        repeated = _counted_rows(cells, roles.tally)
+        return rows_of(log, repeated[rows.kept[repeated]])
     _ask_about_unused_columns(cells, roles, log, codes)
-
-    stops = (terminated | truncated)[order]
-    borders = stops[:-1] | (False if codes is None else np.diff(codes[order]) != 0)
-    episodes = np.cumsum(np.r_[False, borders], dtype=np.int32)
-    ordered = replace(
-        rows_of(log, order),
-        episodes=episodes if codes is not None or stops.any() else None,
-        periods=periods,
-    )
-    _note_disorder(ordered, header.source, numbered=codes is not None)
-    kept = kept[order]
-    if lost.any():
-        note(f"{lost.sum():,} rows of {header.source} have no next state, and are left out")
-        ends, ages = (
-            kept & ordered.terminated,
-            np.arange(len(log)) - np.searchsorted(episodes, episodes),
-        )
-        marks = Censoring(ends, kept & ~ends, lost[order], ages == ages.max())
-        kept &= ~balancing_endings(cells, roles, log, order, marks)
-    after_stop = np.r_[False, stops[:-1]]
-    if settings.reset_rows == "drop":
-        kept &= ~after_stop
-    elif not settings.reset_rows and after_stop.any() and not ordered.rewards[after_stop].any():
-        reached = row_states(cells, roles, known, known & ~unseen)[1]
-        if _are_resets(ordered, [side[order] for side in reached], after_stop):
-            note(
-                f"the {after_stop.sum():,} rows after endings only record a reset, "
-                "and are left out; if they are steps, give --reset-rows keep "
-                "(reset_rows= in Python)"
-            )
-            kept &= ~after_stop
-    log = ordered if kept.all() else rows_of(ordered, kept)
-    if settings.reward_row == "arrival" and log.terminated.any():
+    log = rows.in_episodes(log, periods)
+    _note_disorder(log, source, numbered=codes is not None)
+    if not (rows.terminated.any() or rows.lost.any()):
+        log = _with_unmarked_endings(log, cells, roles, settings.early_exit)
+    if settings.reward_row != "arrival":
+        return log
+    if log.terminated.any():
         raise InputError(
-            f"reward_row is arrival, but no row of {header.source} follows an ending to hold its "
+            f"reward_row is arrival, but no row of {source} follows an ending to hold its "
             "reward; move each reward to the row of the action that earned it"
         )
-    return with_rewards_moved_up(log) if settings.reward_row == "arrival" else log
+    return with_rewards_moved_up(log)
 
 
-def _unflagged_endings(
-    cells: Cells, roles: LogColumns, lost: Bools, order: Ints | slice, early_exit: str | None
-) -> Bools:
-    """Mark the rows whose missing next state is an ending, in a log that flags none."""
-    # A state that is missing in the following row too was only not recorded.
-    unrecorded = missing(cells, roles.states.before, are_numbers=roles.are_vectors)
-    lost[order] &= ~np.append(unrecorded[order][1:], False)
-    if lost.any() and early_exit is None:
-        raise two_readings(
-            f"{cells.place(lost.argmax(), roles.states.after[0])} has no next state, like "
-            f"{lost.sum():,} rows in all. What came after them",
-            "the episode ended: give --early-exit terminated",
-            "the record only stops: give --early-exit truncated (early_exit= in Python)",
+class Rows:
+    """A table's rows as they come, with marks on those that are not plain steps.
+
+    Attributes
+    ----------
+    known, unseen
+        Mark the rows that record a state and an action, and those that have no next state.
+    lost
+        Marks the steps that went on, to a next state that is missing.
+    kept
+        Marks the steps that are whole.
+    """
+
+    def __init__(
+        self,
+        cells: Cells,
+        roles: LogColumns,
+        settings: Settings,
+        order: Ints | slice,
+        codes: Ints | None,
+    ) -> None:
+        self.cells, self.roles, self.settings, self.order = cells, roles, settings, order
+        self._new_episodes = False if codes is None else np.diff(codes[order]) != 0
+        self._has_episodes = codes is not None
+        self.terminated, self.truncated = read_endings(cells, roles)
+        self.unseen = missing_states(cells, roles, after=True)
+        self.rewards = read_rewards(cells, roles)
+        self.known = known_states(cells, roles) & ~self._closing_rows()
+        self.lost = self.known & self.unseen & ~self.terminated
+        if self.lost.any() and not self.terminated.any():
+            self._settle_missing_next_states()
+        elif settings.early_exit and self.terminated.any():
+            note(f"{cells.table.header.source} marks its endings, so early_exit is not used")
+        self.kept = self.known & ~self.lost
+        if not self.kept.any():
+            rule = "must be filled in, unless the episode ended"
+            cells.check(self.lost, roles.states.after[0], rule)
+        if np.isnan(self.rewards).any():
+            read_rewards(cells, roles, self.kept)
+
+    def every_row(self) -> Log:
+        cells, roles, kept, ends = self.cells, self.roles, self.kept, self.terminated
+        read = row_states(cells, roles, self.known, kept & ~ends)
+        return every_row(cells, roles, read, acting=kept, rewards=self.rewards, terminated=ends)
+
+    def in_episodes(self, log: Log, periods: Ints | None) -> Log:
+        """Put the rows of `every_row` in order, number their episodes, and keep the real steps."""
+        order, kept = self.order, self.kept[self.order]
+        stops = (self.terminated | self.truncated)[order]
+        episodes = np.cumsum(np.r_[False, stops[:-1] | self._new_episodes], dtype=np.int32)
+        is_episodic = self._has_episodes or stops.any()
+        ordered = replace(
+            rows_of(log, order), episodes=episodes if is_episodic else None, periods=periods
         )
-    return lost & (early_exit == "terminated")
+        if count := np.count_nonzero(self.lost):
+            source = self.cells.table.header.source
+            note(f"left out: {counted(count, 'row')} of {source} with no next state")
+            ends = kept & ordered.terminated
+            ages = np.arange(len(log)) - np.searchsorted(episodes, episodes)
+            marks = Censoring(ends, kept & ~ends, self.lost[order], ages == ages.max())
+            kept = kept & ~balancing_endings(self.cells, self.roles, log, order, marks)
+        after_stop = np.r_[False, stops[:-1]]
+        if self._drops_resets(ordered, after_stop):
+            kept = kept & ~after_stop
+        return ordered if kept.all() else rows_of(ordered, kept)
+
+    def _closing_rows(self) -> Bools:
+        """Mark the rows with no action that close an episode, or that reset after one.
+
+        A closing row has no next state. Its ending and its payoff go to the step before it.
+        """
+        idle = self.cells.missing(self.roles.action)
+        if not idle.any():
+            return idle
+        rows = np.arange(len(idle))[self.order]
+        before, own, payoffs = rows[:-1], rows[1:], np.nan_to_num(self.rewards)
+        follows_stop = (self.terminated | self.truncated)[before]
+        are_resets = idle[own] & follows_stop & (payoffs[own] == 0)
+        closes = idle[own] & (self.unseen | self.terminated)[own] & ~idle[before]
+        closes &= ~(follows_stop | self._new_episodes)
+        steps, closing = before[closes], own[closes]
+        if payoffs[closing].any() and self.settings.reward_row is None:
+            note_payoffs(np.count_nonzero(payoffs[closing]))
+            self.rewards[steps] += payoffs[closing]
+        self.terminated[steps] = self.terminated[closing]
+        self.truncated[steps] = ~self.terminated[closing]
+        self.terminated[closing] = False
+        return np.isin(np.arange(len(idle)), own[closes | are_resets])
+
+    def _settle_missing_next_states(self) -> None:
+        """Ask whether a missing next state is an ending, in a log that marks none."""
+        cells, choice, lasts = self.cells, self.settings.early_exit, self.lost & ~self.truncated
+        # A state that is missing in the following row too was only not recorded.
+        lasts[self.order] &= np.append(self.known[self.order][1:], True)
+        if lasts.any() and choice is None:
+            raise two_readings(
+                f"{cells.place(lasts.argmax(), self.roles.states.after[0])} has no next state "
+                f"({counted(lasts.sum(), 'such row')} in all). What came next",
+                *_ENDED_OR_CUT,
+            )
+        self.terminated = lasts & (choice == "terminated")
+        self.lost &= ~self.terminated
+
+    def _drops_resets(self, ordered: Log, after_stop: Bools) -> bool:
+        choice = self.settings.reset_rows
+        if choice or not after_stop.any() or ordered.rewards[after_stop].any():
+            return choice == "drop"
+        sides = row_states(self.cells, self.roles, self.known, self.known & ~self.unseen)[1]
+        if found := _are_resets(ordered, [side[self.order] for side in sides], after_stop):
+            note(
+                f"the {after_stop.sum():,} rows after endings only record a reset, and are left "
+                "out; if they are steps, give --reset-rows keep (reset_rows= in Python)"
+            )
+        return found
+
+
+def _with_unmarked_endings(log: Log, cells: Cells, roles: LogColumns, choice: str | None) -> Log:
+    """Settle the episodes that stop early, in a log that has no column to say why."""
+    has_flags = {roles.terminated, roles.truncated, roles.continues} != {None}
+    if choice == "truncated" or (has_flags and choice is None):
+        return log
+    seen = log if choice else rows_of(log, slice(_SAMPLE_ROWS))
+    if (stops := early_stops(seen)) is None:
+        return log
+    if choice:
+        episodes = np.cumsum(np.asarray(episode_steps(log)) == 0, dtype=np.int32) - 1
+        return replace(log, terminated=stops, episodes=episodes)
+    if stop_for_a_reason(seen, stops):
+        raise two_readings(
+            f"{cells.table.header.source} marks no endings, but its episodes stop only in certain "
+            "states, or after certain actions. What came next",
+            *_ENDED_OR_CUT,
+        )
+    return log
+
+
+def _ask_about_periods(cells: Cells) -> None:
+    """Stop before the counts of different periods, as of a selling season, are added up."""
+    header = cells.table.header
+    for column in cells.unused():
+        name = header.names[column]
+        is_period = plain_name(name) in PERIOD_NAMES or column in header.find_all("time")
+        if is_period and cells.peek(column).n_unique() > 1:
+            reading = (
+                f"the model changes with it: give --kind model, and {how_to_name('time', name)}"
+            )
+            raise question(header, column, "gives the counts of each period apart", reading)
 
 
 def _are_resets(log: Log, sides: list[Any], suspects: Bools) -> bool:
@@ -207,8 +310,12 @@ def _counted_rows(cells: Cells, column: int) -> Ints:
     return np.random.default_rng(0).permutation(rows)
 
 
-def _episode_order(cells: Cells, codes: Ints, time: list[int]) -> tuple[Ints | slice, Ints | None]:
+def _episode_order(
+    cells: Cells, codes: Ints | None, time: list[int]
+) -> tuple[Ints | slice, Ints | None]:
     """Return the order that makes each episode's rows adjacent, and their periods if known."""
+    if codes is None:
+        return slice(None), None
     count = int(codes.max()) + 1
     if not time and np.count_nonzero(np.diff(codes)) < count:
         return slice(None), None

@@ -51,6 +51,7 @@ def read_long_table(table: Table, *, separate_rewards: bool) -> TableTransitions
     if discount is not None:
         note(f"a 0 in column {header.show([discount])} ends the episode; its other value is unused")
         ends |= cells.numbers(discount) == 0
+    check_actions(cells, action)
     needed = ~ends | ~cells.missing(after[0]) if ends.any() else ~ends
     states, (origins, destinations) = read_states(cells, columns, needed=needed)
     actions, choices = read_labels(cells, action)
@@ -92,3 +93,12 @@ def _weight_column(header: Header, used: list[int]) -> tuple[str, int]:
 def reward_column(header: Header) -> int:
     advice = "give rewards that are in another table with --rewards FILE (rewards= in Python); "
     return header.require_reward(advice=advice)
+
+
+def check_actions(cells: Cells, action: int) -> None:
+    """Refuse a row without an action, which is how a final payoff is often written."""
+    advice = (
+        ". If the episode ends in this state, write the action stop, with probability 1 of a "
+        "new state such as end"
+    )
+    cells.check(~cells.filled(action), action, "must name an action", advice)

@@ -16,10 +16,10 @@ from nearsight.core.labels import NOT_FOUND, LabelIndex, label_array, show, two_
 from nearsight.core.model import Model
 from nearsight.core.notes import note
 from nearsight.io.models.measures import with_measures
-from nearsight.io.tables.cells import Cells
+from nearsight.io.tables.cells import MISSING, Cells
 from nearsight.io.tables.columns import how_to_name, plain_name
 from nearsight.io.tables.labels import read_labels
-from nearsight.io.tables.unused import ask_about_amounts, ask_about_endings, question
+from nearsight.io.tables.unused import PERIOD_NAMES, ask_about_amounts, ask_about_endings, question
 from nearsight.models.assembly import Transitions
 from nearsight.models.distinct_rows import number_rows
 from nearsight.models.state_numbers import (
@@ -29,7 +29,6 @@ from nearsight.models.state_numbers import (
     terminal_mask,
 )
 
-_PERIOD_NAMES = ("period", "stage", "step", "t", "timestep", "epoch")
 _WILDCARD = re.compile(r"\*|[(<\[]?(any|all|every|each)([ _](state|action|other)s?)?[)>\]]?", re.I)
 _STAYING = re.compile(r"\*|[(<\[]?(same|self|unchanged)([ _]state)?[)>\]]?", re.I)
 _MOST_CHECKED = 1000
@@ -51,8 +50,8 @@ class TableTransitions(Transitions):
     unpaid: tuple[str, Ints, Ints] | None = None
 
     def model(self, *, terminal: Any = None, start: Any = None) -> Model:
-        _ask_about_shorthand(self, start)
         terminal = terminal_mask(self.states, terminal)
+        _ask_about_shorthand(self, start, terminal)
         if self.unpaid:
             _account_for_unpaid(self, terminal, *self.unpaid)
         if self.periods is None:
@@ -96,11 +95,8 @@ def settled(
         if not transitions.ends.any():
             origins, destinations = transitions.origins, transitions.destinations
             leads_on = np.zeros(len(cells), bool)
-            leads_on[
-                np.arange(len(cells))[rows][
-                    np.isin(destinations, origins) & (destinations != origins)
-                ]
-            ] = True
+            moves_on = np.isin(destinations, origins) & (destinations != origins)
+            leads_on[np.arange(len(cells))[rows][moves_on]] = True
             ask_about_endings(cells, leads_on)
     weights = transitions.probabilities
     if kind == "count":
@@ -120,11 +116,9 @@ def settled(
             f"column {header.show([outcome])} numbers {counts.max():,.0f} alternative models, "
             f"which were averaged"
         )
-    return (
-        transitions
-        if weights is transitions.probabilities
-        else replace(transitions, probabilities=weights)
-    )
+    if weights is transitions.probabilities:
+        return transitions  # which keeps the grouping that it has cached
+    return replace(transitions, probabilities=weights)
 
 
 def _subdivided(groups: Ints, codes: Ints) -> Ints:
@@ -142,9 +136,9 @@ def _ask_about_repeats(
     else:  # Counts and rates add up, so only a table that repeats most of its rows is in doubt.
         moves = _subdivided(groups, transitions.destinations + 1)
         repeats = (np.bincount(moves)[moves] > 1).mean() >= 0.5
-    found = []
+    found, n_states = [], np.count_nonzero(np.bincount(transitions.origins))
     for column in cells.unused():
-        is_period = plain_name(header.names[column]) in _PERIOD_NAMES
+        is_period = plain_name(header.names[column]) in PERIOD_NAMES
         if not (repeats or is_period):
             continue
         codes = cells.peek(column).rank("dense").fill_null(0).to_numpy().astype(np.int32)[rows]
@@ -154,9 +148,7 @@ def _ask_about_repeats(
         else:
             splits = 2 * codes.max() <= len(codes) and _subdivided(moves, codes).max() > moves.max()
         # With no repeats, a period still matters if it says when a state's actions are available.
-        by_state = _subdivided(transitions.origins, codes).max() >= len(
-            np.unique(transitions.origins)
-        )
+        by_state = _subdivided(transitions.origins, codes).max() >= n_states
         if (repeats and splits) or (is_period and by_state):
             found.append((not is_period, codes.max(), column))
     if not found:
@@ -257,7 +249,7 @@ def _by_period(transitions: Transitions, periods: Labels, codes: Ints) -> Transi
     )
 
 
-def _ask_about_shorthand(transitions: Transitions, start: object) -> None:
+def _ask_about_shorthand(transitions: Transitions, start: object, is_terminal: Bools) -> None:
     """Ask about a label such as * or "a|b", which a reader would take for several states."""
     count = len(transitions.states)
     left = np.bincount(transitions.origins, minlength=count) > 0
@@ -272,6 +264,14 @@ def _ask_about_shorthand(transitions: Transitions, start: object) -> None:
     for state, label in _texts(transitions.states, np.flatnonzero(reached & ~left)):
         if _STAYING.fullmatch(label):
             raise _shorthand(transitions, transitions.destinations == state, label, "staying put")
+        if re.match(MISSING, label) and not is_terminal[state]:
+            entries = (transitions.destinations == state) & ~transitions.ends
+            if entries.any():
+                raise two_readings(
+                    f"{transitions.place(int(entries.argmax()))}: the next state {label!r}",
+                    f"the episode ends: give --terminal {label} (terminal= in Python)",
+                    "it is not known: fill it in",
+                )
     actions = dict(_texts(transitions.actions, np.arange(len(transitions.actions))))
     symbols = [action for action, label in actions.items() if not re.search(r"\w", label)]
     if len(symbols) == 1 and actions[symbols[0]] == "*":

@@ -13,7 +13,7 @@ import polars as pl
 from nearsight.core.aliases import Floats, Ints, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, find_any_case, label_array, two_readings
-from nearsight.io.models.long_tables import reward_column
+from nearsight.io.models.long_tables import check_actions, reward_column
 from nearsight.io.models.measures import measure_columns
 from nearsight.io.models.transitions import TableTransitions, settled
 from nearsight.io.tables.cells import MISSING, Cells
@@ -29,6 +29,7 @@ _LAYOUTS = (
     "stack the matrices of all actions under the columns state, action and reward, or put each on "
     "a sheet of a workbook, beside a sheet called Rewards or Costs"
 )
+_NUMBERED = re.compile(r"(\D+?)(\d+|[ _.][^\W\d_]+)\W*")
 _PROBABILITY_STEMS = ("p", "pr", "prob", "probability")
 # Of this many columns that name no row, every subset is tried.
 _MOST_STRAYS = 8
@@ -86,6 +87,7 @@ def read_wide_table(table: Table, *, separate_rewards: bool) -> TableTransitions
         measures=measure_columns(header),
     )
     cells = block.cells
+    check_actions(cells, action)
     actions, choices = read_labels(cells, action)
     transitions, origins, rows = block_transitions([block], state, choices, actions)
     transitions = replace(transitions, action_order=user_order(table, action, actions, choices))
@@ -252,8 +254,8 @@ def _ask_about_successor_lists(table: Table, states: Collection[str]) -> None:
     """Stop at columns such as next1, p1, next2, p2, where p1 is not the probability of state 1."""
     header, families = table.header, defaultdict(list)
     for column in header.unknown():
-        if numbered := re.fullmatch(r"(\D+)\d+", plain_name(header.names[column])):
-            families[numbered[1]].append(column)
+        if numbered := _NUMBERED.fullmatch(header.names[column]):
+            families[plain_name(numbered[1])].append(column)
     probabilities = next((families[stem] for stem in _PROBABILITY_STEMS if stem in families), [])
     for stem, columns in families.items():
         if (

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -92,6 +93,8 @@ def reward_sheet(sheets: list[Sheet]) -> Sheet | None:
 
 def read_matrices(tables: list[SheetTable]) -> TableTransitions:
     """Read a square matrix of probabilities from each action's sheet."""
+    if len(tables) > 1:
+        tables = [replace(table, group=f"the matrices in {table.sheet.path}") for table in tables]
     for table in tables:
         _check_one_matrix(table)
         table.note_numbers_outside()

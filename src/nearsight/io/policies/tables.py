@@ -11,7 +11,7 @@ from nearsight.core.labels import NOT_FOUND, LabelIndex, label_array, show
 from nearsight.core.notes import note
 from nearsight.core.policy import NO_ACTION, TabularPolicy
 from nearsight.core.problems import Problem, outline
-from nearsight.io.spreadsheet import cell_text, is_schedule
+from nearsight.io.spreadsheet import LEARNED_FROM, cell_text, is_schedule
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import Columns, without_flags
 from nearsight.io.tables.keyed import key_columns, open_keyed, read_listed_states
@@ -19,6 +19,7 @@ from nearsight.io.tables.sheets import Sheet, read_sheets
 from nearsight.io.tables.sources import open_table
 from nearsight.io.tables.table import Table, is_workbook
 from nearsight.io.tables.unused import holds_labels
+from nearsight.io.tables.workbook_parts import description
 
 _VALUE_COLUMNS = ("value", "estimated_value")
 
@@ -35,11 +36,13 @@ def read_policy_table(source: Any, problem: Problem, columns: Columns) -> Tabula
     states, rows = read_listed_states(cells, keys)
     acting = cells.filled(action)
     texts, codes = cells.codes(action, needed=acting)
-    known, source = outline(problem), table.header.source
+    known, name = outline(problem), table.header.source
     if known.states is not None:
-        states = _respelled(states.tolist(), known.states, "states", source)
-    actions = _respelled(texts.to_list(), label_array(list(known.actions)), "actions", source)
-    return TabularPolicy(states, actions, np.where(acting, codes, NO_ACTION)[rows])
+        states = _respelled(states.tolist(), known.states, "states", name)
+    actions = _respelled(texts.to_list(), label_array(list(known.actions)), "actions", name)
+    policy = TabularPolicy(states, actions, np.where(acting, codes, NO_ACTION)[rows])
+    remark = description(source) if is_workbook(source) else ""
+    return policy.with_learned_from(remark.partition(LEARNED_FROM)[2] or None)
 
 
 def _respelled(labels: list[Label], known: Labels, what: str, source: str) -> Labels:

@@ -9,7 +9,6 @@ import polars as pl
 
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.errors import InputError
-from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.io.tables.columns import TOTAL
 from nearsight.io.tables.numbers import (
@@ -43,6 +42,7 @@ class Cells:
 
     Text is turned into codes and numbers as it streams in, so it is never all held at once.
     A number is null where its cell is empty, and NaN where the cell holds something else.
+    A clean file is read once. Only spaces round cells, or numbers such as 0,5, cost another pass.
     Every reader passes through here, so the columns that it leaves out are named here.
     """
 
@@ -59,11 +59,11 @@ class Cells:
         self._numbers = [column for column in numbers if column is not None]
         self._worded = list(filter(table.holds_text, self._numbers))
         self.notation: Notation | None = None
-        self._episode = list(episode)
+        self.episode = list(episode)
         self._marked: dict[str, pl.DataFrame] = {}
         # Trimming every cell is slow, and seldom needed.
         self._frame = self._load(trimmed=False)
-        if self._has_unread() or any(_has_spaces(self._texts(own)) for own in self._labels):
+        if self._has_unread() or any(_has_spaces(self.texts(own)) for own in self._labels):
             self._frame = self._load()
         self._drop_total()
         if self._frame.is_empty():
@@ -78,7 +78,7 @@ class Cells:
             if self.notation:
                 self._frame = self._load()
                 self._drop_total()
-        self.used = self._labels + self._numbers + self._episode
+        self.used = self._labels + self._numbers + self.episode
         table.note_unused(self.used)
 
     def __len__(self) -> int:
@@ -118,13 +118,24 @@ class Cells:
         self.check(values < 0, column, "must be true or false, or 1 or 0")
         return values == 1
 
+    def goes_on(self, column: int | None) -> Bools:
+        """Read flags or discounts that are false or 0 at an ending. An empty cell is no ending."""
+        if column is None:
+            return np.ones(len(self), bool)
+        texts, codes = self.codes(column, needed=self.filled(column))
+        flags = texts.str.to_lowercase().replace_strict(FLAGS, default=None, return_dtype=pl.Int8)
+        amounts = pl.select(pl.coalesce(flags, any_number(pl.lit(texts)))).to_numpy()
+        amounts = np.append(amounts, 1)[codes]
+        self.check(np.isnan(amounts), column, "must be true or false, or a discount")
+        return amounts != 0
+
     def codes(self, column: int, *, needed: Bools | None = None) -> tuple[pl.Series, Ints]:
         """Return the distinct texts, and each row's position among them or -1 if not `needed`."""
         cells = self._frame[str(column)]
         if cells.has_nulls():
             empty = cells.is_null().to_numpy()
             self.check(empty if needed is None else empty & needed, column, "must be filled in")
-        texts, physical = self._texts(column), cells.to_physical().fill_null(0).to_numpy()
+        texts, physical = self.texts(column), cells.to_physical().fill_null(0).to_numpy()
         used = physical if needed is None else physical[needed]
         firsts = first_rows(used, max(len(texts), 1))
         # Polars numbers categories in the order that its threads happen to meet them.
@@ -143,10 +154,10 @@ class Cells:
 
     def episodes(self) -> Ints:
         """Number each row's episode, in the order of their names. Without any, all are one."""
-        if not self._episode:
+        if not self.episode:
             return np.zeros(len(self), np.int32)
         ranks = []
-        for column in self._episode:
+        for column in self.episode:
             self.check(~self.filled(column), column, "must be filled in")
             is_text = self.table.first_line is not None
             ranks.append(rank_names(self._frame[str(column)], trimmed=is_text))
@@ -160,11 +171,10 @@ class Cells:
     def missing(self, column: int, marks: str = MISSING) -> Bools:
         """Tell which cells are empty, or say that there is no value, as NA does."""
         cells = self._frame[str(column)]
-        if cells.dtype == pl.Categorical:
-            codes = self._texts(column).str.contains(marks).arg_true()
-            return cells.to_physical().is_in(codes.to_list()).fill_null(True).to_numpy()
-        if cells.dtype == pl.String:
-            return cells.str.contains(marks).fill_null(True).to_numpy()
+        if column in self._labels:
+            if not (marked := self.texts(column).str.contains(marks)).any():
+                return cells.is_null().to_numpy()
+            return marked.gather(cells.to_physical()).fill_null(True).to_numpy()
         if column not in self._worded or not cells.is_nan().any():
             return cells.is_null().to_numpy()
         if marks not in self._marked:  # One more pass over the file serves every column.
@@ -195,9 +205,7 @@ class Cells:
     def set_aside(self, columns: list[int]) -> None:
         """Give up columns that were loaded in case they were needed."""
         self.used = [column for column in self.used if column not in columns]
-        header = self.table.header
-        if columns:
-            note(f"these columns of {header.source} are not used: {header.show(columns)}")
+        self.table.note_left_out("columns", [self.table.header.names[own] for own in columns])
 
     def check(self, wrong: Bools, column: int, rule: str, hint: str = "") -> None:
         """Refuse the first row that is `wrong`."""
@@ -227,14 +235,13 @@ class Cells:
         texts = self._frame[str(label)].filter(remarks).cast(pl.String)
         unknown = ~are_known(texts.to_list())
         if unknown.any():
-            source = self.table.header.source
-            note(f"these rows of {source} are not used: {show(texts.filter(unknown).to_list())}")
+            self.table.note_left_out("rows", texts.filter(unknown).to_list())
             remarks[remarks] = unknown
             self.keep(~remarks)
 
     def _drop_total(self) -> None:
         """Drop a last row that has one of several labels, if that is a word like Total."""
-        last = self._frame.tail(1).select(map(str, self._labels + self._episode)).rows()
+        last = self._frame.tail(1).select(map(str, self._labels + self.episode)).rows()
         words = [cell.strip() for row in last for cell in row if cell]
         if len(words) == 1 < len(last[0]) and TOTAL.fullmatch(words[0]):
             note(f"{self.place(-1)} holds totals, and is not used")
@@ -243,7 +250,7 @@ class Cells:
     def _has_unread(self) -> bool:
         return any(self._frame[str(column)].is_nan().any() for column in self._worded)
 
-    def _texts(self, column: int) -> pl.Series:
+    def texts(self, column: int) -> pl.Series:
         """Return a column's distinct texts by their codes, and perhaps some of dropped rows."""
         return self._frame[str(column)].dtype.categories.to_series()  # type: ignore[attr-defined]
 
@@ -274,7 +281,7 @@ class Cells:
         table, width = self.table, len(self.table.header.names)
         overflow = table.text(width).is_not_null() if len(table.types) > width else pl.lit(False)
         texts = table.rows.with_row_index("row").with_columns(
-            *(table.text(column, trimmed=trimmed) for column in self._labels + self._episode),
+            *(table.text(column, trimmed=trimmed) for column in self._labels + self.episode),
             *(self._number_text(column, trimmed=trimmed) for column in self._worded),
             overflow=overflow,
         )
@@ -286,7 +293,7 @@ class Cells:
         read = [column for column in stored if stored[column] is None or column in self._worded]
         frame = table.collect(
             texts.select(
-                "row", "overflow", *map(str, self._episode), *codes, *map(self._number, read)
+                "row", "overflow", *map(str, self.episode), *codes, *map(self._number, read)
             )
         )
         exact = [
@@ -298,9 +305,9 @@ class Cells:
             own.zip_with(own.is_not_null(), frame[own.name]) if int(own.name) in read else own
             for own in exact
         )
-        others = frame.drop("row", "overflow", *map(str, self._episode))
+        others = frame.drop("row", "overflow", *map(str, self.episode))
         if all(cells.has_nulls() for cells in others):
-            names = (pl.col(str(column)).str.contains(r"\S") for column in self._episode)
+            names = (pl.col(str(column)).str.contains(r"\S") for column in self.episode)
             frame = frame.filter(pl.any_horizontal(pl.col(others.columns).is_not_null(), *names))
         return frame
 

@@ -25,7 +25,7 @@ SPELLINGS = {
     "outcome": "idoutcome",
     "episode": "ep episodeid idepisode trajectory trajectoryid",
     "terminated": "done terminal isdone isterminal isterminated termination ended",
-    "truncated": "timeout istruncated truncation",
+    "truncated": "timeout istruncated truncation timelimittruncated",
 }
 _SUBJECTS = "customer client user account subscriber member patient subject unit machine asset"
 # These may be anything else too, so they count only where a reader misses the role.
@@ -200,7 +200,7 @@ class Header:
                 )
             self.check_flat(role)
             if not count_known(self.names, self.columns):
-                advice = f"it is no table of states and actions, and no labelled matrix; {advice}"
+                advice = "it seems to be neither a table of transitions nor a labelled matrix; "
             raise FlagAdviceError.of(
                 f"{self.source} has no {role} column among {show(self.names) or 'none'}",
                 f"{advice}if it has another name, {how_to_name(role)}",
@@ -307,10 +307,9 @@ def cost_evidence(header: Header, column: int, rewards: Floats) -> str | None:
 
 
 def how_to_name(role: str, name: str | None = None) -> str:
-    flag = shlex.quote(f"{role}={name or 'NAME'}")
-    return (
-        f'give --column {flag} (in Python, columns={{"{role}": {repr(name) if name else "NAME"}}})'
-    )
+    """Return the advice to give a column a role, on the command line and in Python."""
+    name = name or "NAME"
+    return f"give --column {shlex.quote(f'{role}={name}')} (in Python, columns={ {role: name} })"
 
 
 def _as_names(given: str | Sequence[str]) -> list[str]:

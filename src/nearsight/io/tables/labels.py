@@ -47,7 +47,11 @@ def state_columns(header: Header) -> StateColumns:
     if not before and not after and (pairs := header.vector_pairs()):
         return StateColumns([pair[0] for pair in pairs], [pair[1] for pair in pairs])
     before = before or header.parts("state", "obs", "observation", "observations", "states")
-    before = before or [header.require("state", advice="several are named as NAME,NAME; ")]
+    before = before or [
+        header.require(
+            "state", advice="if the state is several columns, name them as in state=age,grade; "
+        )
+    ]
     if not after:
         partners = dict(header.vector_pairs(among=before))
         after = [partners[column] for column in before if column in partners]

@@ -129,7 +129,10 @@ class SheetTable(Table):
         outside[row:, first:] = False
         cells = [address(at, self.sheet.first_column + to) for at, to in np.argwhere(outside)]
         if cells:
-            note(f"{self.header.source} has numbers outside its table, not used: {show(cells)}")
+            note(
+                f"these cells of {self._noted_source} hold numbers outside a table, and are not used: "
+                f"{show(cells)}"
+            )
 
     def place(self, row: int, column: int | None = None) -> str:
         row += self.corner[0] + 1

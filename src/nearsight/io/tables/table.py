@@ -15,6 +15,7 @@ import polars as pl
 
 from nearsight.core.aliases import Floats, Label
 from nearsight.core.errors import InputError
+from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.io.tables.columns import Header
 
@@ -39,6 +40,8 @@ class Table:
         Whether decimal commas are likely enough that 1.250 may not be taken for a plain number.
     failures
         The texts that stand in the cells of a sheet's failed formulas.
+    group
+        What notes call this table and others of its layout, so that a repeated note is made once.
     originals
         Labels that Polars holds as text but the user gave as something else.
     categories
@@ -51,6 +54,7 @@ class Table:
     separator: str | None = None
     expects_commas: bool = False
     failures: Collection[str] = ()
+    group: str | None = None
     originals: Mapping[str, Label] = field(default_factory=dict)
     categories: Mapping[str, Sequence[Label]] = field(default_factory=dict)
 
@@ -108,12 +112,19 @@ class Table:
 
     def note_unused(self, used: Collection[int]) -> None:
         """Name every column that holds something and is neither used nor ignored on purpose."""
-        header, unused = self.header, self.header.besides(used)
-        if named := [column for column in unused if header.names[column]]:
-            note(f"these columns of {header.source} are not used: {header.show(named)}")
+        names, unused = self.header.names, self.header.besides(used)
+        self.note_left_out("columns", [names[column] for column in unused if names[column]])
         for column in unused:
-            if not header.names[column] and not _is_blank_or_index(self.sample[:, column]):
-                note(f"column {column + 1} of {header.source} has no name, and is not used")
+            if not names[column] and not _is_blank_or_index(self.sample[:, column]):
+                note(f"column {column + 1} of {self._noted_source} has no name, and is not used")
+
+    def note_left_out(self, what: str, names: list[str]) -> None:
+        if names:
+            note(f"these {what} of {self._noted_source} are not used: {show(names)}")
+
+    @property
+    def _noted_source(self) -> str:
+        return self.group or self.header.source
 
 
 def suffix_of(source: object) -> str | None:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Collection
 
 import numpy as np
+import polars as pl
 
 from nearsight.core.aliases import Bools, Labels
 from nearsight.core.errors import InputError
@@ -28,9 +29,14 @@ AVAILABILITY = re.compile(r"availab|allow|feasib|legal|valid|permit|forbid|mask"
 _ENDING = re.compile(
     r"(^|[\W_])(end|done|termin|absorb|dead|died|churn|exit|final|is_?last|stop)", re.I
 )
-_GOING_ON = re.compile(r"no[nt]?[\W_]?(end|done|termin|final|last)|alive|surviv", re.I)
+_GOING_ON = re.compile(
+    r"no[nt]?[\W_]?(end|done|termin|final|last)|alive|surviv|(mask|continue)s?$", re.I
+)
+_FINAL_PAYOFF = re.compile(r"\b((terminal|final|end|exit|scrap) (reward|payoff|value)|salvage)")
+PERIOD_NAMES = ("period", "stage", "step", "t", "timestep", "epoch")
 # Where nearly every row is a break, any flag would be set only at breaks.
 _MOST_BREAKS = 0.6
+_ROWS_OF_A_CLOCK = 20
 
 
 def question(
@@ -71,7 +77,7 @@ def ask_about_amounts(cells: Cells, reward: int | None, states: list[int] | None
             and _TIME_UNIT.search(words)
             and sample[:, [*states, column]].n_unique() > sample[:, states].n_unique()
         )
-        if is_timed and _varies(cells, column):
+        if is_timed and _varies(cells, column) and not _is_clock(cells.table, column):
             raise question(
                 header,
                 column,
@@ -81,14 +87,22 @@ def ask_about_amounts(cells: Cells, reward: int | None, states: list[int] | None
                 else "steps differ in length, which only a model can hold: count the transitions "
                 "into a table with the columns count and duration, and give --kind model",
             )
-        if _DISCOUNT.search(words) and _varies(cells, column):
+        # In a log, a column called discount is more often a reduction of the price.
+        if _DISCOUNT.search(words) and (states or words != "discount") and _varies(cells, column):
             raise question(
                 header,
                 column,
                 "differs from row to row",
-                "it discounts what follows: move the share 1 - discount of each row's probability "
-                "to a row that is terminated, drop the column, and solve at discount 1",
+                "it discounts what follows: in a model, move the share 1 - discount of each row's "
+                "probability to a row that is terminated, drop the column, and solve at discount 1",
             )
+        if (
+            _FINAL_PAYOFF.search(words)
+            and states
+            and np.nan_to_num(cells.peek_numbers(column)).any()
+        ):
+            reading = "it is paid at the end: add it to the rewards of the steps that end there"
+            raise question(header, column, "seems to hold final payoffs", reading)
         if AVAILABILITY.search(words) and states and _varying_flags(cells, column) is not None:
             reading = "it says which actions are available: delete the rows of the others"
             raise question(header, column, "is true in some rows only", reading)
@@ -150,7 +164,7 @@ def ask_about_endings(cells: Cells, leads_on: Bools, breaks: Bools | None = None
 
 
 def discount_column(table: Table) -> int | None:
-    """Find a column of discounts that are 0 at endings and otherwise all the same, as in dm_env."""
+    """Find a column of discounts that are 0 at endings and otherwise all alike, as in dm_env."""
     header = table.header
     for column in header.unknown():
         if _DISCOUNT.search(" ".join(name_words(header.names[column]))):
@@ -184,3 +198,9 @@ def _varies(cells: Cells, column: int) -> bool:
     """Tell whether a column holds different numbers."""
     numbers = cells.peek_numbers(column)
     return len(np.unique(numbers[~np.isnan(numbers)])) > 1
+
+
+def _is_clock(table: Table, column: int) -> bool:
+    """Tell whether a column of many rows mostly rises, as the time since the start does."""
+    steps = pl.select(any_number(pl.lit(table.sample[:, column])).diff()).to_series().drop_nulls()
+    return len(steps) >= _ROWS_OF_A_CLOCK and 4 * (steps > 0).sum() > 3 * len(steps)

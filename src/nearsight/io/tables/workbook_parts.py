@@ -8,6 +8,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -71,6 +72,14 @@ def sheet_marks(path: Path, only: str | None) -> dict[str, Marks]:
         if _OPEN_DOCUMENT in archive.namelist():
             return _open_document_marks(archive)
         return {name: _excel_marks(archive, part) for name, part in _parts(archive, only)}
+
+
+def description(path: Path) -> str:
+    """Return the comments among an Excel workbook's properties."""
+    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(path) as archive:
+        properties = ElementTree.fromstring(archive.read("docProps/core.xml"))
+        return properties.findtext("{*}description", "")
+    return ""
 
 
 def address(row: int, column: int) -> str:
