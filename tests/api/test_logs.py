@@ -6,13 +6,10 @@ from small_logs import log_of, sampled_log
 from small_models import dense_optimal_values, dense_policy_values, model_of
 from solver_runs import fit_by, run_at
 
-from nearsight import solve, tune
-from nearsight.core.errors import InputError
+from nearsight import LSPI, FittedQIteration, InputError, solve, tune
 from nearsight.core.policy import rows_of_policy
 from nearsight.domains.tabular import chain_walk, garnet
 from nearsight.exact.solver import ExactSolver
-from nearsight.learners.action_values.fitted_q import FittedQIteration
-from nearsight.learners.action_values.lspi import LSPI
 from nearsight.logs.counts import Tally
 
 every_solver = pytest.mark.parametrize("solver", [None, LSPI(), FittedQIteration()])

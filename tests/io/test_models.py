@@ -9,9 +9,8 @@ import pytest
 from scipy import sparse
 from small_models import dense_optimal_values
 
-from nearsight.core.errors import InputError
+from nearsight import InputError, read_model
 from nearsight.io import npz
-from nearsight.io.models.reading import read_model
 
 HEADER = "state,action,next_state,probability,reward\n"
 TWO_STATES = HEADER + "0,0,0,.5,2\n0,0,1,.5,4\n1,0,1,1,7\n"

@@ -66,7 +66,7 @@ def test_periods_of_any_form_order_a_panel_and_show_its_gaps(form):
     log = ns.read_log(panel(PERIODS[form]), early_exit="terminated")
     assert steps(log) == [*STEPS, (22, -1)]
     assert log.episodes.tolist() == [0, 0, 1, 1, 2, 2, 2, 2]
-    assert "1 rows are followed by a gap" in log.notes[0]
+    assert "1 row followed by a gap" in log.notes[0]
 
 
 def test_an_early_exit_is_never_guessed():

@@ -5,10 +5,7 @@ import pandas as pd
 import pytest
 
 import nearsight as ns
-from nearsight.core.errors import InputError
-from nearsight.core.log import Log
-from nearsight.core.model import Model
-from nearsight.io.logs.reading import read_log
+from nearsight import InputError, Log, Model, read_log
 from nearsight.io.problem_files import read_problem
 
 

@@ -7,8 +7,7 @@ import pickle
 import numpy as np
 import pytest
 
-from nearsight.core.errors import InputError
-from nearsight.core.model import Model
+from nearsight import InputError, Model
 from nearsight.core.policy import NO_ACTION, TabularPolicy
 from nearsight.io.policies.tables import read_policy_table
 from nearsight.io.spreadsheet import write_policy_csv

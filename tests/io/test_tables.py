@@ -11,9 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nearsight.core.errors import InputError
-from nearsight.io.logs.reading import read_log
-from nearsight.io.models.reading import read_model
+from nearsight import InputError, read_log, read_model
 from nearsight.io.tables import sources
 
 HEADER = "state,action,next_state,probability,reward\n"

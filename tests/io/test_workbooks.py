@@ -80,7 +80,12 @@ def test_states_are_sorted_but_shown_as_the_sheet_of_rewards_has_them(book):
 )
 def test_a_number_above_a_table_is_named(book, sheets, name):
     said = ns.read_model(book(sheets | {name: [["Discount", 0.95], [], *sheets[name]]})).notes[0]
-    assert f"sheet '{name}' has numbers outside its table, not used: 'B1'" in said
+    assert f"outside any table, and are not used: '{name}!B1'" in said
+
+
+def test_a_note_about_every_matrix_is_made_once(book):
+    sheets = {name: [[*row, "Remark"] for row in PLANT[name]] for name in ("keep", "fix")}
+    assert sum("Remark" in text for text in ns.read_model(book(PLANT | sheets)).notes) == 1
 
 
 def test_a_corner_that_suggests_the_other_way_round_matters_only_if_both_ways_fit(book):
@@ -139,7 +144,7 @@ RECORDS = [["Year", "Plant", "in", "out"], [2023, "A", 0, 7], [2024, "A", 7, 0],
     [
         ({"Both": STACKED, "Rewards": REWARDS}, "'Both' holds several matrices"),
         ({"Both": SIDE_BY_SIDE, "Rewards": REWARDS}, "'Both' holds several matrices"),
-        ({"Flows": RECORDS}, "no table of states and actions, and no labelled matrix"),
+        ({"Flows": RECORDS}, "neither a table of transitions nor a labelled matrix"),
         (PLANT | {"keep": [[*KEEP[0], "lost"], ["ok", 90, 8, 2]], "fix": FIX}, "percentages"),
         (PLANT | {"Durations": REWARDS}, "'Durations' .* would not be used"),
         ({"Data": LONG, "Costs": REWARDS}, "'Costs' .* give --sheet Data"),

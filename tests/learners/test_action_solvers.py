@@ -11,13 +11,10 @@ from small_logs import log_of, sampled_log
 from small_models import dense_optimal_values, dense_policy_values, model_of, random_model
 from solver_runs import check, fit_by, run_at
 
-from nearsight.core.errors import InputError
+from nearsight import LSPI, FittedQIteration, InputError, Simulator
 from nearsight.core.policy import rows_of_policy
-from nearsight.core.simulator import Simulator
 from nearsight.domains.tabular import chain_walk
 from nearsight.environments.reading import make_env, read_environment
-from nearsight.learners.action_values.fitted_q import FittedQIteration
-from nearsight.learners.action_values.lspi import LSPI
 from nearsight.learners.features import OneHot, Polynomial
 from nearsight.logs.counts import Tally
 

@@ -8,9 +8,7 @@ from scipy.sparse import csr_array
 from small_logs import log_of, sampled_log
 from small_models import dense_policy_values, random_model
 
-from nearsight import compare, evaluate, solve
-from nearsight.core.errors import InputError
-from nearsight.core.log import Log
+from nearsight import InputError, Log, compare, evaluate, solve
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy, policy_from_rows
 from nearsight.logs.counts import Tally

@@ -57,15 +57,20 @@ def periods_of(log: Log) -> Ints | None:
     return log.periods
 
 
-def early_stops(log: Log) -> Bools | None:
-    """Mark the last rows of the episodes that stop before the recording does.
+def ended_early(log: Log) -> Log | None:
+    """Read the episodes that stop before the recording does as having ended, if any do.
 
-    Those of the longest length may have met a time limit. None if the rows are in no order.
+    A step that meets the end of the recording is left out, since it may have ended too.
     """
     if (steps := episode_steps(log)) is None:
         return None
-    stops = np.append(steps[1:] == 0, log.episodes is not None) & (steps < steps.max())
-    return stops if log.periods is None else stops & (log.periods < log.periods.max())
+    is_late = steps == steps.max()
+    if log.periods is not None:
+        is_late |= log.periods == log.periods.max()
+    stops = np.append(steps[1:] == 0, log.episodes is not None) & ~is_late
+    if not stops.any():
+        return None
+    return rows_of(replace(log, terminated=stops, episodes=np.cumsum(steps == 0)), ~is_late)
 
 
 def ending_rows(log: Log) -> Bools:

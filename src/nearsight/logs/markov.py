@@ -240,16 +240,17 @@ class MarkovTest:
         return bool(overruled.sum() > SHARE_OF_ROWS * other.visits.sum())
 
 
-def stop_for_a_reason(log: Log, stops: Bools) -> bool:
-    """Tell whether episodes stop because of what happened in them, and so not by chance.
+def ends_for_a_reason(log: Log) -> bool:
+    """Tell whether the endings follow from what happened, as mere breaks in a record would not.
 
-    A stop in a labelled state that is never left needs no reason, since it reads as an ending.
+    Those in a labelled state that is never left do not count, since they need no mark.
     """
+    stops = log.terminated
     if log.states is None:
         last = log.destinations[stops]
         beyond = ((last < log.origins.min(axis=0)) | (last > log.origins.max(axis=0))).any(axis=1)
         return bool(beyond.sum() >= max(_FEWEST_EPISODES, len(last) / 2))
-    rows = ~ending_rows(log)
+    rows = np.isin(log.destinations, log.origins)
     if not (stops := stops[rows]).any():
         return False
     for groups in (Tally(log).row_pairs[rows], log.destinations[rows], log.choices[rows]):

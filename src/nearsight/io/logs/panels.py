@@ -231,7 +231,7 @@ class Panel:
         if gaps := np.count_nonzero(before_gap):
             first = self.cells.place(self.line.order[before_gap].min())
             rows = counted(gaps, "row")
-            note(f"the next period is missing after {rows}, left out; the first is {first}")
+            note(f"left out: {rows} followed by a gap in the periods; the first is {first}")
         if count := np.count_nonzero(left_out) - gaps:
             note(
                 f"in {counted(count, 'episode')} of {self.cells.table.header.source} the last row "

@@ -30,13 +30,12 @@ from nearsight.io.tables.columns import how_to_name, plain_name
 from nearsight.io.tables.numbers import any_number
 from nearsight.io.tables.unused import PERIOD_NAMES, ask_about, ask_about_endings, question
 from nearsight.logs.episodes import (
-    early_stops,
-    episode_steps,
+    ended_early,
     rows_of,
     same_states,
     with_rewards_moved_up,
 )
-from nearsight.logs.markov import stop_for_a_reason
+from nearsight.logs.markov import ends_for_a_reason
 from nearsight.models.distinct_rows import first_rows
 
 # Each counted transition becomes a row.
@@ -201,13 +200,9 @@ def _with_unmarked_endings(log: Log, cells: Cells, roles: LogColumns, choice: st
     has_flags = {roles.terminated, roles.truncated, roles.continues} != {None}
     if choice == "truncated" or (has_flags and choice is None):
         return log
-    seen = log if choice else rows_of(log, slice(_SAMPLE_ROWS))
-    if (stops := early_stops(seen)) is None:
-        return log
     if choice:
-        episodes = np.cumsum(np.asarray(episode_steps(log)) == 0, dtype=np.int32) - 1
-        return replace(log, terminated=stops, episodes=episodes)
-    if stop_for_a_reason(seen, stops):
+        return ended_early(log) or log
+    if (ended := ended_early(rows_of(log, slice(_SAMPLE_ROWS)))) and ends_for_a_reason(ended):
         raise two_readings(
             f"{cells.table.header.source} marks no endings, but its episodes stop only in certain "
             "states, or after certain actions. What came next",

@@ -26,6 +26,7 @@ from nearsight.io.tables.labels import unify_labels
 from nearsight.io.tables.sheets import (
     Sheet,
     SheetTable,
+    note_numbers_outside,
     note_other_sheets,
     read_sheets,
     table_sheet,
@@ -76,7 +77,7 @@ def open_workbook(source: Any, columns: Columns, sheet: str | None) -> ModelShee
     _ask_about_sheets(unused, "rename the sheet Notes" if rewards else only)
     note_other_sheets(sheets, [chosen, rewards])
     table = chosen.table(columns)
-    table.note_numbers_outside()
+    note_numbers_outside(table)
     return ModelSheets(table, rewards)
 
 
@@ -97,7 +98,7 @@ def read_matrices(tables: list[SheetTable]) -> TableTransitions:
         tables = [replace(table, group=f"the matrices in {table.sheet.path}") for table in tables]
     for table in tables:
         _check_one_matrix(table)
-        table.note_numbers_outside()
+    note_numbers_outside(*tables)
     sides = [table.texts[:, 0].drop_nulls().str.strip_chars() for table in tables]
     states = {state for side in sides for state in side if not TOTAL.fullmatch(state)}
     blocks = [read_block(table, states, labels=[0]) for table in tables]
@@ -134,7 +135,7 @@ def reward_table(sheet: Sheet, transitions: TableTransitions, columns: Columns) 
                 "a matrix's action is the name of its sheet"
             )
         table = sheet.table(columns, corner)
-    table.note_numbers_outside()
+    note_numbers_outside(table)
     return table
 
 

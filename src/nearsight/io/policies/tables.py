@@ -15,7 +15,7 @@ from nearsight.io.spreadsheet import LEARNED_FROM, cell_text, is_schedule
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import Columns, without_flags
 from nearsight.io.tables.keyed import key_columns, open_keyed, read_listed_states
-from nearsight.io.tables.sheets import Sheet, read_sheets
+from nearsight.io.tables.sheets import Sheet, note_numbers_outside, read_sheets
 from nearsight.io.tables.sources import open_table
 from nearsight.io.tables.table import Table, is_workbook
 from nearsight.io.tables.unused import holds_labels
@@ -102,7 +102,7 @@ def _on_sheets(sheets: list[Sheet], problem: Problem, columns: Columns) -> _Foun
         )
     if len(sheets) > 1:
         note(f"the policy in {best.path} is taken from the sheet {best.name!r}")
-    best.table(columns).note_numbers_outside()
+    note_numbers_outside(best.table(columns))
     return found[best]
 
 

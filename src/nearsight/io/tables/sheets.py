@@ -122,17 +122,13 @@ class SheetTable(Table):
     def _text_counts(self) -> Ints:
         return np.isnan(self.numbers).sum(axis=0) - self.texts.null_count().row(0)
 
-    def note_numbers_outside(self) -> None:
-        """Name the numbers above the header or to its left, which no column accounts for."""
-        row, first = self.corner
-        outside = ~np.isnan(self.sheet.numbers)
+    def numbers_outside(self) -> list[str]:
+        """Return the cells of numbers above the header or to its left, which no column has."""
+        sheet, (row, first) = self.sheet, self.corner
+        outside = ~np.isnan(sheet.numbers)
         outside[row:, first:] = False
-        cells = [address(at, self.sheet.first_column + to) for at, to in np.argwhere(outside)]
-        if cells:
-            note(
-                f"these cells of {self._noted_source} hold numbers outside a table, and are not used: "
-                f"{show(cells)}"
-            )
+        found = np.argwhere(outside)
+        return [f"{sheet.name}!{address(at, sheet.first_column + to)}" for at, to in found]
 
     def place(self, row: int, column: int | None = None) -> str:
         row += self.corner[0] + 1
@@ -193,7 +189,7 @@ def only_table(sheets: list[Sheet], columns: Columns) -> SheetTable:
     chosen = table_sheet(sheets, columns)
     note_other_sheets(sheets, [chosen])
     table = chosen.table(columns)
-    table.note_numbers_outside()
+    note_numbers_outside(table)
     return table
 
 
@@ -215,6 +211,12 @@ def table_sheet(sheets: list[Sheet], columns: Columns) -> Sheet:
 def note_other_sheets(sheets: list[Sheet], used: list[Sheet | None]) -> None:
     if others := [sheet.name for sheet in sheets if sheet not in used]:
         note(f"these sheets of {sheets[0].path} are not used: {show(others)}")
+
+
+def note_numbers_outside(*tables: SheetTable) -> None:
+    if cells := [cell for table in tables for cell in table.numbers_outside()]:
+        path = tables[0].sheet.path
+        note(f"these numbers in {path} are outside any table, and are not used: {show(cells)}")
 
 
 def _load(
