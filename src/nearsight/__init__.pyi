@@ -38,4 +38,5 @@ from .learners.linear.program import ApproximateLP as ApproximateLP
 from .learners.linear.solver import FittedValueIteration as FittedValueIteration
 from .learners.linear.solver import LambdaPolicyIteration as LambdaPolicyIteration
 from .learners.neural.solver import NeuralPolicyIteration as NeuralPolicyIteration
+from .learners.policy_search.rules import RuleSearch as RuleSearch
 from .simulation.checker import check_simulator as check_simulator

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from user_learners import findings, noisy_peak
 
-from nearsight import InputError, Trial, search_discount
+from nearsight import InputError, search_discount
+from nearsight.core.search_results import Trial
 from nearsight.search import trials
 from nearsight.search.journal import Journal, open_journal
 from nearsight.search.space import Point

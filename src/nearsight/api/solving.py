@@ -147,6 +147,8 @@ def solve(
             job = before_polishing(job)
         if planning_discount is None:
             planning_discount = job.run.discount
+        elif job.solver._ranks_by_play:
+            raise InputError(f"{job.solver._name} has no planning discount; leave it out")
         planning_discount = check_planning_discount(planning_discount, job.run.discount)
         chosen, planned = job.planned(planning_discount, {}, job.run.seed)
         with settings.serial_algebra(chosen):

@@ -269,6 +269,8 @@ class Solution(PolicyResult):
         Under limits on a model, the best score of any policy, even one that acts at random.
     trade_off
         If a limit had several values, the solution for each that can be met. This is the first.
+    parameters
+        From `RuleSearch`, the values that it found, by name.
     """
 
     policy: Policy | None
@@ -285,3 +287,4 @@ class Solution(PolicyResult):
     bound: float | None = None
     trade_off: tuple["Solution", ...] = field(default=(), repr=False)
     learning_curve: tuple[float, ...] = field(default=(), repr=False)
+    parameters: Mapping[str, float] | None = None

@@ -39,6 +39,9 @@ def policy_sentences(
     policy: Policy, grid: StateGrid | None, result: Result, step: int, verb: str = "Choose"
 ) -> Iterator[str]:
     """Say what a policy does, and with a horizon whether that changes with the step."""
+    if parameters := getattr(result, "parameters", None):
+        values = ", ".join(f"{name} = {value:.6g}" for name, value in parameters.items())
+        yield f"The rule does best with {values}."
     if grid:
         yield describe_policy(grid, verb)
     if not result.horizon or grid is None or grid.is_sample:

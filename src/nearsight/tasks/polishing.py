@@ -5,11 +5,12 @@ import time
 import zlib
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from nearsight.core import time_shares
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
+from nearsight.core.policy import Policy
 from nearsight.core.results import Polishing, Score, Solution
 from nearsight.core.search_results import Tuning
 from nearsight.core.seeds import child_seed
@@ -20,7 +21,12 @@ from nearsight.learners.policy_search.evolution import (
     GenerationRunner,
     search_parameters,
 )
-from nearsight.learners.policy_search.weights import WeightedPolicy, WeightScores, search_directions
+from nearsight.learners.policy_search.weights import (
+    SHORTEST_RUN,
+    PolicyScores,
+    has_weights,
+    search_directions,
+)
 from nearsight.simulation.scoring import steps_per_second, usual_steps
 from nearsight.tasks.simulator_task import SimulatorTask
 from nearsight.tasks.task import Job, Task
@@ -29,8 +35,6 @@ Found = TypeVar("Found", Solution, Tuning)
 
 # These are multiples of the steps that a policy is scored on.
 _BUDGET, _LEAST_EFFORT, _FIRST_COMPARISON = 10, 0.001, 0.25
-# A shorter run says more about its start than about the policy.
-_SHORTEST_RUN = 1000
 # The last comparison gives each policy this share of the search's steps.
 _COMPARISON_SHARE = 0.05
 # Seeds lie on a path that neither learning nor scoring takes.
@@ -61,15 +65,15 @@ def polished(
     """
     if (learned := found.policy) is None:
         return found
-    if not isinstance(learned, WeightedPolicy):
-        note(f"polish varies linear weights, and a {type(learned).__name__} has none")
+    if not has_weights(learned):
+        note(f"polish was skipped, because a {type(learned).__name__} has no weights to vary")
         return found
     if run.current is not None:
         run = _hurried(run, 1 - time_shares.CURRENT_POLICY)
     started, run = time.monotonic(), replace(run, seed=child_seed(run.seed, *_PATH))
     scoring = (task.budget and task.budget.steps) or usual_steps(task.problem, learned)
     playing = replace(run, jobs=1, progress=no_progress, deadline=math.inf, current=None)
-    scores = _from_the_start(WeightScores(task.problem, learned, playing), scoring, run)
+    scores = _from_the_start(PolicyScores.of_weights(task.problem, learned, playing), scoring, run)
     if scores.policy is run.current:  # Each stage of a search needs seeds of its own.
         run = replace(run, seed=child_seed(run.seed, zlib.crc32(scores.policy.weights.tobytes())))
     candidate, runner = _searched(scores, scoring, run, executor, journal)
@@ -92,7 +96,7 @@ def polished(
     return _beside_the_start(found, report) if scores.policy is run.current else found
 
 
-def _with_policy(found: Found, policy: WeightedPolicy, report: Polishing) -> Found:
+def _with_policy(found: Found, policy: Any, report: Polishing) -> Found:
     if policy is not found.policy:  # What was said of the learned policy no longer holds.
         found = replace(found, advice=None, warning=None)
     steps = found.steps + report.steps
@@ -116,30 +120,35 @@ def _hurried(run: Run, share: float) -> Run:
     return replace(run, deadline=time.monotonic() + share * run.seconds_left)
 
 
-def _from_the_start(learned: WeightScores, scoring: int, run: Run) -> WeightScores:
+def _from_the_start(learned: PolicyScores, scoring: int, run: Run) -> PolicyScores:
     """Carry on from a current policy of the same features, unless learning has surely beaten it."""
     current = run.current
-    if not (isinstance(current, WeightedPolicy) and _are_alike(current, learned.policy)):
+    if current is None or not _are_alike(current, learned.policy):
         return learned
     hurried = _hurried(run, time_shares.CURRENT_POLICY)
     *_, gain = _compared(learned, current, _FIRST_COMPARISON * scoring, hurried, _STARTING)
-    return learned if gain.interval[1] < 0 else replace(learned, policy=current)
+    if gain.interval[1] < 0:
+        return learned
+    return PolicyScores.of_weights(learned.simulator, current, learned.run)
 
 
-def _are_alike(one: WeightedPolicy, other: WeightedPolicy) -> bool:
+def _are_alike(one: Policy, other: Policy) -> bool:
     """Features that are fitted to play differ from run to run, so only their kind is compared."""
-    if isinstance(one.features, str):
-        return one.features == other.features
-    return type(one.features) is type(other.features) and one.weights.shape == other.weights.shape
+
+    def kind(policy: Any) -> Any:
+        features = getattr(policy, "features", None)
+        return features if isinstance(features, str) else type(features), policy.weights.shape
+
+    return has_weights(one) and kind(one) == kind(other)
 
 
 def _searched(
-    scores: WeightScores,
+    scores: PolicyScores,
     scoring: int,
     run: Run,
     executor: Executor | None,
     journal: GenerationJournal | None,
-) -> tuple[WeightedPolicy, GenerationRunner]:
+) -> tuple[Policy, GenerationRunner]:
     directions = search_directions(
         scores.simulator, scores.policy, child_seed(run.seed, _DIRECTING)
     )
@@ -156,15 +165,13 @@ def _searched(
             runner,
             scores.policy.weights.ravel(),
             directions,
-            effort=max(int(_LEAST_EFFORT * scoring), _SHORTEST_RUN),
+            effort=max(int(_LEAST_EFFORT * scoring), SHORTEST_RUN),
             seed=child_seed(run.seed, _SEARCHING),
         )
-    return scores.with_weights(weights), runner
+    return scores.variant(weights), runner
 
 
-def _compared(
-    scores: WeightScores, rival: WeightedPolicy, steps: float, run: Run, use: int
-) -> list[Score]:
+def _compared(scores: PolicyScores, rival: Policy, steps: float, run: Run, use: int) -> list[Score]:
     if run.deadline < math.inf:
         # Each policy has a fifth of the time at the pace of plain play, which splitting halves.
         steps = min(steps, steps_per_second(scores.simulator, rival, run) * run.seconds_left / 5)

@@ -113,6 +113,7 @@ class Task(ABC):
             seconds=0.0,  # The verb times the whole job.
             fitted_values=fit.fitted_values,
             weights=fit.weights,
+            parameters=getattr(fit.policy, "parameters", None),
             learning_curve=fit.learning_curve,
             **assessed,
         )

@@ -30,6 +30,8 @@ _RIVALS = 3
 
 def with_axes(job: Job) -> Job:
     """Ask every registered axis whether it has a part in this job."""
+    if job.solver._ranks_by_play:
+        raise InputError(f"{job.solver._name} has no planning discount to tune; use solve")
     axes = tuple(filter(None, (loaded(entry).offered(job) for entry in AXES.values())))
     solver = job.solver
     for axis in axes:

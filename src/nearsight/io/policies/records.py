@@ -29,6 +29,7 @@ READERS = {
     "state-values": "learners.features.binding:read_state_values",
     "network-values": "learners.neural.policy:read_network_values",
     "actor": "learners.actor_critic.policy:read_actor",
+    "rule": "learners.policy_search.rules:read_rule",
     "by-step": "learners.horizon:read_by_step",
     "priced": "learners.prices:read_priced",
 }

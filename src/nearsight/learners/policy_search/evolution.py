@@ -138,6 +138,23 @@ def _on_each_seed(
     return [(float(value), int(steps)) for value, steps in played]
 
 
+def race(runner: GenerationRunner, candidates: Floats, seed: int) -> Floats:
+    """Spend the runner's steps on successive halving, and return the best row of `candidates`.
+
+    The first row wins a tie, or if there is no time.
+    """
+    totals, rounds = np.zeros(len(candidates)), math.ceil(math.log2(len(candidates)))
+    for number in range(rounds):
+        effort = int(runner.steps_left / ((rounds - number) * len(candidates) * _SEEDS))
+        scores = runner.run(candidates, _seeds(seed, _PLAYING, number), max(effort, 1))
+        if scores is None:
+            break
+        totals += max(effort, 1) * scores.mean(axis=1)
+        kept = np.argsort(-totals, kind="stable")[: math.ceil(len(candidates) / 2)]
+        candidates, totals = candidates[kept], totals[kept]
+    return candidates[0]
+
+
 def search_parameters(
     runner: GenerationRunner, start: Floats, directions: Floats, *, effort: int, seed: int
 ) -> Floats:

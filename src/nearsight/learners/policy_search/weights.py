@@ -1,6 +1,11 @@
-"""A linear policy's weights as the parameters of a search: how to vary them, and to score them."""
+"""A policy's weights as the parameters of a search: how to vary them, and how to score them.
 
-from collections.abc import Iterator
+Linear policies are known here. Any other kind takes part by having `weights`, and a method
+``_with_weights(flat_weights)`` that returns a copy. It may also have ``_search_directions``, with
+the arguments and the result of `search_directions`.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice, product
@@ -9,6 +14,7 @@ from typing import Any, cast
 import numpy as np
 
 from nearsight.core.aliases import Floats, Progress
+from nearsight.core.policy import Policy
 from nearsight.core.pool import Pool
 from nearsight.core.results import Score
 from nearsight.core.seeds import child_seed
@@ -23,8 +29,8 @@ from nearsight.simulation.play import policy_streams, transitions
 from nearsight.simulation.rollouts import Rates
 from nearsight.simulation.splitting import Splittable, pooled_score, split_rates
 
-WeightedPolicy = GreedyPolicy | LinearActionPolicy
-
+# A shorter run says more about its start than about the policy.
+SHORTEST_RUN = 1000
 # Noisy scores cannot steer more dimensions than this in a budget of minutes.
 MOST_DIRECTIONS = 32
 _GREEDY_SAMPLES, _ACTION_SAMPLES = 2000, 1000
@@ -33,16 +39,34 @@ _NEGLIGIBLE, _SLIGHT = 1e-5, 0.03
 _SPLIT_RUNS = 16
 
 
+def has_weights(policy: Policy | None) -> bool:
+    return isinstance(policy, GreedyPolicy | LinearActionPolicy) or hasattr(policy, "_with_weights")
+
+
+def with_weights(policy: Any, weights: Floats) -> Any:
+    if hasattr(policy, "_with_weights"):
+        return policy._with_weights(weights)
+    return replace(policy, weights=weights.reshape(policy.weights.shape))
+
+
 @dataclass(frozen=True, eq=False)
-class WeightScores:
-    """Scores other weights for a policy: roughly when it is called, and surely in `compared`."""
+class PolicyScores:
+    """Scores a policy's variants: roughly when it is called, and surely in `compared`.
+
+    Attributes
+    ----------
+    variant
+        Builds one from a vector of parameters.
+    """
 
     simulator: Simulator
-    policy: WeightedPolicy
+    policy: Any
     run: Run
+    variant: Callable[[Floats], Policy]
 
-    def with_weights(self, weights: Floats) -> WeightedPolicy:
-        return replace(self.policy, weights=weights.reshape(self.policy.weights.shape))
+    @classmethod
+    def of_weights(cls, simulator: Simulator, policy: Policy, run: Run) -> "PolicyScores":
+        return cls(simulator, policy, run, partial(with_weights, policy))
 
     @cached_property
     def can_split(self) -> bool:
@@ -52,7 +76,7 @@ class WeightScores:
         return isinstance(stream, Splittable)
 
     @cached_property
-    def _episode_length(self) -> int:
+    def episode_length(self) -> int:
         if scoring.counts_endings(self.simulator, self.run.objective):
             return 0
         return scoring.episode_length(self.simulator, self.policy, scoring.PATIENCE, self.run) or 0
@@ -60,15 +84,15 @@ class WeightScores:
     def __call__(
         self, weights: Floats, seed: int, steps: int, progress: Progress
     ) -> tuple[float, int]:
-        policy, run = self.with_weights(weights), replace(self.run, seed=seed, progress=progress)
+        policy, run = self.variant(weights), replace(self.run, seed=seed, progress=progress)
         if self.can_split:
             rates = self._split(policy, steps, seed)
         else:
-            length = self._episode_length
+            length = self.episode_length
             rates = scoring.rough_rates(self.simulator, policy, steps, run, length=length)
         return rates.mean, rates.steps
 
-    def compared(self, rival: WeightedPolicy, steps: int, run: Run) -> list[Score]:
+    def compared(self, rival: Policy, steps: int, run: Run) -> list[Score]:
         """Return the rival's score, the policy's, and the first less the second."""
         policies = rival, self.policy
         if not self.can_split:
@@ -81,12 +105,12 @@ class WeightScores:
                 scores.append(pooled_score(list(pool.map(split, seeds))))
         return [*scores, unpaired_difference(*scores)]
 
-    def _split(self, policy: WeightedPolicy, steps: int, seed: int) -> Rates:
+    def _split(self, policy: Policy, steps: int, seed: int) -> Rates:
         stream = cast(Splittable, policy_streams(self.simulator, policy, max_steps=None)(seed))
         return split_rates(stream, steps, np.random.default_rng(child_seed(seed, 0)))
 
 
-def search_directions(simulator: Simulator, policy: WeightedPolicy, seed: int) -> Floats:
+def search_directions(simulator: Simulator, policy: Any, seed: int) -> Floats:
     """Return at most `MOST_DIRECTIONS` rows, each like the policy's flattened weights.
 
     They are the principal components of the features that the policy meets in play, each scaled
@@ -94,7 +118,13 @@ def search_directions(simulator: Simulator, policy: WeightedPolicy, seed: int) -
     """
     if isinstance(policy, GreedyPolicy):
         return _of_state_values(simulator, policy, seed)
-    return _of_action_values(simulator, policy, seed)
+    if isinstance(policy, LinearActionPolicy):
+        return _of_action_values(simulator, policy, seed)
+    if hasattr(policy, "_search_directions"):
+        return policy._search_directions(simulator, seed)
+    count = policy.weights.size
+    axes = np.linalg.qr(np.random.default_rng(seed).normal(size=(count, MOST_DIRECTIONS)))[0]
+    return (float(np.linalg.norm(policy.weights)) or 1.0) * axes.T
 
 
 def _of_state_values(simulator: Simulator, policy: GreedyPolicy, seed: int) -> Floats:

@@ -1,0 +1,115 @@
+import itertools
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import nearsight as ns
+from nearsight.core.actions import Box
+
+
+def sell(stock, order, rng):
+    stock = min(stock + order, 30)
+    demand = rng.poisson(4.0)
+    left = max(stock - demand, 0)
+    return left, -(20.0 * (order > 0) + left + 9.0 * max(demand - stock, 0)), False
+
+
+def reorder(stock, point, *, level):
+    return max(level - stock, 0) if stock <= point else 0
+
+
+SHOP = ns.Simulator(reset=lambda rng: 0, step=sell, actions=31, eval_steps=50_000)
+SEARCH = ns.RuleSearch(reorder, point=(0, 12), level=(5, 30))
+
+
+def test_whole_ends_find_the_best_reorder_rule_of_all():
+    model = ns.Model.from_simulator(SHOP)
+    exact = {
+        (point, level): ns.evaluate(model, partial(reorder, point=point, level=level), average=True)
+        for point, level in itertools.product(range(6), range(10, 21))
+    }
+    found = ns.solve(SHOP, average=True, solver=SEARCH, rng=0)
+    assert [type(value) for value in found.parameters.values()] == [int, int]
+    best = max(score.mean for score in exact.values())
+    assert exact[tuple(found.parameters.values())].mean == pytest.approx(best, rel=0.002)
+    assert found.policy.action(0) == found.parameters["level"]
+    assert found.parameters == ns.solve(SHOP, average=True, solver=SEARCH, rng=0, jobs=1).parameters
+
+
+def test_real_ends_find_the_gain_of_the_riccati_equation():
+    def step(position, force, rng):
+        return position + force + rng.normal(), -(position**2) - force**2, False
+
+    def steer(position, gain, drift):
+        return min(max(drift - gain * position, -20.0), 20.0)
+
+    cart = ns.Simulator(reset=lambda rng: 0.0, step=step, actions=Box(-20, 20), eval_steps=50_000)
+    solver = ns.RuleSearch(steer, gain=(0.0, 1.9), drift=(-1.0, 3.0))
+    found = ns.solve(cart, average=True, solver=solver, rng=0)
+    assert found.parameters == pytest.approx({"gain": (5**0.5 - 1) / 2, "drift": 0}, abs=0.02)
+
+
+def test_a_rule_may_take_the_step_and_is_told_when_its_range_binds():
+    def step(state, action, rng):
+        return state + 1, float(action == "sell") * (state - 5.5), False
+
+    def rule(state, step, start):
+        return "sell" if step >= start else "wait"
+
+    market = ns.Simulator(reset=lambda rng: 0, step=step, actions=["wait", "sell"], eval_steps=200)
+    free, bound = (
+        ns.solve(market, horizon=10, solver=ns.RuleSearch(rule, start=(0, high)), rng=0)
+        for high in (9, 4)
+    )
+    assert (free.parameters, free.score.mean) == ({"start": 6}, 8)
+    assert [free.policy.action(0, step=step) for step in (5, 6)] == ["wait", "sell"]
+    assert "start = 4 is at the end of its range" in " ".join(bound.notes)
+
+
+def test_values_that_choose_forbidden_actions_are_passed_over():
+    found = ns.solve(
+        SHOP, average=True, solver=ns.RuleSearch(reorder, point=(0, 12), level=(5, 90)), rng=0
+    )
+    assert found.parameters["level"] < 20
+    assert "passed over" in " ".join(found.notes)
+    with pytest.raises(ns.InputError, match="legal actions"):
+        ns.solve(SHOP, average=True, solver=ns.RuleSearch(reorder, point=(0, 2), level=(50, 52)))
+
+
+def test_a_slow_simulator_keeps_to_max_seconds():
+    slow = replace(SHOP, step=lambda *arguments: time.sleep(1e-4) or sell(*arguments))
+    found = ns.solve(slow, average=True, solver=SEARCH, max_seconds=2, rng=0)
+    assert found.steps < 100_000
+
+
+def test_a_saved_rule_is_bound_again_to_the_simulators_own(tmp_path):
+    stored = Path(__file__).parents[1] / "fixtures" / "policy-v1-rule.json"
+    policy = ns.load_policy(stored, replace(SHOP, solver=SEARCH))
+    assert policy.actions([2, 3]) == [13, 0]
+    ns.save_policy(policy, tmp_path / "again.json")
+    assert ns.load_policy(tmp_path / "again.json", replace(SHOP, solver=SEARCH)) == policy
+    with pytest.raises(ns.InputError, match="RuleSearch of that rule"):
+        ns.load_policy(stored, SHOP)
+
+
+@pytest.mark.parametrize(
+    ("ranges", "message"),
+    [
+        ({}, "name each parameter"),
+        ({"point": (0, 3)}, "level"),
+        ({"point": (0, 3), "level": (1, 2), "cap": (1, 2)}, "cap"),
+        ({"point": (3, 0), "level": (1, 2)}, "point must be two finite numbers"),
+        ({"point": 3, "level": (1, 2)}, "point must be two finite numbers"),
+    ],
+)
+def test_ranges_that_do_not_fit_the_rule_are_refused(ranges, message):
+    with pytest.raises(ns.InputError, match=message):
+        ns.RuleSearch(reorder, **ranges)
+
+
+def test_a_rule_has_no_planning_discount_to_tune():
+    with pytest.raises(ns.InputError, match="use solve"):
+        ns.tune(SHOP, average=True, solver=SEARCH)
