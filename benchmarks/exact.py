@@ -1,6 +1,6 @@
 """Time `nearsight.solve` beside its peers' fastest methods, on one thread and on two.
 
-Run `python benchmarks/exact.py`, with `--objective average` or `horizon` for those. Every method
+Run `python benchmarks/exact.py`, or add `--objective total`, `average` or `horizon`. Every method
 of each peer is tried once, and stopped when it is clearly slower than that peer's best so far.
 Then nearsight and the remaining methods are run equally often, and the least time of each counts.
 Times leave out compiling, and building each tool's model. Each answer is checked against values
@@ -10,11 +10,13 @@ that satisfy Bellman's equation, and a peer's method that is too far from them d
 import argparse
 import math
 import multiprocessing
+import os
 import signal
 import time
 from statistics import geometric_mean
 
 import numpy as np
+from ending_families import ENDING, draining, thin_ice
 from exact_peers import PEERS, TOLERANCE, nearsight, quantecon
 from model_families import FAMILIES, SMALL, dense, ordering, sailing
 from threadpoolctl import threadpool_limits
@@ -22,6 +24,13 @@ from threadpoolctl import threadpool_limits
 import nearsight as ns
 
 THREADS = (1, 2)
+# On a busy machine, set this variable. Only the figures for one thread then mean anything.
+CLOCK = time.process_time if "CPU_TIME" in os.environ else time.perf_counter
+TIMER, ALARM = (
+    (signal.ITIMER_PROF, signal.SIGPROF)
+    if "CPU_TIME" in os.environ
+    else (signal.ITIMER_REAL, signal.SIGALRM)
+)
 # A method is stopped at this multiple of the best time, plus what a new process's memory costs.
 _PATIENCE, _START_UP = 1.25, 0.05
 # Quick models are solved more often, by every tool alike.
@@ -32,7 +41,9 @@ _PEER_ERROR = 10 * TOLERANCE
 
 def backup(model, values, discount):
     backups = model.rewards + discount * (model.transitions @ values)
-    return backups.reshape(model.n_states, -1).max(axis=1)
+    best = np.zeros(model.n_states)
+    best[~model.terminal] = np.maximum.reduceat(backups, model.first_row[:-1][~model.terminal])
+    return best
 
 
 def reference(model, objective):
@@ -43,6 +54,9 @@ def reference(model, objective):
         found = ns.solve(model, average=True)
         residual = backup(model, found.relative_values, 1) - found.relative_values - found.values
         allowed = TOLERANCE
+    elif objective == "total":
+        found = ns.solve(model, discount=1)
+        residual, allowed = backup(model, found.values, 1) - found.values, TOLERANCE
     else:
         found = ns.solve(model, tolerance=TOLERANCE / 100)
         residual = backup(model, found.values, model.discount) - found.values
@@ -56,12 +70,12 @@ def _run(method, threads, runs, limit, results):
     with threadpool_limits(threads):
         for _ in range(runs):
             solve = method(threads)
-            signal.setitimer(signal.ITIMER_REAL, limit)
-            start = time.perf_counter()
+            signal.setitimer(TIMER, limit)
+            start = CLOCK()
             values = solve()
-            seconds = time.perf_counter() - start
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            results.send((seconds, np.asarray(values)))
+            seconds = CLOCK() - start
+            signal.setitimer(TIMER, 0)
+            results.send((seconds, np.asarray(values() if callable(values) else values)))
 
 
 def measure(method, threads, runs, limit):
@@ -77,7 +91,7 @@ def measure(method, threads, runs, limit):
             done.append(receiver.recv())
     except EOFError:
         process.join()
-    if process.exitcode not in (0, -signal.SIGALRM):
+    if process.exitcode not in (0, -ALARM):
         raise RuntimeError(f"a run failed with exit code {process.exitcode}")
     return min(done, key=lambda run: run[0])
 
@@ -127,7 +141,8 @@ def compare(model, objective, limit):
 
 def warm_up(objective):
     """Load every compiled kernel, so that the processes which are forked have them."""
-    for model in (ordering(levels=900), ns.domains.queue(n_states=2000), sailing(40)):
+    models = ordering(levels=900), ns.domains.queue(n_states=2000), sailing(40)
+    for model in (thin_ice(40), draining(40)) if objective == "total" else models:
         nearsight(model, objective)(1)()
     if quantecon in PEERS[objective]:
         for method in quantecon(dense(30), objective).values():
@@ -137,15 +152,17 @@ def warm_up(objective):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--objective", choices=PEERS, default="discounted")
-    parser.add_argument("--families", nargs="+", choices=FAMILIES | SMALL, default=list(FAMILIES))
+    parser.add_argument("--families", nargs="+", help="their names, or files of models")
     parser.add_argument("--limit", type=float, default=6, help="seconds allowed for a peer's run")
     options = parser.parse_args()
     warm_up(options.objective)
     print("| Model | Seconds | On two threads | Peer, seconds | Its method | Gain | On two |")
     print("|---|--:|--:|--:|---|--:|--:|")
     all_gains = []
-    for family in options.families:
-        own, peer, name = compare((FAMILIES | SMALL)[family](), options.objective, options.limit)
+    known = FAMILIES | SMALL | ENDING
+    for family in options.families or (ENDING if options.objective == "total" else FAMILIES):
+        model = known[family]() if family in known else ns.read_model(family)
+        own, peer, name = compare(model, options.objective, options.limit)
         all_gains.append(gains := np.divide(peer, own))
         cells = [f"{seconds:.3g}" for seconds in (*own, peer[0])] + [name or "none in the limit"]
         cells += [f"{'' if name else '>'}{gain:.1f}×" for gain in gains]

@@ -1,13 +1,14 @@
 """Each tool's ways of solving a model, by objective.
 
 A peer is a function of (model, objective) that returns its methods by name. A method takes a number
-of threads, readies a run and returns it; only that run is timed.
+of threads, readies a run and returns it; only that run is timed. It returns the values, or a
+function that fetches them.
 """
 
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array, eye_array, hstack, vstack
 
 import nearsight as ns
 
@@ -20,6 +21,7 @@ _DENSE = 0.2
 def nearsight(model, objective):
     settings = {
         "discounted": {},
+        "total": {"discount": 1},
         "average": {"average": True},
         "horizon": {"horizon": STEPS, "discount": 1},
     }[objective]
@@ -93,27 +95,67 @@ def mdpsolver(model, objective):
 
 def storm(model, objective):
     import stormpy
-    from stormpy import datastructures, environments, models
+    from stormpy import environments
 
-    moves = model.transitions.sorted_indices().tocoo()
+    def method(problem, question, environment, sign=1):
+        (formula,) = stormpy.parse_properties(question)
+
+        def solve():
+            found = stormpy.model_checking(problem, formula, environment=environment)
+            return lambda: sign * np.array(found.get_value_vector()[: model.n_states])
+
+        return lambda _: solve
+
+    if objective == "average":
+        problem = _storm_model(model.transitions, model.first_row, model.rewards)
+        modes = {"storm": stormpy.Environment(), "storm sound": environments.sound()}
+        return {name: method(problem, "Rmax=? [LRA]", mode) for name, mode in modes.items()}
+    sign, best = (-1, "min") if model.rewards.max() <= 0 else (1, "max")
+    problem = _storm_with_ends(model, sign * model.rewards)
+    questions = {"reward": f'R{best}=? [F "won" | "lost"]', "total": f"R{best}=? [C]"}
+    return {
+        f"storm {name}": method(problem, question, environments.sound(), sign)
+        for name, question in ({"chance": f'P{best}=? [F "won"]'} | questions).items()
+    }
+
+
+def _storm_with_ends(model, rewards):
+    """Send each ending to a state `won` or `lost`, so that rewards may be read as probabilities."""
+    n_states, ends = model.n_states, np.flatnonzero(model.terminal)
+    moves = model.transitions @ diags_array(1.0 * ~model.terminal)
+    ending = model.endings + model.transitions @ model.terminal
+    won = np.clip(rewards, 0, ending)
+    lost = np.where(ending - won > 1e-14, ending - won, 0.0)
+    rests = np.append(np.ones(len(ends), int), [0, 1]) + n_states
+    moves = vstack(
+        [hstack([moves, csr_array(np.c_[won, lost])]), eye_array(n_states + 2).tocsr()[rests]]
+    )
+    owners = np.concatenate([model.row_states, ends, [n_states, n_states + 1]])
+    order = np.argsort(owners, kind="stable")
+    first_row = np.searchsorted(owners[order], np.arange(n_states + 3))
+    rewards = np.append(rewards, np.zeros(len(rests)))[order]
+    return _storm_model(moves.tocsr()[order], first_row, rewards, won=n_states, lost=n_states + 1)
+
+
+def _storm_model(moves, first_row, rewards, **named_states):
+    from stormpy import datastructures, models
+
+    moves = moves.sorted_indices().tocoo()
+    moves.eliminate_zeros()
     builder = datastructures.SparseMatrixBuilder[float](*moves.shape, moves.nnz, True, True)
-    builder.add_next_values(moves.row, moves.col, moves.data, model.first_row[:-1].tolist())
-    labels = models.StateLabeling(model.n_states)
-    labels.add_label("init")
-    labels.add_label_to_state("init", 0)
-    rewards = models.SparseRewardModel[float](None, model.rewards.tolist())
-    parts = models.SparseModelComponents[float](builder.build(), labels, {"": rewards})
-    check = partial(stormpy.model_checking, models.SparseMdp[float](parts))
-    (formula,) = stormpy.parse_properties("Rmax=? [LRA]")
-
-    def method(environment):
-        return lambda _: lambda: check(formula, environment=environment).get_value_vector()
-
-    return {"storm": method(stormpy.Environment()), "storm sound": method(environments.sound())}
+    builder.add_next_values(moves.row, moves.col, moves.data, first_row[:-1].tolist())
+    labels = models.StateLabeling(moves.shape[1])
+    for name, state in {"init": 0, **named_states}.items():
+        labels.add_label(name)
+        labels.add_label_to_state(name, state)
+    paid = models.SparseRewardModel[float](None, rewards.tolist())
+    parts = models.SparseModelComponents[float](builder.build(), labels, {"": paid})
+    return models.SparseMdp[float](parts)
 
 
 PEERS = {
     "discounted": (quantecon,),
+    "total": (storm,),
     "average": (storm, mdpsolver),
     "horizon": (quantecon,),
 }

@@ -114,7 +114,7 @@ def test_dead_ends_are_dropped_until_none_is_left(seed):
     for _ in range(model.n_states):
         dead = np.bincount(model.row_states[expected], minlength=model.n_states) == 0
         expected &= model.transitions @ dead == 0
-    graphs._drop_dead_ends(model, model.transitions, kept)
+    graphs._drop_dead_ends(model, model.transitions.tocsc(), kept)
     assert kept.tolist() == expected.tolist()
 
 

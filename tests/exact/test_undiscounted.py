@@ -1,4 +1,5 @@
 from dataclasses import replace
+from fractions import Fraction
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -14,10 +15,11 @@ from nearsight import solve
 from nearsight.core.errors import InputError
 from nearsight.core.policy import rows_of_policy
 from nearsight.domains.tabular import chain_walk, grid
+from nearsight.exact import backups
 from nearsight.exact.bellman import Bellman
 from nearsight.exact.discounted import METHODS
+from nearsight.exact.ending_policies import evaluated, prove_loss
 from nearsight.exact.evaluation import policy_values
-from nearsight.exact.undiscounted import evaluated, prove_loss
 from nearsight.io.models.reading import read_model
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -171,7 +173,59 @@ def nearly_undiscounted_values(model):
 @settings(max_examples=200)
 @given(seed=st.integers(0, 2**32 - 1), method=st.sampled_from(list(METHODS)))
 def test_the_answer_is_the_best_of_all_policies(seed, method):
-    model = loopy_model(seed)
+    check_against_all_policies(loopy_model(seed), method)
+
+
+@settings(max_examples=300)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_solving_by_components_finds_the_best_of_all_policies(seed):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backups, "SMALL_STATES", 0)
+        check_against_all_policies(loopy_model(seed), "auto")
+
+
+@pytest.mark.parametrize("forward", [0.9, 0.5], ids=["swept", "too slow to sweep"])
+def test_walks_in_series_take_the_sum_of_their_times(forward):
+    """Each walk leaves by its far end, which is the next one's near end."""
+    length, walks = 60, 20
+    rows = [
+        (state, action, following, chance, -1 - action)
+        for state, action in product(range(length * walks), range(2))
+        for following, chance in ((state + 1, forward), (state - bool(state % length), 1 - forward))
+    ]
+    crossing = [1 / forward]
+    for _ in range(length - 1):
+        crossing.append((1 + (1 - forward) * crossing[-1]) / forward)
+    found = solved(model_of(rows))
+    assert found.values[0] == pytest.approx(-walks * sum(crossing), rel=1e-13)
+    assert ("policy-iteration" in found.method) == (forward == 0.5)
+    assert set(found.policy.values()) == {0}
+
+
+@pytest.mark.parametrize("scale", [1, 1e5])
+def test_the_bound_covers_rounding_that_adds_up_along_a_long_episode(scale):
+    rewards = scale * np.random.default_rng(0).random(2000)
+    model = model_of([(state, 0, state + 1, 1, reward) for state, reward in enumerate(rewards)])
+    found = solve(model, discount=1)
+    assert abs(Fraction(found.values[0]) - sum(map(Fraction, rewards))) <= found.loss_bound <= 1e-6
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("consensus", 1083),
+        ("csma", 105.21135384),
+        ("wlan", 227297.02645),
+        ("zeroconf", 3.6937735268e-5),
+    ],
+)
+def test_verification_benchmarks_have_their_published_values(public_data, name, value):
+    found = solve(read_model(public_data / "qvbs" / f"{name}.npz"), discount=1)
+    assert found.score.mean == pytest.approx(value, rel=1e-10)
+    assert found.loss_bound <= 1e-6
+
+
+def check_against_all_policies(model, method):
     best = nearly_undiscounted_values(model)
     if best.max() > 1e4 or best.max() < -1e4:
         with pytest.raises(InputError, match="unbounded" if best.max() > 1e4 else "at discount 1"):

@@ -26,9 +26,9 @@ from nearsight.exact.bellman import (
     relative_rounding,
 )
 from nearsight.exact.discounted import MAX_POLICIES, auto
+from nearsight.exact.ending_policies import best_ending_policy
 from nearsight.exact.evaluation import gain_changes, policy_gains
 from nearsight.exact.graphs import merge_free_loops, only_rows
-from nearsight.exact.undiscounted import best_ending_policy
 
 _METHODS = ("auto", "policy-iteration")
 # The best policy at a discount near 1 is seldom far from the best on average. The second one

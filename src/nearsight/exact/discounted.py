@@ -19,6 +19,7 @@ from nearsight.exact.backups import LAST_DIGITS, Lookahead, is_small, row_advant
 from nearsight.exact.bellman import Bellman, Optimum, ValueBounds, magnitude
 from nearsight.exact.chains import Chain
 from nearsight.exact.current_policy import CurrentPolicy
+from nearsight.exact.graphs import rows_of_states
 from nearsight.exact.linear_systems import upstream_first
 
 MAX_SWEEPS = 1_000_000
@@ -287,9 +288,7 @@ def better_order(lookahead: Lookahead) -> Ints | None:
 
 def renumbered(model: Model, order: Ints) -> tuple[Model, Ints]:
     """Return the model with its states in `order`, and the old index of each of its rows."""
-    counts = np.diff(model.first_row)[order]
-    first_row = np.concatenate([[0], np.cumsum(counts)])
-    old_rows = np.arange(model.n_rows) + np.repeat(model.first_row[order] - first_row[:-1], counts)
+    old_rows, first_row = rows_of_states(model, order)
     moved = model.transitions[old_rows]
     places = np.empty(model.n_states, moved.indices.dtype)
     places[order] = np.arange(model.n_states)

@@ -3,37 +3,49 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from importlib import import_module
+from types import ModuleType
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
-from nearsight.exact.backups import best_rows, is_small, kernels, reduce_rows
-
-# Simple pruning takes a round for each layer of states. Deeper models get a kernel.
-_PLAIN_ROUNDS = 3
+from nearsight.exact import backups
+from nearsight.exact.backups import best_rows, reduce_rows, unsigned
 
 
 def state_graph(model: Model, kept: Bools | None = None) -> csr_array:
-    """Link each state to those that its kept rows can lead to."""
-    weights = np.ones(model.n_rows) if kept is None else kept.astype(float)
-    index = model.transitions.indices.dtype
-    parts = weights, np.arange(model.n_rows, dtype=index), model.first_row.astype(index)
-    owners = csr_array(parts, shape=(model.n_states, model.n_rows))
-    owners.eliminate_zeros()
-    return owners @ model.transitions
+    """Link each state to those that its kept rows can lead to. A link may be stored twice."""
+    moves, first_row = model.transitions, model.first_row
+    if kept is not None and not kept.all():
+        moves, first_row = moves[np.flatnonzero(kept)], np.append(0, np.cumsum(kept))[first_row]
+    parts = moves.data, moves.indices, moves.indptr[first_row]
+    return _links(csr_array(parts, shape=(model.n_states, model.n_states)))
 
 
 def steps_to(graph: csr_array, targets: Bools) -> Floats:
     """Return the fewest steps from each state to a target, infinite where there is no path."""
-    from scipy.sparse.csgraph import dijkstra
-
     if targets.all() or not targets.any():
         return np.where(targets, 0.0, np.inf)
-    sources = np.flatnonzero(targets)
-    return dijkstra(_links(graph).T, indices=sources, unweighted=True, min_only=True)
+    into = _links(graph).tocsc()
+    if _is_small(graph):
+        from scipy.sparse.csgraph import dijkstra
+
+        return dijkstra(into.T, indices=np.flatnonzero(targets), unweighted=True, min_only=True)
+    steps, queue = targets.astype(np.int32) - 1, np.empty(len(targets), np.uint32)
+    _kernels().search_breadth_first(unsigned(into.indptr), unsigned(into.indices), steps, queue)
+    return np.where(steps < 0, np.inf, steps)
+
+
+def ordered_components(first_link: Ints, successors: Ints) -> tuple[Ints, Ints]:
+    """Return the states in order, and their strong components. Each leads only to earlier ones."""
+    n_states = len(first_link) - 1
+    order, labels = np.empty(n_states, np.uint32), np.zeros(n_states, np.uint32)
+    scratch = np.empty((n_states, 3), np.uint32), np.empty(n_states, np.uint32)
+    _kernels().find_components(first_link, successors, order, labels, *scratch)
+    return order, labels
 
 
 def steps_to_end(model: Model, kept: Bools) -> Floats:
@@ -46,14 +58,14 @@ def steps_to_end(model: Model, kept: Bools) -> Floats:
 def rows_sure_to_end(model: Model) -> Bools:
     """Which rows are played by some policy that then ends with probability 1."""
     kept = np.ones(model.n_rows, bool)
-    for rounds in range(model.n_states):
+    for _ in range(model.n_states):
         lost = np.isinf(steps_to_end(model, kept))
         risky = kept & (lost[model.row_states] | (model.transitions @ lost > 0))
         if not risky.any():
             break
         kept &= ~risky
-        if rounds >= _PLAIN_ROUNDS and not is_small(model):
-            _drop_dead_ends(model, _links(model.transitions), kept, spared=model.terminal)
+        if not _is_small(model.transitions):
+            _drop_dead_ends(model, _links(model.transitions).tocsc(), kept, spared=model.terminal)
     return kept
 
 
@@ -62,7 +74,9 @@ def closed_classes(moves: csr_array, endings: Floats) -> Ints:
     links = _links(moves)
     classes = _components(links)
     leaving = (endings > 0) | _crosses(links, classes, classes)
-    return np.where(np.isin(classes, classes[leaving]), -1, classes)
+    is_open = np.zeros(len(classes), bool)
+    is_open[classes[leaving]] = True
+    return np.where(is_open[classes], -1, classes)
 
 
 def end_components(model: Model, allowed: Bools) -> tuple[Ints, Bools]:
@@ -70,23 +84,25 @@ def end_components(model: Model, allowed: Bools) -> tuple[Ints, Bools]:
 
     Returns a number for each state, shared only within such a set, and the rows that stay inside.
     """
-    components: Ints = np.arange(model.n_states)
+    components: Ints = np.arange(model.n_states, dtype=np.int32)
     kept = allowed & (model.endings == 0)
     if not kept.any():
         return components, kept
-    links = _links(model.transitions)
+    links, into = _links(model.transitions), None
     # A row that only waits joins no two states, and would hide that its state is a dead end.
     waiting = kept & ~_crosses(links, model.row_states, components)
     kept &= ~waiting
-    for rounds in range(model.n_rows + 1):
+    while True:
         components = _components(state_graph(model, kept))
         leaving = kept & _crosses(links, components[model.row_states], components)
-        if not leaving.any():
-            break
         kept &= ~leaving
-        if rounds >= _PLAIN_ROUNDS and not is_small(model):
-            _drop_dead_ends(model, links, kept)
-    return components, kept | waiting
+        if not kept.any():
+            return np.arange(model.n_states), waiting
+        if not leaving.any():
+            return components, kept | waiting
+        if not _is_small(links):
+            into = links.tocsc() if into is None else into
+            _drop_dead_ends(model, into, kept)
 
 
 def rows_towards(model: Model, distances: Floats, allowed: Bools) -> Ints:
@@ -103,36 +119,60 @@ def rows_towards(model: Model, distances: Floats, allowed: Bools) -> Ints:
 
 
 def _links(matrix: csr_array) -> csr_array:
-    """Drop stored zeros and repeated entries, which SciPy's graph routines take for edges."""
-    if matrix.has_canonical_format and matrix.data.all():
+    """Drop stored zeros, which a search would take for links."""
+    if matrix.data.all():
         return matrix
     links = matrix.copy()
-    links.sum_duplicates()
     links.eliminate_zeros()
     return links
 
 
+def _is_small(graph: csr_array) -> bool:
+    return graph.shape[1] <= backups.SMALL_STATES
+
+
+def _kernels() -> ModuleType:
+    return import_module("nearsight.exact.graph_kernels")
+
+
 def _components(graph: csr_array) -> Ints:
+    if not _is_small(graph):
+        return ordered_components(unsigned(graph.indptr), unsigned(graph.indices))[1].view(np.int32)
     from scipy.sparse.csgraph import connected_components
 
+    graph = graph.copy()
+    graph.sum_duplicates()  # SciPy's search does not allow for them.
     return connected_components(graph, connection="strong")[1]
 
 
 def _crosses(links: csr_array, row_groups: Ints, state_groups: Ints) -> Bools:
     """Which rows can lead to a state of another group than their own."""
-    own = np.repeat(row_groups, np.diff(links.indptr))
-    return _any_in_row(links, state_groups[links.indices] != own)
+    if _is_small(links):
+        own = np.repeat(row_groups, np.diff(links.indptr))
+        return _any_in_row(links, state_groups[links.indices] != own)
+    crossing = np.empty(len(row_groups), bool)
+    parts = map(unsigned, (links.indptr, links.indices, row_groups, state_groups))
+    _kernels().mark_crossing(*parts, crossing)
+    return crossing
 
 
 def _any_in_row(links: csr_array, marked: Bools) -> Bools:
     return reduce_rows(np.logical_or, marked, links.indptr)
 
 
-def _drop_dead_ends(model: Model, links: csr_array, kept: Bools, spared: Bools | int = 0) -> None:
-    into = links.tocsc()
+def _drop_dead_ends(model: Model, into: csc_array, kept: Bools, spared: Bools | int = 0) -> None:
+    """Do at once what would otherwise take a round of searching for each layer of states."""
     counts = np.bincount(model.row_states[kept], minlength=model.n_states) + spared
-    queue = np.empty_like(counts)
-    kernels().drop_dead_ends(into.indptr, into.indices, model.row_states, kept, counts, queue)
+    parts = map(unsigned, (into.indptr, into.indices, model.row_states))
+    _kernels().drop_dead_ends(*parts, kept, counts, np.empty_like(counts))
+
+
+def rows_of_states(model: Model, states: Ints) -> tuple[Ints, Ints]:
+    """Return the rows of `states` in their order, and where each state's begin among those."""
+    counts = model.first_row[1:][states] - model.first_row[states]
+    first_row = np.append(0, np.cumsum(counts))
+    shifts = np.repeat(model.first_row[states] - first_row[:-1], counts)
+    return np.arange(first_row[-1]) + shifts, first_row
 
 
 def only_rows(model: Model, rows: Ints) -> Model:
@@ -166,7 +206,7 @@ def with_free_endings(model: Model, states: Bools) -> Model:
 class Merged:
     """A model in which each set of states that can be roamed for free has become one state.
 
-    That state has all their ways out, and a last row that ends for 0, which stands for staying.
+    That state has all their ways out, and a row that ends for 0, which stands for staying.
 
     Attributes
     ----------
@@ -187,14 +227,13 @@ class Merged:
     def expand(self, rows: Ints) -> Ints:
         """Translate a policy back: roam to the state that owns the chosen way out, or stay."""
         original = self.original
-        if not self.roaming.any():
+        if self.model.n_states == original.n_states:
             return rows
         played = self.old_rows[rows[rows != NO_ACTION]]
         played = played[played != NO_ACTION]
         expanded = np.full(original.n_states, NO_ACTION, np.int64)
         roaming = np.flatnonzero(self.roaming)
-        roamers, firsts = np.unique(original.row_states[roaming], return_index=True)
-        expanded[roamers] = roaming[firsts]
+        expanded[original.row_states[roaming[::-1]]] = roaming[::-1]
         owners = np.zeros(original.n_states, bool)
         owners[original.row_states[played]] = True
         distances = steps_to(state_graph(original, self.roaming), owners)
@@ -204,13 +243,29 @@ class Merged:
         return expanded
 
 
+def _ended_at(model: Model, rows: Bools) -> Model:
+    """Make `rows` end the episode."""
+    if not rows.any():
+        return model
+    moves = model.transitions
+    probabilities = np.where(np.repeat(rows, np.diff(moves.indptr)), 0.0, moves.data)
+    moves = csr_array((probabilities, moves.indices, moves.indptr), shape=moves.shape)
+    return replace(model, transitions=moves, endings=np.where(rows, 1.0, model.endings))
+
+
 def merge_free_loops(model: Model) -> Merged:
     components, roaming = end_components(model, model.rewards == 0)
-    if not roaming.any():
-        return Merged(model, model, np.arange(model.n_states), np.arange(model.n_rows), roaming)
+    if components.max() == model.n_states - 1:
+        old_rows = np.where(roaming, NO_ACTION, np.arange(model.n_rows))
+        return Merged(
+            model, _ended_at(model, roaming), np.arange(model.n_states), old_rows, roaming
+        )
     # Groups keep the order of their first states, so a narrow band stays narrow.
-    _, firsts, component_of = np.unique(components, return_index=True, return_inverse=True)
-    leaders, groups = np.unique(firsts[component_of], return_inverse=True)
+    firsts = np.empty(components.max() + 1, np.int64)
+    firsts[components[::-1]] = np.arange(model.n_states)[::-1]
+    is_leader = np.zeros(model.n_states, bool)
+    is_leader[firsts] = True
+    leaders, groups = np.flatnonzero(is_leader), (np.cumsum(is_leader) - 1)[firsts[components]]
     row_groups = groups[model.row_states]
     kept = np.flatnonzero(~roaming)
     kept = kept[np.argsort(row_groups[kept], kind="stable")]
@@ -223,7 +278,7 @@ def merge_free_loops(model: Model) -> Merged:
         transitions=csr_array(parts, shape=(len(kept), len(leaders))),
         rewards=model.rewards[kept],
         endings=model.endings[kept],
-        first_row=np.searchsorted(row_groups[kept], np.arange(len(leaders) + 1)),
+        first_row=np.append(0, np.cumsum(np.bincount(row_groups[kept], minlength=len(leaders)))),
         row_actions=model.row_actions[kept],
     )
     stoppers = np.bincount(row_groups[roaming], minlength=len(leaders)) > 0

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from nearsight.core.aliases import Bools, Floats, Ints
+from nearsight.core.aliases import Floats, Ints
 from nearsight.jit import kernel_cache
 from nearsight.jit.instructions import multiply_add, prefetch
 
 # Numba freezes these into its cache, so they are not imported. A test keeps them in step.
 NO_ACTION = -1
-TIE = 2.0**-51
+EPSILON, TIE = 2.0**-52, 2.0**-51
 # Scattered rows, and probabilities in order, are fetched this many before they are needed.
 _AHEAD, _STREAMED = 16, np.uint64(128)
 # Adding a plain 1 to an unsigned index would make it signed.
@@ -29,7 +29,6 @@ _OPTIONS: dict[str, Any] = {
 }
 kernel = kernel_cache.kernel(**_OPTIONS)
 inlined = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
-_EPSILON = 2.0**-52
 # The compiler must not fuse or reorder these operations.
 strict = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -245,32 +244,6 @@ def sweep_in_place(
     return largest, total
 
 
-@kernel
-def drop_dead_ends(
-    first_entry: Ints, rows_into: Ints, row_states: Ints, kept: Bools, counts: Ints, queue: Ints
-) -> None:
-    """Drop every kept row that can lead to a state with none left, until there is no such row.
-
-    `counts` holds the kept rows of each state, and `queue` has room for every state.
-    """
-    waiting = 0
-    for state in range(len(counts)):
-        if counts[state] == 0:
-            queue[waiting] = state
-            waiting += 1
-    while waiting:
-        waiting -= 1
-        state = queue[waiting]
-        for entry in range(first_entry[state], first_entry[state + 1]):
-            row = rows_into[entry]
-            if kept[row]:
-                kept[row] = False
-                counts[row_states[row]] -= 1
-                if counts[row_states[row]] == 0:
-                    queue[waiting] = row_states[row]
-                    waiting += 1
-
-
 @strict
 def _two_sum(left: float, right: float) -> tuple[float, float]:
     """Return a sum and exactly what rounding took from it (Knuth)."""
@@ -313,4 +286,4 @@ def advantages(
         total, lost = _add_product(total, lost, -own, exiting, exiting_low)
         found[row] = total + lost
         terms = table.stops[row] - table.starts[row] + 4.0
-        errors[row] = _EPSILON * abs(found[row]) + (2 * terms * _EPSILON) ** 2 * size
+        errors[row] = EPSILON * abs(found[row]) + (2 * terms * EPSILON) ** 2 * size
