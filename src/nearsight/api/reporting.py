@@ -123,7 +123,6 @@ def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -
 
     The list is empty if a state has too many parts, or parts that cannot be shown.
     """
-    from nearsight.core.simulator import action_labels
     from nearsight.simulation.play import transitions
 
     def record(state: Any) -> tuple:
@@ -135,7 +134,7 @@ def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -
 
     length = min(simulator.max_steps or _SAMPLED_EPISODE, _SAMPLED_EPISODE)
     play = transitions(simulator, played, seed=0, max_steps=length, record=record)
-    actions, visits, deadline = list(action_labels(simulator)), [], np.inf
+    visits, deadline = [], np.inf
     for transition in islice(play, _SAMPLED_STATES):
         label, components, state = transition.origin
         parts = label if isinstance(label, tuple) else (label,)
@@ -143,7 +142,7 @@ def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -
         if not (is_plain and 0 < len(parts) <= _MOST_COMPONENTS):
             return []
         answer = None if asked is None else asked.action(state)
-        visits.append((label, components, actions[transition.choice], answer))
+        visits.append((label, components, state_label(transition.action), answer))
         if time.monotonic() > (deadline := min(deadline, time.monotonic() + _SAMPLING_SECONDS)):
             break
     return visits

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 from nearsight.core.aliases import Status
 from nearsight.core.model import Model
@@ -92,6 +92,9 @@ class ModelSolver(Solver, ABC):
 
 
 class SimulatorSolver(Solver, ABC):
+    # Whether it takes a `Box` as it is. Other solvers are given a list of its points.
+    _takes_box: ClassVar[bool] = False
+
     @abstractmethod
     def _on_simulator(self, simulator: Simulator, run: Run) -> Iterations:
         """Refuse at once what cannot be solved, and leave all the work to the iterates."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nearsight.core.actions import Box
 from nearsight.core.aliases import Bools, Floats, Ints, Label, Labels, Progress, State
 from nearsight.core.errors import InputError
 from nearsight.core.notes import keeps_notes
@@ -149,8 +150,9 @@ class Model:
         outcomes: Callable[[State, Any], Iterable[tuple[Any, ...]]],
         *,
         start: Any,
-        actions: int | Sequence[Label] | Callable[[State], Iterable[Label]],
+        actions: int | Sequence[Label] | Box | Callable[[State], Iterable[Label]],
         legal: Callable[[State], Any] | None = None,
+        allowed: Callable[[State, Any], bool] | None = None,
         rates: bool = False,
         reward_rate: Callable[[State, Any], float] | None = None,
         duration: str | None = None,
@@ -168,10 +170,12 @@ class Model:
         start
             A state, such as a number or a tuple, or a mapping from states to probabilities.
         actions
-            How many there are, for actions 0, 1, 2 and so on; their labels; or a function that
-            lists those of a state. A state with none is terminal.
+            How many there are, for actions 0, 1, 2 and so on; their labels; a `Box` of whole
+            numbers; or a function that lists those of a state. A state with none is terminal.
         legal
             ``legal(state)`` returns one boolean for each action. By default all are legal.
+        allowed
+            In place of `legal`, ``allowed(state, action)`` tells whether one action may be taken.
         rates
             Time is continuous: an outcome's first item is its rate, and its reward is paid on the
             jump. Discounts and averages are then per unit of time.
@@ -193,6 +197,7 @@ class Model:
             starts=starts_of(start),
             actions=actions,
             legal=legal,
+            allowed=allowed,
             rates=rates,
             reward_rate=reward_rate,
             duration=duration,

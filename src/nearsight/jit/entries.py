@@ -26,6 +26,7 @@ MOST_FILES = 300
 _CHECKSUM_BYTES = 32
 # The modules whose overloads and kernels end up in machine code, unseen by `code_key`.
 _BUILT_IN: tuple[str, ...] = ("jit/*.py", "models/*.py", "simulation/*kernels.py")
+_BUILT_IN += ("learners/boxes/*kernels.py",)
 _BUILT_IN += tuple(
     f"learners/actor_critic/{name}.py" for name in ("actor", "heads", "network", "scaling")
 )

@@ -6,12 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from nearsight.core.actions import Box
 from nearsight.core.aliases import Label, State
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.labels import check_labels
 
-Actions: TypeAlias = int | Sequence[Label] | Callable[[State], Iterable[Label]]
+Actions: TypeAlias = int | Sequence[Label] | Box | Callable[[State], Iterable[Label]]
 MOST_ACTIONS = 100_000
 
 
@@ -33,6 +34,7 @@ class Definition:
     starts: Sequence[tuple[State, Any]]
     actions: Actions
     legal: Callable[[State], Any] | None = None
+    allowed: Callable[[State, Any], Any] | None = None
     rates: bool = False
     reward_rate: Callable[[State, Any], float] | None = None
     duration: str | None = None
@@ -41,7 +43,7 @@ class Definition:
     effort: int = 1
 
     def __post_init__(self) -> None:
-        for name in ("outcomes", "legal", "reward_rate"):
+        for name in ("outcomes", "legal", "allowed", "reward_rate"):
             function = getattr(self, name)
             if not callable(function) and (function is not None or name == "outcomes"):
                 raise InputError(f"{name} must be a function, got {function!r:.80}")
@@ -49,10 +51,24 @@ class Definition:
             raise InputError("reward_rate accrues in continuous time, so give rates=True as well")
         if self.duration is not None and (self.rates or not isinstance(self.duration, str)):
             raise InputError("duration must be the name of a measure, and cannot go with rates")
+        if self.allowed is not None or isinstance(self.actions, Box):
+            object.__setattr__(self, "actions", self._allowed_actions())
         if not callable(self.actions):
             object.__setattr__(self, "actions", _listed(self.actions))
         elif self.legal is not None:
             raise InputError("give actions as a function or give legal, not both")
+
+    def _allowed_actions(self) -> Callable[[State], Iterable[Label]]:
+        actions, allowed = self.actions, self.allowed
+        if self.legal is not None:
+            raise InputError("give legal only for a list of actions, and not together with allowed")
+        if isinstance(actions, Box):
+            from nearsight.models.box_points import BoxPoints  # It loads Numba.
+
+            return BoxPoints(actions, allowed, self.starts[0][0]).lister()
+        labels = None if callable(actions) else list(_listed(actions))
+        offered: Any = actions if labels is None else lambda state: labels
+        return lambda state: [one for one in offered(state) if allowed(state, one)]  # type: ignore[misc]
 
     @property
     def fixed_actions(self) -> Sequence[Label] | None:

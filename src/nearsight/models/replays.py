@@ -165,6 +165,7 @@ def simulated_fields(
         actions=simulator.actions,
         legal=simulator.legal,
         duration=simulator.duration,
+        allowed=simulator.allowed,
         **source,
     )
     fields = searched_fields(definition, max_states=max_states, progress=progress)

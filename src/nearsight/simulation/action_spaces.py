@@ -3,6 +3,7 @@
 The closures here run as they are, and also compile.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,8 +18,8 @@ from nearsight.core.states import write_numbers
 from nearsight.jit.compiler import COMPILED_FORMS
 from nearsight.jit.generators import new_generator
 from nearsight.jit.refusals import refuse
-from nearsight.jit.tuples import tuple_like
 from nearsight.jit.vectors import item_at
+from nearsight.models.box_points import NONE_ALLOWED, BoxPoints
 
 # So many points of a box are tried before a state is said to have no allowed action.
 _TRIED_POINTS = 2000
@@ -110,63 +111,13 @@ def _mask_function(simulator: Simulator) -> Callable[[State], Any] | None:
     return mask
 
 
-class BoxActions(ActionSpace):
-    """The actions of a `Box` that `allowed` accepts. Learners see each as a vector of floats.
-
-    Attributes
-    ----------
-    size
-        How many numbers an action has.
-    is_scalar
-        Whether `step` takes a bare number instead of a tuple.
-    """
+class BoxActions(BoxPoints, ActionSpace):
+    """The actions of a `Box` that `allowed` accepts. Learners see each as a vector of floats."""
 
     def __init__(self, simulator: Simulator) -> None:
-        self.box: Any = simulator.actions
-        self.allowed = simulator.allowed or (lambda state, action: True)
-        state = simulator.reset(new_generator(0))
-        ends = [end(state) if callable(end) else end for end in (self.box.low, self.box.high)]
-        self.size = max(np.size(end) for end in ends)
-        self.is_scalar = not any(np.ndim(end) for end in ends)
-        self.end_finder()(state)
-
-    def end_finder(self) -> Callable[[State], Floats]:
-        """Return a function from a state to two rows, the low ends and the high ends."""
-        low, high = _as_function(self.box.low), _as_function(self.box.high)
-        size, is_integer = self.size, bool(self.box.integer)
-
-        def find_ends(state: State) -> Floats:
-            ends = np.empty((2, size))
-            counts = write_numbers(low(state), ends, 0, 0), write_numbers(high(state), ends, 1, 0)
-            for side in range(2):
-                if counts[side] != size and counts[side] != 1:
-                    refuse("in state {!r}, an end of the Box lacks its {} numbers", state, size)
-                for at in range(counts[side], size):
-                    ends[side, at] = ends[side, 0]
-            for at in range(size):
-                if is_integer:
-                    ends[0, at], ends[1, at] = np.ceil(ends[0, at]), np.floor(ends[1, at])
-                if not 0 <= ends[1, at] - ends[0, at] < np.inf:
-                    refuse(
-                        "in state {!r} the Box is empty or infinite: its ends are {}; give finite "
-                        "ends, with low at most high",
-                        state,
-                        ends,
-                    )
-            return ends
-
-        return find_ends
-
-    def decoder(self) -> Callable[[Floats], Action]:
-        """Return a function from a vector to what `step` takes. Whole numbers are rounded."""
-        example = (0,) * self.size
-        if self.is_scalar and self.box.integer:
-            return lambda numbers: int(np.rint(numbers[0]))
-        if self.is_scalar:
-            return lambda numbers: float(numbers[0])
-        if self.box.integer:
-            return lambda numbers: tuple_like(example, np.rint(numbers).astype(np.int64))
-        return lambda numbers: tuple_like(example, numbers)
+        box: Any = simulator.actions
+        super().__init__(box, simulator.allowed, simulator.reset(new_generator(0)))
+        self._has_joint_limits = simulator.allowed is not None
 
     def projector(self) -> Callable[[State, Floats, Floats], Action]:
         """Return ``project(state, ends, numbers)``, which gives an allowed action near a vector.
@@ -175,35 +126,69 @@ class BoxActions(ActionSpace):
         allowed point until it is. The vector is overwritten with the result.
         """
         decode, allowed, size = self.decoder(), self.allowed, self.size
-        shares = np.random.default_rng(0).random((_TRIED_POINTS, size))
-        shares[:3] = [[0.0], [1.0], [0.5]]
+        some_allowed, is_integer = self._anchor_finder(), bool(self.box.integer)
 
-        def some_allowed(state: State, ends: Floats) -> Floats:
-            point = np.empty(size)
-            for tried in range(len(shares)):
-                for at in range(size):
-                    point[at] = ends[0, at] + shares[tried, at] * (ends[1, at] - ends[0, at])
-                if allowed(state, decode(point)):
-                    return point
-            refuse("found no allowed action in state {!r}, between the ends {}", state, ends)
-            return point
-
-        def project(state: State, ends: Floats, numbers: Floats) -> Action:
+        def clip(state: State, ends: Floats, numbers: Floats) -> Action:
             for at in range(size):
                 numbers[at] = min(max(numbers[at], ends[0, at]), ends[1, at])
-            if not allowed(state, decode(numbers)):
-                inside, outside = some_allowed(state, ends), numbers.copy()
-                for _ in range(_HALVINGS):
+            return decode(numbers)
+
+        def project(state: State, ends: Floats, numbers: Floats) -> Action:
+            if not allowed(state, clip(state, ends, numbers)):
+                inside, stride, length = some_allowed(state, ends, numbers), np.empty(size), 0.0
+                for at in range(size):
+                    stride[at] = numbers[at] - inside[at]
+                    length += abs(stride[at])
+                for _ in range(int(math.log2(1 + length)) + 3 if is_integer else _HALVINGS):
                     for at in range(size):
-                        numbers[at] = (inside[at] + outside[at]) / 2
-                    moved = inside if allowed(state, decode(numbers)) else outside
-                    for at in range(size):
-                        moved[at] = numbers[at]
+                        stride[at] /= 2
+                        numbers[at] = inside[at] + stride[at]
+                    if allowed(state, decode(numbers)):
+                        for at in range(size):
+                            inside[at] = numbers[at]
                 for at in range(size):
                     numbers[at] = inside[at]
             return decode(numbers)
 
-        return project
+        return project if self._has_joint_limits else clip
+
+    def _anchor_finder(self) -> Callable[[State, Floats, Floats], Floats]:
+        """Return a function that finds an allowed point, given a vector that is not allowed."""
+        decode, allowed, size = self.decoder(), self.allowed, self.size
+        strides, is_integer = np.random.default_rng(0).random(size), bool(self.box.integer)
+
+        def walk(state: State, start: Floats, goal: Floats, point: Floats) -> bool:
+            """Go by single units, and so pass every total, such as the one that is required."""
+            for at in range(size):
+                point[at] = np.rint(start[at])
+            for _ in range(_TRIED_POINTS):
+                lagging, most_left = -1, 0.0
+                for at in range(size):
+                    left = abs(goal[at] - point[at]) / (abs(goal[at] - start[at]) + 0.5)
+                    if left > most_left:
+                        lagging, most_left = at, left
+                if lagging < 0:
+                    break
+                point[lagging] += 1.0 if goal[lagging] > point[lagging] else -1.0
+                if allowed(state, decode(point)):
+                    return True
+            return False
+
+        def some_allowed(state: State, ends: Floats, numbers: Floats) -> Floats:
+            point = np.empty(size)
+            for tried in range(_TRIED_POINTS):
+                if is_integer and 0 < tried < 3 and walk(state, numbers, ends[tried - 1], point):
+                    return point
+                for at in range(size):  # Nearest to 0; the two corners; the middle; then anywhere.
+                    share = (0.0, 0.0, 1.0, 0.5)[tried] if tried < 4 else tried * strides[at] % 1
+                    low, high = ends[0, at], ends[1, at]
+                    point[at] = min(max(low + share * (high - low) if tried else 0.0, low), high)
+                if allowed(state, decode(point)):
+                    return point
+            refuse(NONE_ALLOWED, state, ends)
+            return point
+
+        return some_allowed
 
     def sampler(self) -> Callable[[State, np.random.Generator], Action]:
         find_ends, project, size = self.end_finder(), self.projector(), self.size
@@ -237,11 +222,6 @@ class BoxActions(ActionSpace):
             return decode(numbers)
 
         return checked
-
-
-def _as_function(end: Any) -> Callable[[State], Any]:
-    numbers = None if callable(end) else np.array(end, np.float64).ravel()
-    return end if callable(end) else lambda state: numbers
 
 
 # Each of these has one form that is quick in Python, and another that is quick to compile.

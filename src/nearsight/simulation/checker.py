@@ -15,19 +15,13 @@ from nearsight.core.aliases import Floats, Label, Rng, State
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.seeds import child_seed, root_seed
-from nearsight.core.simulator import (
-    FeatureSet,
-    Simulator,
-    action_labels,
-    feature_sets,
-    has_listed_actions,
-)
+from nearsight.core.simulator import FeatureSet, Simulator, feature_sets
 from nearsight.jit.generators import new_generator
 from nearsight.jit.measures import plain_length
 from nearsight.jit.references import global_names
-from nearsight.simulation.action_spaces import option_lister
+from nearsight.simulation.action_spaces import action_space
 from nearsight.simulation.hosting import host_of
-from nearsight.simulation.play import mover
+from nearsight.simulation.play import checked_step
 
 _USE_RNG = "draw every random number from the rng argument"
 BRIEF_STEPS = 40
@@ -74,7 +68,7 @@ def check_briefly(simulator: Simulator) -> None:
     rules = filter(None, (simulator.reset, simulator.step, simulator.legal))
     if all(str(getattr(rule, "__module__", "")).startswith("nearsight.domains") for rule in rules):
         return  # No user wrote it.
-    if host_of(simulator) or not has_listed_actions(simulator):
+    if host_of(simulator):
         return  # An environment is checked at every step.
     if simulator.explicit_states:
         check_play(simulator, [], steps=BRIEF_STEPS)
@@ -106,7 +100,7 @@ def check_play(
 
 def _play(simulator: Simulator, steps: int, seed: int) -> tuple[list[_Visit], list[Any]]:
     """Play at random. Also return what each call gave, in a form that can be compared."""
-    labels, picker = action_labels(simulator), new_generator(seed)
+    sample, picker = action_space(simulator).sampler(), new_generator(seed)
     visits: list[_Visit] = []
     story: list[tuple[str, Any]] = []
     state, age = None, 0
@@ -115,11 +109,12 @@ def _play(simulator: Simulator, steps: int, seed: int) -> tuple[list[_Visit], li
             state = simulator.reset(new_generator(child_seed(seed, index, 0)))
             _check_state("reset", state)
             story.append(("reset", _contents(state)))
-        choice = int(picker.choice(_options(simulator, state)))
+        _check_legal(simulator, state)
+        action = _leaving_unchanged("allowed or an end of the Box", sample, state, picker)
         before = copy.deepcopy(state) if simulator.explicit_states else state
         step_seed = child_seed(seed, index, 1)
-        result = _step(simulator, state, choice, step_seed)
-        visits.append(_Visit(before, labels[choice], step_seed, _contents(result), result[2]))
+        result = _step(simulator, state, action, step_seed)
+        visits.append(_Visit(before, action, step_seed, _contents(result), result[2]))
         story.append(("step", visits[-1].result))
         state, age = result[0], age + 1
         if any(result[2:]) or age == simulator.max_steps:
@@ -127,7 +122,7 @@ def _play(simulator: Simulator, steps: int, seed: int) -> tuple[list[_Visit], li
     return visits, story
 
 
-def _options(simulator: Simulator, state: State) -> Any:
+def _check_legal(simulator: Simulator, state: State) -> None:
     if simulator.legal is not None:
         mask = _leaving_unchanged("legal", simulator.legal, state)
         if np.asarray(mask).dtype != bool or np.ndim(mask) != 1:
@@ -135,16 +130,15 @@ def _options(simulator: Simulator, state: State) -> Any:
                 f"legal must return True or False for each action, but gave {_shown(mask)}; "
                 "write a comparison, such as np.arange(n) <= limit"
             )
-    return option_lister(simulator)(state)
 
 
-def _step(simulator: Simulator, state: State, choice: int, seed: int) -> tuple[Any, ...]:
-    def checked_step(*arguments: Any) -> Any:
+def _step(simulator: Simulator, state: State, action: Label, seed: int) -> tuple[Any, ...]:
+    def watched_step(*arguments: Any) -> Any:
         if simulator.explicit_states:
             return _well_formed(_leaving_unchanged("step", simulator.step, *arguments))
         return _well_formed(simulator.step(*arguments))
 
-    return mover(replace(simulator, step=checked_step))(state, choice, new_generator(seed))
+    return checked_step(replace(simulator, step=watched_step))(state, action, new_generator(seed))
 
 
 def _well_formed(result: Any) -> Any:
@@ -171,9 +165,9 @@ def _check_state(name: str, state: State) -> None:
 
 
 def _check_no_hidden_state(simulator: Simulator, visits: list[_Visit]) -> None:
-    move, labels = mover(simulator), list(action_labels(simulator))
+    move = checked_step(simulator)
     for visit in reversed(visits):
-        again = move(visit.state, labels.index(visit.action), new_generator(visit.seed))
+        again = move(visit.state, visit.action, new_generator(visit.seed))
         if _contents(again) != visit.result:
             raise InputError(
                 f"step has hidden state: from {_shown(visit.state)} the same action and seed "

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
+from nearsight.core.actions import Box
 from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.simulator import Simulator
@@ -16,6 +17,7 @@ TASKS: tuple[tuple[Callable[[Any], object], str], ...] = (
         "tasks.continuous_task:TimedModelTask",
     ),
     (lambda problem: isinstance(problem, Model), "tasks.model_task:ModelTask"),
+    (lambda problem: isinstance(getattr(problem, "actions", 0), Box), "tasks.box_task:BoxTask"),
     (lambda problem: isinstance(problem, Simulator), "tasks.simulator_task:SimulatorTask"),
     (lambda problem: isinstance(problem, Log), "tasks.log_task:LogTask"),
 )
@@ -23,6 +25,8 @@ TASKS: tuple[tuple[Callable[[Any], object], str], ...] = (
 SOLVERS = {
     "neural-policy-iteration": "learners.neural.solver:NeuralPolicyIteration",
     "actor-critic": "learners.actor_critic.solver:ActorCritic",
+    "pathwise-gradient": "learners.boxes.solver:PathwiseGradient",
+    "best-of-methods": "learners.boxes.trial:BestOfMethods",
     "fitted-value-iteration": "learners.linear.solver:FittedValueIteration",
     "lambda-policy-iteration": "learners.linear.solver:LambdaPolicyIteration",
     "lspi": "learners.action_values.lspi:LSPI",

@@ -30,6 +30,7 @@ READERS = {
     "network-values": "learners.neural.policy:read_network_values",
     "actor": "learners.actor_critic.policy:read_actor",
     "rule": "learners.policy_search.rules:read_rule",
+    "grid": "learners.boxes.grid:read_grid",
     "by-step": "learners.horizon:read_by_step",
     "priced": "learners.prices:read_priced",
 }

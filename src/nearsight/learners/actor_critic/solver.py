@@ -40,6 +40,7 @@ class ActorCritic(SimulatorSolver):
     """
 
     _name: ClassVar[str] = "actor-critic"
+    _takes_box: ClassVar[bool] = True
 
     iterations: int | None = None
     steps: int | None = None

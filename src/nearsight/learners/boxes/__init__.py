@@ -1,0 +1,1 @@
+"""Learning where actions are the numbers or vectors of a `Box`."""

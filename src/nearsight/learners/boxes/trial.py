@@ -1,0 +1,170 @@
+"""Choosing among methods for a `Box` by trying each of them.
+
+No one method suits every problem. Slopes cannot see a set-up cost, a list cannot hold many
+vectors, and sampled gradients are slow. So each trains for a short while, in rounds that double in
+length, and their policies play the same draws. The best then trains for the rest of the time.
+"""
+
+import math
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
+from nearsight.core.policy import Policy
+from nearsight.core.seeds import child_seed
+from nearsight.core.simulator import Simulator
+from nearsight.core.solver import Fit, Run
+from nearsight.learners.actor_critic.solver import ActorCritic
+from nearsight.learners.boxes.grid import Grid, learned_on_grid
+from nearsight.learners.boxes.solver import PathwiseGradient
+from nearsight.learners.neural.solver import NeuralPolicyIteration
+from nearsight.simulation import scoring
+
+# By the end of each round, a method has had these shares of the time, or else of its iterations.
+_TIME_SHARES, _ITERATION_SHARES = (0.02, 0.04, 0.08), (0.15, 0.3, 0.5)
+# A method is started only if the time left is this many times what it took to start the last.
+_STARTS_LEFT = 2.5
+# A policy is rated on about so many steps, and for no more than this share of the time.
+_RATING_STEPS, _MOST_RATING_STEPS, _RATING_SHARE = 30_000, 1_000_000, 0.005
+_RATING_PATH = 0, 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class BestOfMethods(SimulatorSolver):
+    """The default for a `Box`: it tries each method that applies, and goes on with the best."""
+
+    _name: ClassVar[str] = "best-of-methods"
+    _takes_box: ClassVar[bool] = True
+
+    def _on_simulator(self, simulator: Simulator, run: Run) -> Iterations:
+        # Each method has a cap of its own, which the trial keeps.
+        return Iterations(iterates=_iterates(simulator, run), cap=10**6, is_open_ended=True)
+
+
+class _Entrant:
+    """One method's run.
+
+    Attributes
+    ----------
+    is_complete
+        Whether a policy that it has solved for exactly is the best of all.
+    ratings
+        What its policy earned after each round.
+    """
+
+    def __init__(self, name: str, start: Callable[[], Iterations], is_complete: bool) -> None:
+        self.name, self._start, self.is_complete = name, start, is_complete
+        self.ratings: list[float] = []
+        self.is_over, self._count, self._seconds = False, 0, 0.0
+
+    def begin(self) -> Iterate:
+        """Return the first iterate, whose time is mostly compiling and so is not counted."""
+        self._method = self._start()
+        return self._next()
+
+    def advance(self, *, seconds: float = math.inf, share: float = math.inf) -> Iterator[Iterate]:
+        """Iterate until it has had so many seconds in all, or a share of its usual iterations."""
+        while (
+            not self.is_over and self._seconds < seconds and self._count < share * self._method.cap
+        ):
+            started = time.monotonic()
+            iterate = self._next()
+            self._seconds += time.monotonic() - started
+            yield iterate
+
+    def close(self) -> None:
+        if self._count and isinstance(self._method.iterates, Generator):
+            self._method.iterates.close()
+
+    @property
+    def policy(self) -> Policy | None:
+        return self.latest.fit().policy
+
+    def _next(self) -> Iterate:
+        iterate, self._count = next(self._method.iterates), self._count + 1
+        self.is_over = iterate.status is not None
+        is_final = self.is_complete and iterate.status == "converged"
+        self.latest = iterate._replace(
+            fit=partial(self._named, iterate), status=iterate.status if is_final else None
+        )
+        return self.latest
+
+    def _named(self, iterate: Iterate) -> Fit:
+        return replace(iterate.fit(), method=self.name)
+
+
+def _entrants(simulator: Simulator, run: Run) -> list[_Entrant]:
+    """List the methods that apply, in the order in which they are worth starting."""
+    solvers: list[SimulatorSolver] = [PathwiseGradient(), ActorCritic()]
+    entrants = [
+        _Entrant(solver._name, partial(solver._on_simulator, simulator, run), False)
+        for solver in solvers
+    ]
+    if simulator.observe is None and (grid := Grid.of(simulator, run)):
+        listing = NeuralPolicyIteration()
+        start = partial(learned_on_grid, listing, simulator, run, grid)
+        entrants.insert(
+            0 if grid.is_complete else 1, _Entrant(listing._name, start, grid.is_complete)
+        )
+    return entrants
+
+
+def _iterates(simulator: Simulator, run: Run) -> Iterator[Iterate]:
+    seconds, is_timed = run.seconds_left, run.deadline < math.inf
+    entrants: list[_Entrant] = []
+    rating_run, steps = replace(run, seed=child_seed(run.seed, *_RATING_PATH)), 0
+
+    def train(entrant: _Entrant, number: int) -> Iterator[Iterate]:
+        if is_timed:
+            return entrant.advance(seconds=_TIME_SHARES[number] * seconds)
+        return entrant.advance(share=_ITERATION_SHARES[number])
+
+    with ExitStack() as running:
+        for entrant in _entrants(simulator, run):
+            started = time.monotonic()
+            entrants.append(running.enter_context(closing(entrant)))
+            yield entrant.begin()
+            took = time.monotonic() - started
+            yield from train(entrant, 0)
+            if run.seconds_left - (1 - 0.8) * seconds < _STARTS_LEFT * took:
+                break
+        for number in range(len(_TIME_SHARES)):
+            if len(entrants) == 1:
+                break
+            for entrant in entrants:
+                yield from train(entrant, number)
+            steps = steps or _rating_steps(simulator, entrants, rating_run)
+            for entrant in entrants:
+                entrant.ratings.append(_rating(simulator, entrant.policy, steps, rating_run))
+            entrants = _contenders(entrants)
+        winner = max(entrants, key=lambda one: one.ratings[-1:])
+        yield winner.latest._replace(steps=0, mean_return=None)  # It must be the last to be kept.
+        yield from winner.advance(share=math.inf if is_timed else 1.0)
+
+
+def _rating_steps(simulator: Simulator, entrants: list[_Entrant], run: Run) -> int:
+    if run.deadline == math.inf:
+        return _RATING_STEPS
+    pace = min(scoring.steps_per_second(simulator, one.policy, run) for one in entrants)
+    return int(min(1 + pace * _RATING_SHARE * run.seconds_left, _MOST_RATING_STEPS))
+
+
+def _rating(simulator: Simulator, policy: Policy | None, steps: int, run: Run) -> float:
+    earned = math.nan if policy is None else scoring.rough_rates(simulator, policy, steps, run).mean
+    return earned if math.isfinite(earned) else -math.inf
+
+
+def _contenders(entrants: list[_Entrant]) -> list[_Entrant]:
+    """Keep the leader, and each method that would catch it up if it gained as much again."""
+    if len(entrants[0].ratings) == 1:
+        return entrants
+    leader = max(entrants, key=lambda one: one.ratings[-1])
+    return [
+        one
+        for one in entrants
+        if one is leader or 2 * one.ratings[-1] - one.ratings[-2] > leader.ratings[-1]
+    ]
