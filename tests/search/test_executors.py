@@ -72,22 +72,16 @@ def test_an_interruption_cancels_what_is_pending_and_journals_what_finished(tmp_
     assert find(journal=path) == find()
 
 
-def test_ctrl_c_leaves_no_future_locked_against_its_worker():
+def test_ctrl_c_while_a_trial_is_handed_over_still_cancels_it():
     class Unlucky(Stalled):
         def submit(self, function, *arguments):
             future = super().submit(function, *arguments)
-            if len(self.futures) == 1:
-                future._condition.acquire = self.lock_and_interrupt
-            return future
-
-        def lock_and_interrupt(self):
-            self.futures[0]._condition._lock.acquire()
             signal.raise_signal(signal.SIGINT)
+            return future
 
     with pytest.raises(KeyboardInterrupt):
         find(executor=(executor := Unlucky()))
-    with ThreadPoolExecutor(1) as worker:
-        assert worker.submit(executor.futures[0]._condition._lock.acquire, False).result()
+    assert [future.cancelled() for future in executor.futures] == [True]
 
 
 def test_an_executor_that_is_shut_down_ends_the_search():

@@ -42,6 +42,7 @@ def objective_record(result: Result) -> dict[str, Any]:
 
 def solution_record(found: Solution) -> dict[str, Any]:
     own = _fields(found, "status", "lookahead_weight", "iterations", "loss_bound", "weights")
+    own |= _fields(found, "parameters")
     return own | _policy_record(found)
 
 
