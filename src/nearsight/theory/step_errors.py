@@ -128,7 +128,7 @@ def _fresh_play(
     )
     stream, left, stretches = greedy_streams(simulator, feature_set, how)(seed), FRESH_STATES, []
     while left:
-        rewards, endings, features, errors = stream.advance(left, left)
+        rewards, endings, features, errors = stream.advance(left, left)[:4]
         gains = summed_forward(errors, endings, run.planning_discount * plan.trace_decay)
         parts = (features, gains, rewards, endings == TERMINATED)
         stretches.append([np.array(part, float) for part in parts])
