@@ -48,7 +48,7 @@ def tune(
         str | None, flag("Try only these planning discounts, and the true one.", "X,Y,...")
     ] = None,
     tune_lookahead: Annotated[
-        bool, switch("--tune-lookahead", "Search for the lookahead weight too.")
+        bool, switch("--tune-lookahead", "Search the lookahead weight with any solver.")
     ] = False,
     tune_lambda: Annotated[bool, switch("--tune-lambda", "Search for λ too.")] = False,
     max_trials: Annotated[int | None, flag("The most training runs to make.", "N")] = None,
@@ -67,7 +67,7 @@ def tune(
         scheduler,
         verbose,
         planning_discounts=discount_list(planning_discount),
-        tune_lookahead=tune_lookahead,
+        tune_lookahead=tune_lookahead or None,
         tune_lambda=tune_lambda,
         max_trials=max_trials,
     )
