@@ -61,7 +61,8 @@ def test_tuning_public_models(public_data, file, features, verdict, least):
 
 
 def test_fixed_candidates_get_their_known_scores(public_data):
-    path, flags = public_data / "draqla" / "population.csv", ("--features", "poly:1")
+    path = public_data / "draqla" / "population.csv"
+    flags = "--features", "poly:1", "--no-tune-lookahead"
     found = record(
         "tune", path, "--discount", 0.99, *flags, "--planning-discount", "0.6,0.7,0.8,0.9"
     )

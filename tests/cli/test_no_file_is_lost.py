@@ -29,7 +29,7 @@ def succeeds(line):
 
 
 def contents():
-    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in Path().rglob("[!.]*") if path.is_file()}
 
 
 def is_refused(line, name):

@@ -26,7 +26,7 @@ def test_only_the_differences_are_listed_and_the_most_valuable_first():
     found = ns.solve(model, discount=0.5, current=lambda _: "idle")
     page = page_of(found, problem=model, title="Stalls", unit="EUR")
     assert page.rows["changes"] == [
-        ["State", "Today", "New", "Gain (EUR)", "Time there today"],
+        ["State", "Today", "New", "Gain (EUR)", "Share of steps today"],
         ["2", "idle", "work", "4", "33%"],
         ["0", "idle", "work", "2", "33%"],
     ]

@@ -35,7 +35,7 @@ class Changes:
     steps
         With a horizon, the first and the last step of each change; shape (n_changes, 2).
     n_states
-        How many states were compared; None if they are only a sample.
+        How many states were compared; None if they are those met in play or in a log.
     """
 
     states: Labels

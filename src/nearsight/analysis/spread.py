@@ -66,11 +66,11 @@ def model_spread(why: Explanation, seed: int = 0) -> Spread | None:
             states, rewards = draws.draw(rows[states[going]], rng)
             returns[playing] += discount**step * rewards
     if is_average:
-        return Spread(returns / steps, WINDOW, mean_rewards=model.outcomes is None)
+        return Spread(returns / steps, WINDOW, mean_rewards=draws.mean_rewards)
     left = np.where(states == ENDED, 0.0, _values_at(why, steps)[states])
     returns[playing] += discount**steps * left
     cut_at = steps if steps < wanted and np.count_nonzero(left) > _FAINT * len(returns) else None
-    spread = Spread(returns, cut_at=cut_at, mean_rewards=model.outcomes is None)
+    spread = Spread(returns, cut_at=cut_at, mean_rewards=draws.mean_rewards)
     return spread if np.isfinite(returns).all() else None
 
 
@@ -79,6 +79,7 @@ class _Draws:
 
     def __init__(self, model: Model, played: Bools) -> None:
         rows, following, probabilities, rewards = _outcomes(model, played)
+        self.mean_rewards = np.allclose(rewards, model.rewards[rows], rtol=1e-9, atol=0)
         order = np.argsort(rows, kind="stable")
         self._following, self._rewards = following[order], rewards[order]
         self._totals = np.concatenate([[0.0], np.cumsum(probabilities[order])])

@@ -7,13 +7,14 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearsight.analysis.changes import Changes, model_changes
 from nearsight.analysis.explanations import explain_policy
 from nearsight.analysis.spread import WINDOW, Spread, model_spread
+from nearsight.core.aliases import Label
 from nearsight.core.errors import InputError, SolverError
 from nearsight.core.files import written_atomically
 from nearsight.core.labels import label_array, split_states
@@ -23,7 +24,7 @@ from nearsight.core.notes import note
 from nearsight.core.policy import Policy, TabularPolicy
 from nearsight.core.results import Comparison, Solution
 from nearsight.core.search_results import Tuning
-from nearsight.core.simulator import Simulator
+from nearsight.core.simulator import Simulator, has_listed_actions
 from nearsight.core.solver import Run
 from nearsight.core.states import component_names, state_label
 from nearsight.environments.reading import checked_problem
@@ -92,12 +93,13 @@ def with_evidence(report: Report) -> Report:
             note(f"the report leaves out the margins and the spread of returns: {error}")
             return report
         # From expected rewards alone, the spread would leave out most of the luck.
-        return replace(report, why=why, spread=model_spread(why) if problem.outcomes else None)
+        spread = model_spread(why) if problem.outcomes else None
+        return replace(report, why=why, spread=None if spread and spread.mean_rewards else spread)
     if isinstance(problem, Simulator):
         spread = _played_spread(problem, policy, found)
-        return replace(report, visited=_played_grid(problem, policy), spread=spread)
+        return replace(report, visited=_played_grids(problem, policy), spread=spread)
     if isinstance(problem, Log) and not isinstance(policy, TabularPolicy):
-        return replace(report, visited=_logged_grid(problem, policy))
+        return replace(report, visited=_logged_grids(problem, policy))
     return report
 
 
@@ -118,67 +120,75 @@ def changes_of(
     return None
 
 
-def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -> list[tuple]:
-    """Play a policy briefly. List each state's label, its components and two policies' actions.
+class _Visit(NamedTuple):
+    """What a policy saw, the action that it took, and the action that another would have taken."""
 
-    The list is empty if a state has too many parts, or parts that cannot be shown.
-    """
+    seen: Label
+    components: tuple[str, ...] | None
+    action: Label
+    alternative: Label = None
+
+
+def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -> list[_Visit]:
+    """Play a policy briefly. The list is empty if its states cannot be shown."""
     from nearsight.simulation.play import transitions
 
-    def record(state: Any) -> tuple:
-        return (
-            state_label(state),
-            component_names(state),
-            None if asked is None else deepcopy(state),
-        )
+    def record(state: Any) -> Any:
+        return deepcopy(simulator.observe(state) if simulator.observe else state)
 
     length = min(simulator.max_steps or _SAMPLED_EPISODE, _SAMPLED_EPISODE)
     play = transitions(simulator, played, seed=0, max_steps=length, record=record)
     visits, deadline = [], np.inf
     for transition in islice(play, _SAMPLED_STATES):
-        label, components, state = transition.origin
+        label = state_label(seen := transition.origin)
         parts = label if isinstance(label, tuple) else (label,)
         is_plain = all(isinstance(part, int | float | str) for part in parts)
         if not (is_plain and 0 < len(parts) <= _MOST_COMPONENTS):
             return []
-        answer = None if asked is None else asked.action(state)
-        visits.append((label, components, state_label(transition.action), answer))
+        alternative = None if asked is None else state_label(asked.action(seen))
+        visits.append(
+            _Visit(label, component_names(seen), state_label(transition.action), alternative)
+        )
         if time.monotonic() > (deadline := min(deadline, time.monotonic() + _SAMPLING_SECONDS)):
             break
     return visits
 
 
-def _played_grid(simulator: Simulator, policy: Policy) -> StateGrid | None:
+def _played_grids(simulator: Simulator, policy: Policy) -> list[StateGrid]:
+    """Return one grid, or one for each component of an action that is a vector from a box."""
     if not (visits := _visits(simulator, policy)):
-        return None
-    states, components, actions, _ = map(list, zip(*visits, strict=True))
-    parts = components_of(split_states(label_array(states), components[0]))
-    return StateGrid(parts, Component.of("action", label_array(actions)), is_sample=True)
+        return []
+    states = split_states(label_array([visit.seen for visit in visits]), visits[0].components)
+    actions = {"action": label_array([visit.action for visit in visits])}
+    if not has_listed_actions(simulator) and isinstance(first := visits[0].action, tuple):
+        names = tuple(f"action_{index}" for index in range(len(first)))
+        actions = split_states(actions["action"], names)
+    parts = components_of(states)
+    return [StateGrid(parts, action, is_sample=True) for action in components_of(actions)]
 
 
 def _played_changes(simulator: Simulator, new: Policy, current: Policy) -> Changes | None:
     visits = _visits(simulator, current, new)
-    counts = Counter(visit for visit in visits if visit[2] != visit[3])
+    counts = Counter(visit for visit in visits if visit.action != visit.alternative)
     if not counts:
         return None
-    states, components, today, chosen = map(list, zip(*counts, strict=True))
     return Changes(
-        states=label_array(states),
-        components=components[0],
-        today=label_array(today),
-        new=label_array(chosen),
+        states=label_array([visit.seen for visit in counts]),
+        components=visits[0].components,
+        today=label_array([visit.action for visit in counts]),
+        new=label_array([visit.alternative for visit in counts]),
         shares=np.array(list(counts.values())) / len(visits),
     )
 
 
-def _logged_grid(log: Log, policy: Policy) -> StateGrid | None:
+def _logged_grids(log: Log, policy: Policy) -> list[StateGrid]:
     if log.states is not None or log.origins.shape[1] > _MOST_COMPONENTS:
-        return None
+        return []
     vectors = log.origins[:: max(1, len(log) // _SAMPLED_STATES)]
     names = log.components or [f"state_{index}" for index in range(vectors.shape[1])]
     parts = components_of(dict(zip(names, vectors.T, strict=True)))
     action = Component.of("action", label_array(policy.actions(vectors)))
-    return StateGrid(parts, action, is_sample=True)
+    return [StateGrid(parts, action, is_sample=True)]
 
 
 def _logged_changes(log: Log, new: Policy, current: Policy | None) -> Changes | None:
@@ -201,7 +211,6 @@ def _logged_changes(log: Log, new: Policy, current: Policy | None) -> Changes | 
         today=today[differs],
         new=chosen[differs],
         shares=counts[differs] / counts.sum(),
-        n_states=len(np.unique(origins)),
     )
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
 from nearsight.cli.commands import COMMANDS
 from nearsight.cli.options import flattened
@@ -98,6 +99,20 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+class _HelpInSections(TyperCommand):
+    """Lists flags under the headings of their groups, without the time that Rich takes to load."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[Any]] = {}
+        for flag in self.get_params(ctx):
+            heading = getattr(flag, "rich_help_panel", None) or "Options"
+            heading = "Arguments" if flag.param_type_name == "argument" else heading
+            sections.setdefault(heading, []).append(flag.get_help_record(ctx))
+        for heading in sorted(sections, key=lambda name: name != "Arguments"):
+            with formatter.section(heading):
+                formatter.write_dl(sections[heading])
+
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -106,7 +121,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in COMMANDS:
-    app.command()(with_exit_codes(flattened(command)))
+    app.command(cls=_HelpInSections)(with_exit_codes(flattened(command)))
 
 
 @app.callback()

@@ -30,16 +30,20 @@ def solve(
         flag("Solve for each value of a parameter, and show what changes.", "KEY=X,Y,..."),
     ] = None,
     request: Request,
+    limits: options.LimitFlags,
 ) -> None:
     """Find a policy, and say what it earns."""
+    from nearsight.cli.opening import with_limits
+
+    request, settings = with_limits(request, limits)
     if vary:
         from nearsight.cli.varying import solve_variants
 
-        solve_variants(request, vary, planning_discount)
+        solve_variants(request, vary, planning_discount=planning_discount, **settings)
     else:
         from nearsight.cli import runs
 
-        runs.solve(request, planning_discount)
+        runs.solve(request, planning_discount=planning_discount, **settings)
 
 
 def tune(
@@ -48,8 +52,12 @@ def tune(
         str | None, flag("Try only these planning discounts, and the true one.", "X,Y,...")
     ] = None,
     tune_lookahead: Annotated[
-        bool, switch("--tune-lookahead", "Search the lookahead weight with any solver.")
-    ] = False,
+        bool | None,
+        switch(
+            "--tune-lookahead/--no-tune-lookahead",
+            "Search for the lookahead weight too. That is the default with features.",
+        ),
+    ] = None,
     tune_lambda: Annotated[bool, switch("--tune-lambda", "Search for λ too.")] = False,
     max_trials: Annotated[int | None, flag("The most training runs to make.", "N")] = None,
     scheduler: options.Scheduler = None,
@@ -67,7 +75,7 @@ def tune(
         scheduler,
         verbose,
         planning_discounts=discount_list(planning_discount),
-        tune_lookahead=tune_lookahead or None,
+        tune_lookahead=tune_lookahead,
         tune_lambda=tune_lambda,
         max_trials=max_trials,
     )
@@ -166,7 +174,8 @@ def bounds(
     bound on the loss. Given a model, show the true loss beside every bound; --out adds a plot.
     """
     from nearsight.cli import findings
-    from nearsight.cli.session import check_no_search, choose_solver, open_problem, started
+    from nearsight.cli.opening import Opened, choose_solver
+    from nearsight.cli.session import check_no_search, started
 
     chosen = discount_list(planning_discount)
     check_no_search(run.out)
@@ -182,7 +191,7 @@ def bounds(
         elif (epsilon, min_reward, max_reward) != (None, None, None):
             raise InputError("a PROBLEM's epsilon and rewards are measured; leave their flags out")
         else:
-            opened = open_problem(name, problem)
+            opened = Opened(name, problem, minimize=minimize).problem
             found = findings.of_problem(
                 opened,
                 choose_solver(opened, solver),

@@ -1,12 +1,16 @@
-"""The flags that several commands share, in groups that a command takes whole."""
+"""The flags that several commands share, in groups that a command takes whole.
+
+The first line of a group's docstring is its heading in --help.
+"""
 
 import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -63,7 +67,7 @@ Unit = Annotated[str, flag("The unit of the rewards or costs, such as EUR or hou
 
 @dataclass(frozen=True)
 class ObjectiveFlags:
-    """What a policy is judged by."""
+    """Objective."""
 
     discount: Discount = None
     average: Annotated[bool, switch("--average", "Judge by the long-run reward per step.")] = False
@@ -78,8 +82,28 @@ class ObjectiveFlags:
 
 
 @dataclass(frozen=True)
+class LimitFlags:
+    """Limits."""
+
+    at_least: Annotated[
+        list[str] | None,
+        flag(
+            "Keep a measure at or above X, as in sold/demand=0.95. Several values of X draw the "
+            "trade-off. Repeatable.",
+            "NAME=X,Y,...",
+        ),
+    ] = None
+    at_most: Annotated[
+        list[str] | None, flag("Keep a measure at or below X. Repeatable.", "NAME=X,Y,...")
+    ] = None
+
+
+@dataclass(frozen=True)
 class PlanningFlags:
-    """Arguments of the same names in both `solve` and `tune`."""
+    """Planning.
+
+    These go to `solve` and `tune` by name.
+    """
 
     current: Current = None
     lookahead_weight: LookaheadWeight = None
@@ -115,7 +139,7 @@ class PlanningFlags:
 
 @dataclass(frozen=True)
 class SolverFlags:
-    """Which solver to use, and its settings."""
+    """Solver."""
 
     method: Annotated[
         str,
@@ -138,7 +162,10 @@ class SolverFlags:
 
 @dataclass(frozen=True)
 class ScoringFlags:
-    """Arguments of the same names in both `evaluate` and `compare`."""
+    """Scoring.
+
+    These go to `evaluate` and `compare` by name.
+    """
 
     episodes: Annotated[int | None, flag("How many episodes to play in all.", "N")] = None
     steps: Annotated[int | None, flag("How many steps to play in all.", "N")] = None
@@ -146,7 +173,7 @@ class ScoringFlags:
 
 @dataclass(frozen=True)
 class PlayedFlags:
-    """The policy that `evaluate` scores."""
+    """The policy to score."""
 
     policy: Annotated[str | None, flag(f"The policy. {POLICY_FORMS}", "POLICY")] = None
     weights: Annotated[
@@ -158,7 +185,10 @@ class PlayedFlags:
 
 @dataclass(frozen=True)
 class ProblemFlags:
-    """How to read the problem. Those after `column` go to the reader of a file as they are."""
+    """Reading the problem.
+
+    Those after `column` go to its reader by name.
+    """
 
     parameters: Annotated[
         list[str] | None, flag("Set a parameter of the problem. Repeatable.", "KEY=VALUE", "--set")
@@ -169,11 +199,23 @@ class ProblemFlags:
     max_states: Annotated[
         int | None, flag("The most states that --exact lists. The default is 2,000,000.", "N")
     ] = None
+    measures: Annotated[
+        list[str] | None,
+        flag(
+            "Score this column of a model too, or a ratio such as sold/demand. Repeatable.",
+            "NAME",
+            "--measure",
+        ),
+    ] = None
     column: Annotated[
         list[str] | None, flag("Name a table's column, as in state=from. Repeatable.", "ROLE=NAME")
     ] = None
     kind: Annotated[
         str | None, flag("What to read a table or an environment as.", "model|log|simulator")
+    ] = None
+    actions: Annotated[
+        str | None,
+        flag("For an environment with no action_space: how many actions, or a list.", "N|A,B,..."),
     ] = None
     sheet: Annotated[str | None, flag("The sheet that holds the table.", "NAME")] = None
     rewards: Annotated[Path | None, flag("A second table, with a model's rewards.", "FILE")] = None
@@ -220,7 +262,7 @@ class ProblemFlags:
 
 @dataclass(frozen=True)
 class ReportFlags:
-    """How the result is presented."""
+    """Report."""
 
     title: Annotated[
         str | None, flag("The report's title. By default, the problem's name.", "TEXT")
@@ -230,7 +272,7 @@ class ReportFlags:
 
 @dataclass(frozen=True)
 class RunFlags:
-    """How to run, and where the result goes."""
+    """Running and saving."""
 
     seed: Annotated[int, flag("The same seed gives the same result. The default is 0.", "N")] = 0
     jobs: Annotated[int | None, flag("The most cores to use. By default, all.", "N")] = None
@@ -282,12 +324,16 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _flags_of(taker: Any) -> Iterator[inspect.Parameter]:
+def _flags_of(taker: Any, heading: str = "Options") -> Iterator[inspect.Parameter]:
     for parameter in inspect.signature(taker).parameters.values():
-        if is_dataclass(parameter.annotation):
-            yield from _flags_of(parameter.annotation)
+        if is_dataclass(group := parameter.annotation):
+            yield from _flags_of(group, str(group.__doc__).partition(".")[0])
         else:
-            yield parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            kind, described = map(copy, get_args(parameter.annotation))
+            described.rich_help_panel = heading
+            yield parameter.replace(
+                kind=parameter.KEYWORD_ONLY, annotation=Annotated[kind, described]
+            )
 
 
 def _called(taker: Any, flags: dict[str, Any]) -> Any:

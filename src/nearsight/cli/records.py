@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,21 +42,15 @@ def objective_record(result: Result) -> dict[str, Any]:
 
 def solution_record(found: Solution) -> dict[str, Any]:
     own = _fields(found, "status", "lookahead_weight", "iterations", "loss_bound", "weights")
-    own |= _fields(found, "parameters")
+    own |= _fields(found, "parameters", "limits", "prices", "bound")
+    own["trade_off"] = [solution_record(replace(one, trade_off=())) for one in found.trade_off]
     return own | _policy_record(found)
 
 
 def tuning_record(found: Tuning) -> dict[str, Any]:
-    keys = (
-        "verdict",
-        "settings",
-        "baseline",
-        "gain",
-        "predicted_discount",
-        "seed",
-        "baseline_settings",
-    )
-    own = _fields(found, *keys) | {"loss_bound": found.loss_bounds.get(found.planning_discount)}
+    own = _fields(found, "verdict", "settings", "baseline", "baseline_settings", "gain", "seed")
+    own["predicted_discount"] = found.predicted_discount
+    own["loss_bound"] = found.loss_bounds.get(found.planning_discount)
     return own | _policy_record(found) | _fields(found, "candidates", "trials")
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import nearsight
 from nearsight.api.reporting import changes_of, with_evidence
 from nearsight.cli import records
+from nearsight.cli.opening import Opened, objective_arguments, open_request, open_weights
 from nearsight.cli.options import (
     ObjectiveFlags,
     PlayedFlags,
@@ -26,11 +27,6 @@ from nearsight.cli.session import (
     Session,
     check_no_search,
     cluster,
-    objective_arguments,
-    open_policy,
-    open_problem,
-    open_request,
-    open_weights,
     page,
     started,
 )
@@ -48,12 +44,10 @@ _WORKBOOK = "policy.xlsx"
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def solve(request: Request, planning_discount: float | None) -> None:
+def solve(request: Request, **settings: Any) -> None:
     check_no_search(_places(request)[0])
     with _planning(request) as (session, problem, arguments):
-        found = session.call(
-            nearsight.solve, problem, planning_discount=planning_discount, **arguments
-        )
+        found = session.call(nearsight.solve, problem, **settings, **arguments)
         _emit_policy(session, request, Report(found, Medium.TERMINAL, request.report.unit, problem))
     _check_solved(found, f". Nothing was saved in {request.run.out}" if request.run.out else "")
 
@@ -91,12 +85,12 @@ def _planning(
         writes=[*writes, workbook] if workbook else writes,
         removes=[_WORKBOOK],
     ) as session:
-        problem, arguments = open_request(request)
+        opened, arguments = open_request(request)
         if folder:
             from nearsight.io.policies.files import check_savable
 
-            check_savable(problem, arguments["solver"])
-        yield session, problem, arguments
+            check_savable(opened.problem, arguments["solver"])
+        yield session, opened.problem, arguments
 
 
 def _emit_policy(session: Session, request: Request, report: Report) -> None:
@@ -161,13 +155,13 @@ def explain(
 
     writes = "explanation.json", "explanation.csv", "explanation.html"
     with started(request.run, reads=[request, policy], writes=writes) as session:
-        problem, arguments = open_request(request)
-        model = checked_model(problem)
+        opened, arguments = open_request(request)
+        model = checked_model(opened.problem)
         if policy:
-            opened = given_policy(open_policy(policy, problem, request.problem), model)
-            opened = over_steps(model, opened, request.objective.horizon)
+            played = given_policy(opened.policy(policy), model)
+            played = over_steps(model, played, request.objective.horizon)
             objective = objective_arguments(request.objective)
-            found = given_solution(model, opened, arguments["current"], objective, session.notes)
+            found = given_solution(model, played, arguments["current"], objective, session.notes)
         else:
             found = session.call(
                 nearsight.solve, model, planning_discount=planning_discount, **arguments
@@ -209,12 +203,13 @@ def compare(
 
     reads = name, new, current, objective, flags
     with started(run, reads=reads, writes=["comparison.json"]) as session:
-        problem = open_problem(name, flags)
-        policies = [open_policy(one, problem, flags) for one in (new, current)]
+        opened = Opened(name, flags, minimize=objective.minimize)
+        problem, policies = opened.problem, [opened.policy(new), opened.policy(current)]
         found = session.call(
             nearsight.compare,
             problem,
             *policies,
+            measures=flags.measures,
             **given(scoring),
             **objective_arguments(objective),
         )
@@ -243,24 +238,29 @@ def evaluate(
 
     began, reads = time.perf_counter(), (name, played, objective, flags)
     with started(run, reads=reads, writes=["score.json"]) as session:
-        problem, arguments = (
-            open_problem(name, flags),
-            objective_arguments(objective),
-        )
+        opened = Opened(name, flags, minimize=objective.minimize)
+        problem, arguments = opened.problem, objective_arguments(objective)
         goal = checked_objective(problem, **arguments)
         if played.weights:
             policy = open_weights(
                 played.weights, problem, played.features, played.lookahead_weight, goal
             )
         else:
-            policy = open_policy(played.policy, problem, flags)
+            policy = opened.policy(played.policy)
         if replay:
             from nearsight.cli.outputs import OutputFolder
             from nearsight.io.animations import write_replay
 
             draw = partial(write_replay, problem, policy, seed=run.seed, progress=session.progress)
             OutputFolder(replay.parent, [replay.name], (), ()).save(replay.name, draw)
-        score = session.call(nearsight.evaluate, problem, policy, **given(scoring), **arguments)
+        score = session.call(
+            nearsight.evaluate,
+            problem,
+            policy,
+            measures=flags.measures,
+            **given(scoring),
+            **arguments,
+        )
         result = Result(
             notes=merged_notes(problem.notes, session.notes), **objective_fields(goal, problem)
         )

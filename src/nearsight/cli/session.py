@@ -1,35 +1,25 @@
-"""What every command does with its flags: open what they name, and deliver the result."""
+"""A running command: its progress, its notes, and the one way in which it emits a result."""
 
 from __future__ import annotations
 
-import json
 import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nearsight.cli import records, terminal
 from nearsight.cli.options import (
-    ObjectiveFlags,
-    ProblemFlags,
     ReportFlags,
-    Request,
     RunFlags,
-    SolverFlags,
-    given,
 )
 from nearsight.core.aliases import Progress
 from nearsight.core.errors import InputError
-from nearsight.core.notes import collected_notes, merged_notes, note
-from nearsight.core.objectives import Objective
-from nearsight.core.policy import Policy
-from nearsight.core.problems import Problem
-from nearsight.core.solver import Solver
+from nearsight.core.notes import collected_notes, merged_notes
 from nearsight.report.sections import Section
 
 if TYPE_CHECKING:
@@ -121,7 +111,7 @@ def page(name: str, flags: ReportFlags, sections: Callable[[], Iterable[Section]
 
 def named_files(flags: Iterable[Any]) -> Iterator[Path]:
     for value in flags:
-        if isinstance(value, RunFlags):
+        if isinstance(value, RunFlags | ReportFlags):
             continue
         if is_dataclass(value):
             yield from named_files(vars(value).values())
@@ -130,155 +120,8 @@ def named_files(flags: Iterable[Any]) -> Iterator[Path]:
             yield from (path, path / "policy.json")
 
 
-def open_problem(name: str, flags: ProblemFlags) -> Problem:
-    """Read a file, run a user's code, or make a Gymnasium or built-in problem."""
-    problem = _named_problem(name, flags)
-    if not flags.exact and flags.max_states is None:
-        return problem
-    from nearsight.io.python_files import enumerated
-
-    return enumerated(problem, exact=flags.exact, max_states=flags.max_states)
-
-
-def _named_problem(name: str, flags: ProblemFlags) -> Problem:
-    parameters = {key: parsed(text) for key, text in pairs("--set", flags.parameters).items()}
-    reading = given(replace(flags, parameters=None, max_states=None))
-    del reading["exact"]
-    is_code = name.startswith("gym:") or name.endswith(".py") or ".py:" in name
-    if not is_code and (Path(name).suffix or Path(name).is_file()):
-        if parameters:
-            raise InputError(f"--set is for built-in problems and code, and {name} is a file")
-        from nearsight.io.problem_files import read_problem
-
-        return read_problem(
-            name, columns=pairs("--column", reading.pop("column", None)) or None, **reading
-        )
-    kind = reading.pop("kind", None) if name.startswith("gym:") else None
-    for key in reading:
-        raise InputError(f"--{key.replace('_', '-')} is for table files, and {name} is not one")
-    if name.startswith("gym:"):
-        from nearsight.environments.reading import make_env, read_environment
-
-        return read_environment(make_env(name.removeprefix("gym:"), parameters), kind=kind)
-    from nearsight.io.python_files import load_problem, made_with
-
-    if is_code:
-        return load_problem(name, parameters)
-    from nearsight import domains
-
-    if (function := name.lower().replace("-", "_")) not in domains.__all__:
-        advice = f"the built-in ones are {', '.join(domains.__all__).replace('_', '-')}"
-        if re.search(r"-v\d+$", name):
-            advice = f"for a Gymnasium environment, give gym:{name}"
-        raise InputError(f"there is no file or built-in problem {name!r}; {advice}")
-    return made_with(name, getattr(domains, function), parameters)
-
-
-def open_policy(name: str | None, problem: Problem, flags: ProblemFlags) -> Any:
-    """Read a saved policy, a folder of results or a table, or run ``file.py:function``."""
-    if name is None:
-        return None
-    from nearsight.api.given_policies import read_listed_policy, read_policy
-    from nearsight.io.python_files import LISTED_FROM, load_name
-
-    if name.endswith(".py"):
-        raise InputError(f"name the policy's function in the file, as in {name}:rule")
-    if ".py:" in name:
-        return load_name(name)
-    if flags.exact and problem in LISTED_FROM:
-        return read_listed_policy(Path(name), problem, LISTED_FROM[problem])
-    return read_policy(Path(name), problem, pairs("--column", flags.column))
-
-
-def objective_arguments(flags: ObjectiveFlags) -> dict[str, Any]:
-    if ".py:" not in (flags.final_rewards or ""):
-        return vars(flags)
-    from nearsight.io.python_files import load_name
-
-    return vars(flags) | {"final_rewards": load_name(str(flags.final_rewards))}
-
-
-def open_request(request: Request) -> tuple[Problem, dict[str, Any]]:
-    """Return the problem, and the arguments that `solve` and `tune` share."""
-    problem = open_problem(request.name, request.problem)
-    opened = {
-        "solver": choose_solver(problem, request.solver),
-        "current": open_policy(request.planning.current, problem, request.problem),
-    }
-    return problem, objective_arguments(request.objective) | given(request.planning) | opened
-
-
-def open_weights(
-    path: Path, problem: Problem, features: str | None, weight: float | None, objective: Objective
-) -> Policy:
-    """Return the policy that looks ahead on the features with the weights in a file."""
-    from nearsight.api.settings import checked_lookahead_weight, opened_task
-    from nearsight.io.vector_files import read_weights
-
-    task = opened_task(problem, objective)
-    weight = checked_lookahead_weight(task, weight)
-    return task.greedy_policy(
-        read_features(features),
-        read_weights(path) * (-1 if objective.minimize else 1),
-        objective.discount if weight is None else weight,
-    )
-
-
 def cluster(scheduler: str | None) -> AbstractContextManager[Any]:
     """Give the executor of a Dask cluster, or None."""
     from nearsight.search.cluster import dask_executor
 
     return nullcontext() if scheduler is None else dask_executor(scheduler)
-
-
-def choose_solver(problem: Problem, flags: SolverFlags) -> Solver | None:
-    """Build the solver that the flags describe. None leaves the choice to the problem."""
-    from nearsight.api.settings import named_solver
-
-    if flags == SolverFlags():
-        return None
-    settings = given(flags)
-    method = settings.pop("method")
-    if method.lower() == "auto" and "trace_decay" in settings:
-        method = "lambda-policy-iteration"
-    solver: Any = named_solver(problem, method, has_features="features" in settings)
-    known, budgets = {field.name for field in fields(solver)}, {"episodes", "steps"}
-    for name in sorted(settings.keys() - known):
-        if name in budgets and "iterations" in known:
-            note(f"--{name} is not used, because {solver._name} decides how much to play")
-            del settings[name]
-            continue
-        raise InputError(
-            f"--{name.replace('trace_decay', 'lambda')} is not a setting of the {solver._name} "
-            "solver; leave it out, or choose another solver with --method or --features"
-        )
-    if "features" in settings:
-        settings["features"] = read_features(settings["features"])
-    # A budget in either unit replaces the problem's own.
-    return replace(
-        solver, **dict.fromkeys(budgets & known if budgets & settings.keys() else ()) | settings
-    )
-
-
-def read_features(spec: str | None) -> Any:
-    """Read a table of features if `spec` names a file. Solvers understand the other specs."""
-    if spec is None or not (Path(spec).is_file() or Path(spec).suffix[1:].isalpha()):
-        return spec
-    from nearsight.io.vector_files import read_feature_table
-
-    return read_feature_table(spec)
-
-
-def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
-    for text in texts or ():
-        if "=" not in text:
-            raise InputError(f"{flag} takes two parts joined by =, got {text!r}")
-    return dict(text.split("=", 1) for text in texts or ())
-
-
-def parsed(text: str) -> Any:
-    """Read numbers, lists and truth values as such, and anything else as text."""
-    try:
-        return json.loads(text.lower() if text in ("True", "False") else text)
-    except ValueError:
-        return text

@@ -8,8 +8,9 @@ from typing import Any
 import nearsight
 from nearsight.analysis.variants import Variants, carried_over
 from nearsight.cli import records
+from nearsight.cli.opening import open_request, parsed
 from nearsight.cli.options import Request
-from nearsight.cli.session import RECORD, open_request, page, parsed, started
+from nearsight.cli.session import RECORD, page, started
 from nearsight.core.errors import InputError, SolverError
 from nearsight.core.results import Solution
 from nearsight.core.solver import part_of
@@ -20,7 +21,7 @@ from nearsight.report.variants import variant_sections
 MOST_VALUES = 200
 
 
-def solve_variants(request: Request, given: list[str], planning_discount: float | None) -> None:
+def solve_variants(request: Request, given: list[str], **settings: Any) -> None:
     """Solve for each value in turn. A model starts from the policy of the value before."""
     (key, texts), unit = _parsed(given, request), request.report.unit
     follow_on = request.planning.current is None
@@ -30,12 +31,11 @@ def solve_variants(request: Request, given: list[str], planning_discount: float 
         for index, text in enumerate(texts):
             parameters = [*(request.problem.parameters or ()), f"{key}={text}"]
             flags = replace(request.problem, parameters=parameters)
-            problem, arguments = open_request(replace(request, problem=flags))
+            opened, arguments = open_request(replace(request, problem=flags))
             if found and follow_on:
-                arguments["current"] = carried_over(found[-1].policy, problem)
+                arguments["current"] = carried_over(found[-1].policy, opened.problem)
             arguments["progress"] = part_of(session.progress, parameters[-1], index, len(texts))
-            arguments["planning_discount"] = planning_discount
-            found.append(session.call(nearsight.solve, problem, **arguments))
+            found.append(session.call(nearsight.solve, opened.problem, **arguments, **settings))
         variants = Variants(key, list(map(parsed, texts)), found, follow_on)
 
         def write_table(path: Path) -> None:

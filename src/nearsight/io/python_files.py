@@ -7,18 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from nearsight.core.errors import InputError
-from nearsight.core.model import MAX_STATES, Model
 from nearsight.core.problems import Problem
-from nearsight.core.simulator import Simulator
 from nearsight.environments.adapter import is_environment
 from nearsight.environments.reading import read_environment
 
 _MODULE = "nearsight_user_file"
-# The simulator of each model that `--exact` has listed, which a learned policy needs.
-LISTED_FROM: WeakKeyDictionary[Problem, Simulator] = WeakKeyDictionary()
 
 
 def load_name(spec: str) -> Any:
@@ -27,38 +22,25 @@ def load_name(spec: str) -> Any:
         return found
 
 
-def load_problem(spec: str, parameters: Mapping[str, Any] | None = None) -> Problem:
+def load_problem(spec: str, parameters: Mapping[str, Any] | None = None, **reading: Any) -> Problem:
     """Run a file and return the problem that ``file.py:name`` names.
 
     `name` is a problem, an environment, or a function that makes one from `parameters`.
+    `reading` holds the settings of `read_environment`.
     An exception in the file's own code passes through, with its traceback.
     """
     with _defined(spec) as named:
         found = made_with(spec, named, parameters or {})
     if is_environment(found):
-        return read_environment(found)
+        return read_environment(found, **reading)
+    for name in reading:
+        raise InputError(f"--{name} is for an environment, and {spec} is not one")
     if not isinstance(found, Problem):
         raise InputError(
             f"{spec} must be or return a Simulator, Model, Log or environment, "
             f"not {type(found).__name__}"
         )
     return found
-
-
-def enumerated(problem: Problem, *, exact: bool, max_states: int | None) -> Problem:
-    """Turn a simulator into its model, if `--exact` asks for that."""
-    if exact and isinstance(problem, Simulator):
-        limit = MAX_STATES if max_states is None else max_states
-        model = Model.from_simulator(problem, max_states=limit)
-        LISTED_FROM[model] = problem
-        return model
-    if max_states is not None:
-        raise InputError(
-            "--max-states limits --exact on a simulator; in code, give from_function max_states"
-        )
-    if exact and not isinstance(problem, Model):
-        raise InputError("--exact lists the states of a simulator, and this is a log; leave it out")
-    return problem
 
 
 @contextmanager

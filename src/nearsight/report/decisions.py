@@ -1,8 +1,10 @@
 """The sentences that a result opens with: what to do, and what that is worth."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Result, Score, Solution
@@ -10,7 +12,8 @@ from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Tuning
 from nearsight.core.statistics import TIE
 from nearsight.report import wording
-from nearsight.report.rules import StateGrid, describe_policy
+from nearsight.report.measures import limit_sentences
+from nearsight.report.rules import StateGrid, describe_amounts, describe_policy
 from nearsight.report.wording import format_change, format_mean, format_share, gain_name
 
 _ADVICE = {
@@ -22,29 +25,32 @@ _NOTICEABLE_SHARE = 0.005
 
 
 def opening(
-    found: Solution | Tuning, grid: StateGrid | None, step: int = 0, unit: str = ""
+    found: Solution | Tuning, grids: Sequence[StateGrid], step: int = 0, unit: str = ""
 ) -> list[str]:
-    """Lead with any advice, and otherwise with the policy, which `grid` holds for `step`."""
+    """Lead with any advice, and otherwise with the policy, which `grids` hold for `step`."""
     policy, score = found.policy, found.score
     if policy is None or score is None:
         return []
     verb = "Choose" if found.advice in (None, "switch") else "The new policy would choose"
-    rule = policy_sentences(policy, grid, found, step, verb)
+    rule = policy_sentences(policy, grids, found, step, verb)
+    limits = limit_sentences(found) if isinstance(found, Solution) else ()
     if found.advice:
-        return [*advice_sentences(found, score, unit), *rule]
-    return [*rule, *score_sentences(score, found, unit)]
+        return [*advice_sentences(found, score, unit), *limits, *rule]
+    return [*rule, *score_sentences(score, found, unit), *limits]
 
 
 def policy_sentences(
-    policy: Policy, grid: StateGrid | None, result: Result, step: int, verb: str = "Choose"
+    policy: Policy, grids: Sequence[StateGrid], result: Result, step: int, verb: str = "Choose"
 ) -> Iterator[str]:
     """Say what a policy does, and with a horizon whether that changes with the step."""
     if parameters := getattr(result, "parameters", None):
         values = ", ".join(f"{name} = {value:.6g}" for name, value in parameters.items())
         yield f"The rule does best with {values}."
-    if grid:
-        yield describe_policy(grid, verb)
-    if not result.horizon or grid is None or grid.is_sample:
+    if len(grids) > 1:
+        yield describe_amounts([grid.action for grid in grids])
+    elif grids:
+        yield describe_policy(grids[0], verb)
+    if not result.horizon or not grids or grids[0].is_sample:
         return
     if not isinstance(policy, ScheduledPolicy) or policy.schedule.is_stationary:
         yield "The policy does not depend on the step."
@@ -58,7 +64,7 @@ def policy_sentences(
 
 def score_sentences(score: Score, result: Result, unit: str) -> Iterator[str]:
     name, amount = wording.objective_name(result), wording.format_score(score, unit)
-    basis = ", as a mean over all states" if result.uniform_start else ""
+    basis = ", as a mean over all states" if _depends_on_start(result) else ""
     yield f"The policy's {name} is {amount}{basis}."
     yield from _beside_random_play(result, unit)
     yield from _unjudged(score, "the policy's")
@@ -72,7 +78,7 @@ def advice_sentences(
     if result.advice is None or current is None or gain is None:
         return
     name = wording.estimate_name(wording.objective_name(result), new)
-    basis = " (a mean over all states)" if result.uniform_start else ""
+    basis = " (a mean over all states)" if _depends_on_start(result) else ""
     yield _ADVICE[result.advice]
     yield (
         f"The new policy's {name}{basis} is {format_mean(new, unit)}, against "
@@ -109,6 +115,13 @@ def polishing_sentences(found: Solution | Tuning, unit: str) -> Iterator[str]:
         )
     if search.by_splitting:
         yield "These scores are estimated by splitting; evaluate plays whole episodes."
+
+
+def _depends_on_start(result: Result) -> bool:
+    """Tell whether a score is a mean over states whose own scores may differ."""
+    values = getattr(result, "values", None)
+    is_level = result.average and values is not None and np.allclose(values, values[0], atol=0)
+    return result.uniform_start and not is_level
 
 
 def _beside_random_play(result: Result, unit: str) -> Iterator[str]:

@@ -19,7 +19,15 @@ from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy, rows_of_poli
 from nearsight.core.results import Comparison, Result, Score, Solution
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Tuning
-from nearsight.report import decisions, explanations, searches, sections, verdicts, wording
+from nearsight.report import (
+    decisions,
+    explanations,
+    measures,
+    searches,
+    sections,
+    verdicts,
+    wording,
+)
 from nearsight.report.rules import StateGrid, acting_states
 from nearsight.report.sections import Column, Facts, Medium, Picture, Section, Table, Text, Tiles
 from nearsight.report.wording import format_discount, format_number, format_score, heading
@@ -31,6 +39,7 @@ if TYPE_CHECKING:
 Found: TypeAlias = Solution | Tuning
 Outline: TypeAlias = Sequence[tuple[Callable[[Any, "Report"], Iterator[Section]], Medium]]
 
+_MOST_PICTURES = 6
 _VERDICTS = {
     "lower": "A lower planning discount helps",
     "keep": "Keep the planning discount as it is",
@@ -49,14 +58,14 @@ class Report:
     problem
         The problem, if it is known. It is never played here.
     visited
-        A sample of the states that the policy meets, if it is no table.
+        If the policy is not a table, a sample of its states for each component of the action.
     """
 
     result: Result
     medium: Medium
     unit: str = ""
     problem: object = None
-    visited: StateGrid | None = None
+    visited: Sequence[StateGrid] = ()
     why: Explanation | None = None
     spread: Spread | None = None
     changes: Changes | None = None
@@ -71,18 +80,19 @@ class Report:
         ]
 
     @cached_property
-    def grid(self) -> StateGrid | None:
+    def grids(self) -> Sequence[StateGrid]:
         """The states and their actions, for describing and drawing the policy."""
         if self.why:
-            return explanations.explained_grid(self.why)
+            return [explanations.explained_grid(self.why)]
         policy = getattr(self.result, "policy", None)
-        return self.visited or (StateGrid.of(policy) if isinstance(policy, TabularPolicy) else None)
+        return self.visited or ([StateGrid.of(policy)] if isinstance(policy, TabularPolicy) else [])
 
 
 def score_sections(score: Score, result: Result, unit: str) -> list[Section]:
     """Return the sections of `evaluate`, whose result is a bare score."""
     sentences = list(decisions.score_sentences(score, result, unit))
-    return [sections.headline("decision", sentences), _facts(_play_facts(score, result))]
+    measured = measures.measure_sections(score, result, unit)
+    return [sections.headline("decision", sentences), *measured, _facts(_play_facts(score, result))]
 
 
 def _warning(result: Result, report: Report) -> Iterator[Section]:
@@ -92,7 +102,7 @@ def _warning(result: Result, report: Report) -> Iterator[Section]:
 
 def _decision(found: Found, report: Report) -> Iterator[Section]:
     step = report.why.step if report.why else 0
-    if sentences := decisions.opening(found, report.grid, step, report.unit):
+    if sentences := decisions.opening(found, report.grids, step, report.unit):
         yield sections.headline("decision", sentences, found.advice or "plain")
     elif isinstance(found, Solution):
         yield sections.headline("decision", ["The solver diverged, and left no policy."], "unclear")
@@ -138,6 +148,13 @@ def _key_figures(found: Found, report: Report) -> Iterator[Section]:
         yield Section("figures", "", [shown, *(Text(words, "caution") for words in cautions)])
 
 
+def _measures(result: Found | Comparison, report: Report) -> Iterator[Section]:
+    score = result.new if isinstance(result, Comparison) else result.score
+    yield from measures.measure_sections(score, result, report.unit)
+    if isinstance(result, Solution):
+        yield from measures.trade_off_sections(result, report.medium, report.unit)
+
+
 def _changes(result: Result, report: Report) -> Iterator[Section]:
     """Put today's action beside the new one wherever they differ, the most valuable first."""
     if (changes := report.changes) is None or not (count := len(changes.states)):
@@ -159,19 +176,21 @@ def _changes(result: Result, report: Report) -> Iterator[Section]:
             columns.append(sections.number_column(heading(gain, report.unit), worth[rows], 5))
         shares = [wording.format_share(share) for share in changes.shares[rows]]
         return Table(
-            sections.filled([*columns, Column("Time there today", shares, True)]), folded=folded
+            sections.filled([*columns, Column("Share of steps today", shares, True)]), folded=folded
         )
 
     time = wording.format_share(changes.shares.sum())
     if changes.n_states is None:
-        summary = f"The new policy would act differently in {time} of the steps played today."
+        summary = f"The new policy would act differently in {time} of the steps."
     else:
         states = f"{len(set(changes.states.tolist())):,} of {changes.n_states:,} states"
-        summary = f"The action changes in {states}, which account for {time} of the time today."
+        summary = f"The action changes in {states}. Today, {time} of the steps are taken there."
     remarks = []
     if rest.size:
         left = "" if worth is None else f", which are worth {format_number(worth[rest].sum())}"
-        remarks.append(f"There are {rest.size:,} smaller changes{left}.")
+        remarks.append(
+            f"There are {rest.size:,} {'rarer' if worth is None else 'smaller'} changes{left}."
+        )
     if worth is not None and count > 1:
         remarks.append(
             f"Each {gain} assumes that the other changes are made too, so they add up to the whole."
@@ -179,26 +198,30 @@ def _changes(result: Result, report: Report) -> Iterator[Section]:
     if not changes.shares[shown].all():
         remarks.append("A state that is never reached today may be reached once the others change.")
     blocks: list[sections.Block] = [summary, table(shown)._replace(remark=" ".join(remarks))]
-    if rest.size and report.medium is Medium.PAGE:
+    if rest.size and changes.n_states and report.medium is Medium.PAGE:
         blocks.append(table(rest[: Medium.PAGE.rows], "The next largest changes"))
     title = "What changes" if getattr(result, "advice", None) == "switch" else "What would change"
     yield Section("changes", title, blocks)
 
 
 def _policy(found: Found, report: Report) -> Iterator[Section]:
-    blocks = [_policy_picture(found.policy, report), _policy_table(found, report)]
+    blocks: list[sections.Block | None] = [
+        *_policy_pictures(found.policy, report),
+        _policy_table(found, report),
+    ]
     if any(blocks):
-        yield Section("policy", "The new policy in full" if found.advice else "The policy", blocks)
+        yield Section("policy", "The new policy" if found.advice else "The policy", blocks)
 
 
-def _policy_picture(policy: Policy | None, report: Report) -> Picture | None:
-    if report.medium not in Medium.DRAWN or not (grid := report.grid) or not grid.action.codes.size:
-        return None
+def _policy_pictures(policy: Policy | None, report: Report) -> list[Picture]:
+    grids = [grid for grid in report.grids[:_MOST_PICTURES] if grid.action.codes.size]
+    if report.medium not in Medium.DRAWN or not grids:
+        return []
     from nearsight.report.plots import panels, policies
 
     if isinstance(policy, ScheduledPolicy) and not policy.schedule.is_stationary:
-        return policies.policy_picture(panels.by_step(policy))
-    return policies.policy_picture(panels.lay_out(grid))
+        return [policies.policy_picture(panels.by_step(policy))]
+    return [policies.policy_picture(panels.lay_out(grid)) for grid in grids]
 
 
 def _policy_table(found: Found, report: Report) -> Table | None:
@@ -263,6 +286,10 @@ def _spread(found: Found, report: Report) -> Iterator[Section]:
     returns, measure = spread.returns, wording.measure_name(found)
     runs = f"runs of {spread.window:,} steps" if spread.window else "episodes"
     caption = f"From {len(returns):,} simulated {runs}."
+    if isinstance(report.problem, Model):
+        caption += (
+            " Each outcome pays what the model lists. Any luck within an outcome is left out."
+        )
     if spread.cut_at:
         caption += f" Luck after step {spread.cut_at:,} is left out, so the true spread is wider."
     if np.ptp(returns) <= 1e-9 * np.abs(returns).max():
@@ -284,7 +311,8 @@ def _spread(found: Found, report: Report) -> Iterator[Section]:
 
 
 def _reasons(found: Found, report: Report) -> Iterator[Section]:
-    if report.why:
+    # Margins know nothing of limits, so they would call a policy that meets one suboptimal.
+    if report.why and not getattr(found, "limits", ()):
         yield from explanations.explanation_sections(report.why, report.unit)
 
 
@@ -335,11 +363,14 @@ def _solution_facts(solution: Solution) -> dict[str, str]:
         "Status": wording.status_name(solution.status),
         "Iterations": f"{solution.iterations:,}",
         "Loss bound": "" if bound is None else wording.format_bound(bound),
+        "Best if actions may be random": ""
+        if solution.bound is None
+        else format_number(solution.bound),
     }
 
 
 def _tuning_facts(tuning: Tuning, unit: str) -> dict[str, str]:
-    rival = verdicts.format_choice(tuning.discount, verdicts.baseline_settings(tuning))
+    rival = verdicts.format_choice(tuning.discount, tuning.baseline_settings)
     score = (
         format_score(tuning.baseline, unit) if tuning.baseline else verdicts.baseline_fate(tuning)
     )
@@ -399,9 +430,9 @@ def _compared_scores(comparison: Comparison, report: Report) -> Iterator[Section
 
 def _explanation(why: Explanation, report: Report) -> Iterator[Section]:
     report = Report(why, report.medium, why=why)
-    sentences = list(decisions.policy_sentences(why.policy, report.grid, why, why.step))
+    sentences = list(decisions.policy_sentences(why.policy, report.grids, why, why.step))
     yield sections.headline("decision", sentences)
-    yield Section("policy", "", [_policy_picture(why.policy, report)])
+    yield Section("policy", "", _policy_pictures(why.policy, report))
     yield from explanations.explanation_sections(why)
 
 
@@ -410,6 +441,7 @@ _OPENING: Outline = (
     (_warning, Medium.ALL),
     (_decision, Medium.ALL),
     (_key_figures, Medium.PAGE),
+    (_measures, Medium.ALL),
     (_changes, Medium.ALL),
 )
 _EVIDENCE: Outline = (
@@ -427,6 +459,7 @@ _OUTLINES: dict[type, Outline] = {
     Comparison: (
         (_warning, Medium.ALL),
         (_advice, Medium.ALL),
+        (_measures, Medium.ALL),
         (_changes, Medium.ALL),
         (_compared_scores, Medium.ALL),
         (_notes, Medium.DRAWN),

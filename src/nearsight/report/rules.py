@@ -14,7 +14,14 @@ from nearsight.core.aliases import Bools, Floats, Ints, Labels
 from nearsight.core.explanation import shown_order
 from nearsight.core.labels import split_states
 from nearsight.core.policy import NO_ACTION, TabularPolicy
-from nearsight.report.wording import brief_label, format_share, label_text, listed
+from nearsight.report.wording import (
+    brief_label,
+    format_number,
+    format_share,
+    label_text,
+    listed,
+    rounded,
+)
 
 _NUMBER = re.compile(r"\d+")
 _MOST_RULES, _MOST_TERMS, _MOST_NAMED, _LONGEST = 8, 8, 3, 320
@@ -44,6 +51,11 @@ class Component:
     @property
     def is_numeric(self) -> bool:
         return self.levels.dtype.kind in "iuf"
+
+    @property
+    def is_amount(self) -> bool:
+        """Whether there are too many numbers to treat each as a choice of its own."""
+        return self.is_numeric and len(self.levels) > 4
 
     def text(self, code: int | np.integer) -> str:
         return brief_label(self.levels.item(code))
@@ -145,7 +157,20 @@ def describe_policy(grid: StateGrid, verb: str = "Choose") -> str:
     if not len(grid.action.levels):
         return "There is nothing to choose: every state is terminal."
     rule = None if grid.is_sample else brief_rules(grid) or _trend(grid)
+    if not rule and grid.is_sample and grid.action.is_amount:
+        return describe_amounts([grid.action])
     return f"{verb} {rule}" if rule else _summary(grid)
+
+
+def describe_amounts(actions: Sequence[Component]) -> str:
+    """Give the range and the mean of an amount in play, or of the first few in a vector."""
+    words = []
+    for action in actions[:_MOST_RULES]:
+        numbers = *action.levels[[0, -1]], action.levels[action.codes].mean()
+        low, high, mean = (format_number(rounded(number, 3)) for number in numbers)
+        span = f"always {low}" if low == high else f"from {low} to {high}, with a mean of {mean}"
+        words.append(f"{'the action' if len(actions) == 1 else action.name} is {span}")
+    return f"In play, {'; '.join(words)}."
 
 
 def brief_rules(grid: StateGrid) -> str | None:

@@ -110,7 +110,7 @@ def headline(name: str, sentences: Sequence[str], tone: str = "plain") -> Sectio
 
 
 def notes_section(notes: Sequence[str]) -> Section:
-    return Section("notes", "Notes", [Text(f"Note: {note}", "aside") for note in notes])
+    return Section("notes", "Notes", [Text(note, "aside") for note in notes])
 
 
 def filled(columns: list[Column]) -> list[Column]:

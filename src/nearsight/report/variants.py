@@ -7,11 +7,10 @@ import numpy as np
 
 from nearsight.analysis.variants import Variants
 from nearsight.core.labels import label_array
-from nearsight.core.results import Score
 from nearsight.report import sections, wording
 from nearsight.report.rules import StateGrid, brief_rules
 from nearsight.report.sections import Column, Medium, Section, Table
-from nearsight.report.wording import brief_label, gain_name, heading
+from nearsight.report.wording import brief_label, format_cell, gain_name, heading
 
 _MOST_RULES, _MOST_COLUMNS = 6, 8
 
@@ -59,9 +58,13 @@ def _score_table(variants: Variants, unit: str) -> Table:
     is_healthy = {one.status for one in found} <= {"converged", "budget"}
     columns = [
         Column(variants.name, [brief_label(value) for value in variants.values]),
-        Column(heading(wording.objective_name(first), unit), [_cell(s.score) for s in found], True),
+        Column(
+            heading(wording.objective_name(first), unit),
+            [format_cell(s.score) for s in found],
+            True,
+        ),
         Column("States changed", ["" if n is None else f"{n:,}" for n in variants.changes], True),
-        Column(heading(gain, unit), [_cell(one.improvement) for one in found], True),
+        Column(heading(gain, unit), [format_cell(one.improvement) for one in found], True),
         Column("Status", [] if is_healthy else [wording.status_name(one.status) for one in found]),
     ]
     remarks = ["Each score is a mean over all states."] if first.uniform_start else []
@@ -85,9 +88,3 @@ def _change_table(variants: Variants, most: int) -> Table | None:
     more = f"The first {most:,} of {len(changing):,} states that change. " * (len(changing) > most)
     fewer = f"{len(kept)} of {len(choices):,} values are shown." * (len(kept) < len(choices))
     return Table(columns, remark=(more + fewer).strip(), folded="The states whose action changes")
-
-
-def _cell(score: Score | None) -> str:
-    if score is None:
-        return ""
-    return wording.format_mean(score) if score.kind == "exact" else wording.format_score(score)

@@ -16,7 +16,7 @@ def verdict_sentence(tuning: Tuning, unit: str = "") -> str:
     """Say in one sentence which discount to plan at, and what that gains."""
     choice = format_choice(tuning.planning_discount, tuning.settings)
     discount, measure = format_discount(tuning.discount), score_name(tuning)
-    rival = format_choice(tuning.discount, baseline_settings(tuning))
+    rival = format_choice(tuning.discount, tuning.baseline_settings)
     score, baseline, gain = searched_score(tuning), tuning.baseline, tuning.gain
     outcome = f"the {measure} is {format_change(score, unit)}"
 
@@ -53,10 +53,6 @@ def verdict_sentence(tuning: Tuning, unit: str = "") -> str:
     return f"Plan at discount {choice} rather than at {rival}: that {change}."
 
 
-def baseline_settings(tuning: Tuning) -> Settings:
-    return getattr(tuning, "baseline_settings", {})
-
-
 def same_choice(one: Candidate | Trial, other: Candidate | Trial | Tuning) -> bool:
     """Tell whether two records are of one planning discount with the same settings."""
     return (one.planning_discount, one.settings) == (other.planning_discount, other.settings)
@@ -65,7 +61,7 @@ def same_choice(one: Candidate | Trial, other: Candidate | Trial | Tuning) -> bo
 def is_baseline(candidate: Candidate | Trial | Tuning, tuning: Tuning) -> bool:
     """Tell whether a candidate is the one that a lower planning discount has to beat."""
     is_at_discount = candidate.planning_discount == tuning.discount
-    return is_at_discount and candidate.settings == baseline_settings(tuning)
+    return is_at_discount and candidate.settings == tuning.baseline_settings
 
 
 def stays_at_baseline(tuning: Tuning) -> bool:

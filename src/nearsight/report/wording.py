@@ -94,6 +94,13 @@ def format_score(score: Score | None, unit: str = "") -> str:
     return f"{format_mean(score, unit)} ({_CAVEATS.get(score.kind, '')}{format_doubt(score)})"
 
 
+def format_cell(score: Score | None) -> str:
+    """Write a score for a table, in which an exact one is a bare number."""
+    if score is None:
+        return ""
+    return format_mean(score) if score.kind == "exact" else format_score(score)
+
+
 def format_change(change: Score, unit: str = "") -> str:
     """Write the difference between two scores, whose kind has been named already."""
     return f"{format_mean(change, unit)} ({format_doubt(change)})"

@@ -52,7 +52,8 @@ def lay_out(grid: StateGrid, series: Component | None = None) -> Panels:
     if grid.is_sample:
         remarks.append("These states are a sample of those met; a blank cell had none.")
     if cells != axes or (grid.is_sample and fixed):
-        remarks.append("A cell that holds several states shows their most frequent action.")
+        usual = "median" if grid.action.is_amount else "most frequent"
+        remarks.append(f"A cell that holds several states shows their {usual} action.")
     slices = {"": np.ones(len(grid.action.codes), bool)}
     apart = series if series not in axes else None
     if fixed and not grid.is_sample:
@@ -153,10 +154,15 @@ def _panel(title: str, grid: StateGrid, axes: list[Component], kept: np.ndarray)
     shape = [len(axis.levels) for axis in reversed(axes)]
     cells = np.ravel_multi_index([axis.codes[kept] for axis in reversed(axes)], shape)
     count = len(grid.action.levels)
-    pairs, votes = np.unique(cells * count + grid.action.codes[kept], return_counts=True)
-    pairs = pairs[np.argsort(votes, kind="stable")]
+    pairs = np.sort(cells * count + grid.action.codes[kept])
+    if grid.action.is_amount:
+        _, first, sizes = np.unique(pairs // count, return_index=True, return_counts=True)
+        pairs = pairs[first + sizes // 2]
+    else:
+        pairs, votes = np.unique(pairs, return_counts=True)
+        pairs = pairs[np.argsort(votes, kind="stable")]  # The last to be written has most votes.
     actions = np.full(np.prod(shape), EMPTY)
-    actions[pairs // count] = pairs % count  # The last to be written has the most votes.
+    actions[pairs // count] = pairs % count
     shares: Any = (
         None if grid.shares is None else np.bincount(cells, grid.shares[kept], len(actions))
     )

@@ -1,5 +1,9 @@
-"""Pictures of a policy: a strip for one component, a map for two, and slices for more."""
+"""Pictures of a policy, of the spread of its returns, and of its trade-off with a limit.
 
+A policy is a strip for states of one component, a map for two, and slices for more.
+"""
+
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -15,11 +19,13 @@ from matplotlib.ticker import MaxNLocator
 
 from nearsight.core.aliases import Bools, Floats
 from nearsight.core.notes import printable
+from nearsight.core.results import Score
 from nearsight.report.plots import style
 from nearsight.report.plots.panels import EMPTY, Panel, Panels
 from nearsight.report.plots.style import COLORS, FONT_SIZE, GREY, INK, WIDTH, style_axes
 from nearsight.report.rules import Component
 from nearsight.report.sections import Picture
+from nearsight.report.wording import capitalized
 
 BUSY_SHARE = 0.95
 _PALETTE = (*COLORS, "#e3c93c", "#6b4226", "#f0a3c0")
@@ -41,17 +47,18 @@ def policy_figure(layout: Panels, *, width: float = WIDTH) -> Figure:
     draw = _draw_strip if len(layout.axes) == 1 else _draw_maps
     figure = draw(layout, colors, width)
     action = layout.action
-    if not _is_amount(action):
+    if not action.is_amount:
         count = min(len(action.levels), len(_PALETTE))
         named = np.flatnonzero((colors[:-1] != to_rgba_array(_OTHERS)).any(axis=1))[:count]
-        entries = [(Patch(color=colors[code]), action.text(code)) for code in named]
+        prefix = "" if action.name == "action" else f"{action.name} = "
+        entries = [(Patch(color=colors[code]), prefix + action.text(code)) for code in named]
         if len(action.levels) > count:
             entries.append((Patch(color=_OTHERS), "other actions"))
         style.draw_legend(figure, entries)
     elif len(layout.axes) == 2:
         scale = ScalarMappable(_scale(action), "viridis")
         bar = figure.colorbar(scale, ax=figure.axes, location="bottom", aspect=40, shrink=0.7)
-        bar.set_label("Action", color=INK, size=FONT_SIZE)
+        bar.set_label(capitalized(action.name), color=INK, size=FONT_SIZE)
         bar.ax.tick_params(labelsize=_SMALL, labelcolor=INK)
         bar.locator = MaxNLocator(6, integer=action.levels.dtype.kind != "f")
     return figure
@@ -65,14 +72,10 @@ def _margins(layout: Panels, width: float) -> float:
 
 
 def _legend_inches(action: Component, width: float) -> float:
-    if _is_amount(action):
+    if action.is_amount:
         return 0.4
     names = [action.text(code) for code in range(min(len(action.levels), len(_PALETTE) + 1))]
     return 0.25 * -(-len(names) // style.legend_columns(names, width)) + 0.1
-
-
-def _is_amount(action: Component) -> bool:
-    return action.is_numeric and len(action.levels) > 4
 
 
 def _scale(action: Component) -> Normalize:
@@ -81,7 +84,7 @@ def _scale(action: Component) -> Normalize:
 
 def _colors(action: Component) -> Floats:
     """Return a colour for each action, and a last, clear one for `EMPTY`."""
-    if _is_amount(action):
+    if action.is_amount:
         colors = colormaps["viridis"](_scale(action)(action.levels))
     else:
         colors = to_rgba_array([_OTHERS] * len(action.levels))
@@ -92,21 +95,21 @@ def _colors(action: Component) -> Floats:
 
 def _draw_strip(layout: Panels, colors: Floats, width: float) -> Figure:
     (part,), (panel,), action = layout.axes, layout.panels, layout.action
-    if not part.is_numeric and len(part.levels) <= _MOST_ROWS and not _is_amount(action):
+    if not part.is_numeric and len(part.levels) <= _MOST_ROWS and not action.is_amount:
         return _draw_column(layout, colors, width)
-    heights = [2.2 if _is_amount(action) else 0.6, *([] if panel.shares is None else [1.1])]
+    heights = [2.2 if action.is_amount else 0.6, *([] if panel.shares is None else [1.1])]
     figure = style.blank_figure(width, sum(heights) + _margins(layout, width))
     strips = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     edges = np.arange(len(part.levels) + 1) - 0.5
-    if _is_amount(action):
-        style_axes(strips[0], ylabel="Action")
+    if action.is_amount:
+        style_axes(strips[0], ylabel=capitalized(action.name))
         amounts = np.where(panel.actions[0] == EMPTY, np.nan, action.levels[panel.actions[0]])
         strips[0].stairs(amounts, edges, baseline=None, color=style.BLUE, lw=2)
         strips[0].yaxis.set_major_locator(MaxNLocator(6, integer=action.levels.dtype.kind != "f"))
     else:
         _draw_cells(strips[0], panel, action, colors, (width - 1, heights[0]))
         strips[0].set_yticks([])
-        strips[0].set_ylabel("Action")
+        strips[0].set_ylabel(capitalized(action.name))
     if panel.shares is not None:
         style_axes(strips[1], ylabel="Time spent")
         strips[1].stairs(panel.shares[0], edges, fill=True, color=GREY)
@@ -252,6 +255,28 @@ def spread_figure(returns: Floats, mean: float, measure: str, runs: str, *, widt
     for end in np.quantile(returns, [0.05, 0.95]):
         axes.axvline(end, color=INK, linewidth=1, linestyle="--", label="Middle nine in ten")
     axes.yaxis.set_major_formatter(style.percentage)
+    axes.locator_params(axis="x", nbins=int(width))
+    style.add_legend(figure)
+    return figure
+
+
+def trade_off_figure(
+    scores: Sequence[Score], current: Score | None, measure: str, objective: str, *, width: float
+) -> Figure:
+    """Draw the objective against a measure, for each policy found and for current practice."""
+    figure, axes = style.new_figure(xlabel=measure, ylabel=objective, width=width, height=3.6)
+
+    def mark(points: Sequence[Score], label: str, color: str, look: str) -> None:
+        points = sorted(points, key=lambda score: score.measures[measure].mean)
+        across = [score.measures[measure] for score in points]
+        xs, ys = [score.mean for score in across], [score.mean for score in points]
+        axes.plot(xs, ys, look, color=color, label=label)
+        axes.hlines(ys, *np.transpose([score.interval for score in across]), color=color, lw=1)
+        axes.vlines(xs, *np.transpose([score.interval for score in points]), color=color, lw=1)
+
+    mark(scores, "The best found for each limit", style.BLUE, "o-")
+    if current:
+        mark([current], "Current practice", style.ORANGE, "D")
     axes.locator_params(axis="x", nbins=int(width))
     style.add_legend(figure)
     return figure
