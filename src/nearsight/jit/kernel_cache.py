@@ -16,3 +16,13 @@ def kernel(**options: Any) -> Callable[[Any], Any]:
         return numba.njit(function, **{"nogil": True, **options})
 
     return compile_lazily
+
+
+def specialised(function: Any, *examples: Any) -> Callable[..., Any]:
+    """Return a kernel for arguments of exactly these types, which it does not check.
+
+    Finding the types of nested named tuples can take longer than a small kernel does.
+    """
+    if not hasattr(function, "compile"):  # Compiling is switched off.
+        return function
+    return function.compile(tuple(map(numba.typeof, examples)))

@@ -11,11 +11,13 @@ from nearsight.core.simulator import Simulator
 from nearsight.core.states import write_numbers
 from nearsight.core.streams import Player
 from nearsight.jit.compiler import COMPILED_FORMS
+from nearsight.jit.kernel_cache import specialised
 from nearsight.jit.refusals import refuse
 from nearsight.learners.actor_critic.controls import Controls
 from nearsight.learners.actor_critic.heads import Head, likeliest, sample
 from nearsight.learners.actor_critic.network import Network, forward, vectorised
 from nearsight.learners.actor_critic.scaling import Scaling, scaled
+from nearsight.simulation.workers import is_worker
 
 
 class Actor(NamedTuple):
@@ -47,6 +49,8 @@ class Tape(NamedTuple):
         and uses the first row of the other arrays at every step.
     draws, log_chances
         As `sample` gives them.
+    action
+        The vector of the latest action.
     """
 
     seen: Floats
@@ -55,6 +59,7 @@ class Tape(NamedTuple):
     noise: Floats
     draws: Floats
     log_chances: Floats
+    action: Floats
 
     @classmethod
     def blank(cls, actor: Actor, controls: Controls, noise: Floats | None = None) -> "Tape":
@@ -62,23 +67,23 @@ class Tape(NamedTuple):
         steps = max(len(noise), 1)
         seen, reached = np.zeros((2, steps, len(actor.scaling.centre)))
         limits = controls.limits[None].repeat(steps, axis=0)
-        return cls(seen, reached, limits, noise, np.empty((steps, noise.shape[1])), np.empty(steps))
+        draws = np.empty((steps, noise.shape[1]))
+        return cls(seen, reached, limits, noise, draws, np.empty(steps), np.empty(noise.shape[1]))
 
 
 @vectorised
-def act(actor: Actor, tape: Tape, row: int, step: int) -> Floats:
-    """Return the vector of the action for a row whose observation and limits are written."""
+def act(actor: Actor, tape: Tape, row: int, step: int) -> None:
+    """Write the action for a row whose observation and limits are written."""
     scaling, network, head, last_step = actor
     tape.seen[row, -1] = min(step, last_step)
     outputs = forward(network, scaled(scaling, tape.seen[row : row + 1], network.inputs))[0][0]
-    action, limits, draws = np.empty(tape.draws.shape[1]), tape.limits[row], tape.draws[row]
+    action, limits, draws = tape.action, tape.limits[row], tape.draws[row]
     if len(tape.noise):
         for at in range(len(draws)):
             draws[at] = tape.noise[row, at]
         tape.log_chances[row] = sample(head, outputs, limits, draws, action)
     else:
         likeliest(head, outputs, limits, action)
-    return action
 
 
 def observer(simulator: Simulator) -> Callable[[State], Any]:
@@ -103,13 +108,16 @@ def actor_player(
 ) -> Player:
     """Return a player for any actor and tape. Learning and scoring share its compiled code."""
     observe, write_limits, decode = observer(simulator), controls.write_limits, controls.decode
+    compiles = simulator.explicit_states and not is_worker()
+    choose = act if compiles else specialised(act, *memory(), 0, 0)
 
     def decide(state: State, step: int, index: int, rng: Any, spare: Any, memory: Any) -> Any:
         actor, tape = memory
         row = index if len(tape.noise) else 0
         write_observation(observe(state), tape.seen, row)
         write_limits(state, tape.limits, row)
-        return decode(state, tape.limits, row, act(actor, tape, row, step)), True
+        choose(actor, tape, row, step)
+        return decode(state, tape.limits, row, tape.action), True
 
     def on_truncation(state: State, step: int, index: int, memory: Any) -> None:
         tape = memory[1]
@@ -120,7 +128,7 @@ def actor_player(
     return Player(
         decide,
         lambda: (None, memory()),
-        compiles=simulator.explicit_states,
+        compiles=compiles,
         on_truncation=on_truncation,
     )
 

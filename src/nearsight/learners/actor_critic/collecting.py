@@ -67,13 +67,12 @@ class Collector:
         self,
         simulator: Simulator,
         actor: Actor,
-        compiles: bool,
         discount: float,
         longest: float,
         seed: int,
     ) -> None:
         self._controls, self._rng = controls_of(simulator), np.random.default_rng(seed)
-        self._play = Play(simulator, _exploring(simulator, actor)._replace(compiles=compiles))
+        self._play = Play(simulator, _exploring(simulator, actor))
         # Streams that give up at different steps drift apart, and so cover a long episode.
         self._discount, self._longest, self._stretch = discount, longest, 1 + self._rng.random()
         self._noise, self._played = self._rng.normal(size=actor.head.components), 0
@@ -131,8 +130,7 @@ def collecting(
     compiles = Play(simulator, player).is_compiled
     longest = training_limit(simulator, run.objective) or np.inf
     settings = [
-        (actor, compiles, run.discount, longest, child_seed(run.seed, 1, number))
-        for number in range(STREAMS)
+        (actor, run.discount, longest, child_seed(run.seed, 1, number)) for number in range(STREAMS)
     ]
     with ExitStack() as stack:
         collectors: list[Any]

@@ -70,8 +70,8 @@ class ActorPolicy(Policy):
         if not np.isfinite(tape.seen[0, :-1]).all():
             raise InputError(f"an observation must hold finite numbers, got {observation!r:.200}")
         controls.write_limits(state, tape.limits, 0)
-        vector = act(self.actor, tape, 0, check_count("step", step or 0, least=0))
-        return controls.decode(state, tape.limits, 0, vector)
+        act(self.actor, tape, 0, check_count("step", step or 0, least=0))
+        return controls.decode(state, tape.limits, 0, tape.action)
 
     def _with_mask(self, state: State) -> tuple[Any, Any]:
         """Accept an observation with its mask beside it or within it, or with none."""
