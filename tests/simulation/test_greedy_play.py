@@ -57,7 +57,8 @@ def test_actions_meet_the_same_luck_however_many_numbers_they_draw():
 
 def test_lookahead_cannot_foresee_the_real_draw():
     guess = one_state(lambda state, action, rng: (state, action == (rng.random() < 0.5), False))
-    first_steps = [take(open_greedy(guess, [0])(seed), 2).rewards for seed in range(200)]
+    opener = open_greedy(guess, [0])
+    first_steps = [take(opener(seed), 2).rewards for seed in range(200)]
     assert np.mean(first_steps) == pytest.approx(0.5, abs=0.1)
 
 

@@ -51,6 +51,11 @@ _OUTLYING = 6
 # Random walks and the probes of scenarios start from this many states that lie far apart.
 _SPREAD_STATES = 96
 _CANDIDATE_SCENARIOS = 4096
+# From this iteration on the network has its full size, and the policy may be found to have settled:
+# if so many iterations in a row each gain less than this share of the reward of a step.
+_FIRST_SETTLED, _SETTLED_ITERATIONS, _SLIGHT_GAIN = 18, 3, 1e-4
+# The horizon then grows faster, so that no gain is missed for lying far ahead.
+_SETTLED_HORIZON_GROWTH = 8
 
 
 class Settings(NamedTuple):
@@ -60,6 +65,7 @@ class Settings(NamedTuple):
     scenarios: int
     exploration: float
     steps: int | None
+    may_settle: bool
 
 
 class Learner:
@@ -78,7 +84,7 @@ class Learner:
         self.horizon = FIRST_HORIZON if run.current is None else 100.0
         self.paths: dict[int, LoopStream] = {}
         self.walk_starts: list[State] = []
-        self._next_scenarios = 3
+        self._next_scenarios, self._slight_gains = 3, 0
         most = settings.scenarios, max(settings.scenarios, 64)
         self.scenarios = ScenarioSearch(simulator, most, seed=child_seed(run.seed, 0, 1))
         states, choices = self._first_steps()
@@ -93,6 +99,10 @@ class Learner:
     @property
     def discount(self) -> float:
         return min(self.run.planning_discount, 1 - 1 / self.horizon)
+
+    @property
+    def has_settled(self) -> bool:
+        return self._slight_gains >= _SETTLED_ITERATIONS
 
     def policy(self) -> NetworkPolicy:
         planned = self.run.planning_discount
@@ -111,6 +121,7 @@ class Learner:
 
     def improve(self) -> Batch:
         self.iteration += 1
+        before = self.policy()
         with Pool(self.run.jobs, report=lambda: self.run.progress("learning", 0.5)) as pool:
             batch, logs, states, has_run_away = self._play(pool.map)
             # Rewards that never vary suggest a goal that has not been found yet.
@@ -120,13 +131,31 @@ class Learner:
             self.ending_rate = max(self.ending_rate, rate)
             if self.ending_rate:
                 logs += self._random_walks(states)
-            self.horizon = min(HORIZON_GROWTH * self.horizon, LONGEST_HORIZON)
+            growth = _SETTLED_HORIZON_GROWTH if self._slight_gains else HORIZON_GROWTH
+            self.horizon = min(growth * self.horizon, LONGEST_HORIZON)
             self._fit(logs, pool.map, has_run_away=has_run_away)
-        self.scenarios.explain_surprise(self.policy(), self.run.progress)
+        is_surprised = self.scenarios.explain_surprise(self.policy(), self.run.progress)
+        # Where episodes end, a better ending may still be found, however steady the policy is.
+        if self.settings.may_settle and self.iteration >= _FIRST_SETTLED and not self.ending_rate:
+            is_slight = self._gain(before, states) < _SLIGHT_GAIN * abs(batch.earned / batch.steps)
+            self._slight_gains = self._slight_gains + 1 if is_slight and not is_surprised else 0
         if self.iteration == self._next_scenarios:
             self._next_scenarios *= 3
             self._choose_scenarios(states)
         return batch
+
+    def _gain(self, before: NetworkPolicy, states: list[State]) -> float:
+        """Return what the policy gains in a step over an earlier one, by the present values."""
+        policy, old, new = self.policy(), Visitor(before.play()), self.visitor()
+
+        def worth(state: State, choice: int) -> float:
+            rows = new.log(state, choice)[1:]
+            later = rows[:, GOES_ON] * (policy.weights[0] + policy.values(rows[:, HEAD:]))
+            return rows[:, CHANCE] @ (rows[:, REWARD] + policy.lookahead_weight * later)
+
+        choices = [(state, new.choice(state), old.choice(state)) for state in states]
+        gains = [abs(worth(one, a) - worth(one, b)) for one, a, b in choices if a != b]
+        return sum(gains) / len(states)
 
     # Playing
 

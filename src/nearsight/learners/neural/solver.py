@@ -1,5 +1,6 @@
 """The solver that needs no features."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -38,7 +39,8 @@ class NeuralPolicyIteration(SimulatorSolver):
     Parameters
     ----------
     iterations
-        The most to run. None runs for as long as `max_seconds` allows, or else for 45.
+        The most to run. None runs for as long as `max_seconds` allows. With no time budget, it
+        runs until the policy stops changing, and for at most 45.
     steps
         How many states each iteration fits to. None lets them grow from 1,500 to 24,000.
     units
@@ -81,7 +83,8 @@ class NeuralPolicyIteration(SimulatorSolver):
             )
         affordable = _LOOKS // len(action_labels(simulator))
         scenarios = self.scenarios or min(max(affordable, _FEWEST_SCENARIOS), _USUAL_SCENARIOS)
-        settings = Settings(self.units, scenarios, self.exploration, self.steps)
+        may_settle = self.iterations is None and run.deadline == math.inf
+        settings = Settings(self.units, scenarios, self.exploration, self.steps, may_settle)
         return Iterations(
             iterates=_iterates(simulator, settings, run),
             cap=self.iterations or (TRIAL_ITERATIONS if run.is_trial else ITERATIONS),
@@ -90,14 +93,14 @@ class NeuralPolicyIteration(SimulatorSolver):
 
 
 def _iterates(simulator: Simulator, settings: Settings, run: Run) -> Iterator[Iterate]:
-    learner, next_table = Learner(simulator, settings, run), _FIRST_TABLE
+    learner, table, next_table = Learner(simulator, settings, run), None, _FIRST_TABLE
     while True:
-        batch, policy, is_final = learner.improve(), learner.policy(), False
-        if learner.iteration == next_table:
-            next_table *= 3
-            if table := solved_table(learner):
-                policy = replace(policy, table=(table.points, table.choices))
-                is_final = table.is_exact and learner.iteration >= _FINAL_TABLE
+        batch = learner.improve()
+        is_final = learner.has_settled
+        if learner.iteration == next_table or (table and is_final):
+            table, next_table = solved_table(learner), 3 * next_table
+            is_final |= bool(table and table.is_exact and learner.iteration >= _FINAL_TABLE)
+        policy = replace(learner.policy(), table=table and (table.points, table.choices))
         yield Iterate(
             partial(Fit, policy=policy, weights=policy.weights),
             "converged" if is_final else None,

@@ -34,7 +34,7 @@ from nearsight.simulation.scenarios import BACKUP_ERROR
 
 # Listing so many takes about a second, compiled.
 MOST_STATES, MOST_OUTCOMES = 30_000, 6_000_000
-_STATES_AT_ONCE = 256
+_STATES_AT_ONCE = 128
 # The column of an ending, until the number of states is known.
 _ENDING = 2**30
 
@@ -64,7 +64,10 @@ def solved_table(learner: Learner) -> Table | None:
 
 
 class _Listing:
-    """A breadth-first search of states, which keeps the rows of a model."""
+    """A search of states, which keeps the rows of a model.
+
+    It goes on from the newest states, so that it soon finds out if they are too many.
+    """
 
     def __init__(self, learner: Learner) -> None:
         self._learner, self._policy = learner, learner.policy()
@@ -75,28 +78,31 @@ class _Listing:
         self.points: list[Floats] = []
         self._positions: dict[int, int] = {}
         self._parts: list[tuple[Ints, Ints, Floats, csr_array]] = []
+        self._unvisited: list[int] = []
         self._positions_of(met)
 
     def list_all(self) -> bool:
         """Return whether every state could be listed within the budget."""
         learner, done, outcomes = self._learner, 0, 0
         visitor = learner.visitor()
-        while done < len(self.points):
+        while self._unvisited:
             outcomes_each = outcomes / done if done else self._policy.looks
             too_many = len(self.points) * outcomes_each > learner.effort**2 * MOST_OUTCOMES
             if too_many or len(self.points) > MOST_STATES:
                 return False
             learner.run.progress("learning", 0.5)
-            logs = []
-            for point in self.points[done : done + _STATES_AT_ONCE]:
+            logs, visited = [], self._unvisited[-_STATES_AT_ONCE:]
+            del self._unvisited[-_STATES_AT_ONCE:]
+            for position in visited:
                 try:
-                    logs.append(visitor.log(learner.codec.from_numbers(point), EVERY_ACTION))
+                    state = learner.codec.from_numbers(self.points[position])
+                    logs.append(visitor.log(state, EVERY_ACTION))
                 except Exception:  # A clipped state may be one that the simulator refuses.
                     return False
                 if visitor.is_log_full:
                     return False
             log = np.concatenate(logs)
-            self._add_rows(log, done)
+            self._add_rows(log, np.array(visited))
             done, outcomes = done + len(logs), outcomes + len(log)
         return True
 
@@ -113,9 +119,9 @@ class _Listing:
             terminal=[ending],
         )
 
-    def _add_rows(self, log: Floats, first_state: int) -> None:
+    def _add_rows(self, log: Floats, visited: Ints) -> None:
         is_origin = log[:, SLOT] == ORIGIN
-        states, log = (first_state + is_origin.cumsum() - 1)[~is_origin], log[~is_origin]
+        states, log = visited[is_origin.cumsum() - 1][~is_origin], log[~is_origin]
         starts_pair = (np.diff(states, prepend=-1) != 0) | (np.diff(log[:, SLOT], prepend=-1) != 0)
         pairs, goes_on = starts_pair.cumsum() - 1, log[:, GOES_ON] > 0
         reached, rewards = log[goes_on, HEAD:], log[:, REWARD].copy()
@@ -149,4 +155,5 @@ class _Listing:
             np.int64,
         )
         self.points += list(points[firsts[positions >= known]])
+        self._unvisited += range(known, len(self.points))
         return positions[inverse]
