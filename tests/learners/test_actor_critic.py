@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -54,24 +55,80 @@ def test_the_number_of_jobs_changes_nothing(aimed):
     assert (again.score, again.learning_curve) == (aimed.score, aimed.learning_curve)
 
 
-class Uncompilable:
+def wear_out(wear, action, rng):
     """Wear grows with chance 0.3. Running pays 20 less the wear, and renewing costs 50."""
-
-    def step(self, wear, action, rng):
-        if f"{action!s:>5}".strip() == "renew":
-            return 0, -50.0, False
-        return min(wear + (rng.random() < 0.3), 5), 20.0 - wear, False
+    if action == "renew":
+        return 0, float(Fraction(-50)), False  # A fraction does not compile.
+    return min(wear + (rng.random() < 0.3), 5), 20.0 - wear, False
 
 
 def test_a_plain_simulator_with_a_horizon_learns_to_use_the_step():
     machine = ns.Simulator(
         reset=lambda rng: 0,
-        step=Uncompilable().step,
+        step=wear_out,
         actions=["run", "renew"],
         legal=lambda wear: np.array([True, wear > 0]),
     )
     objective = {"horizon": 12, "final_rewards": lambda wear: 500.0 - 100 * wear}
-    found = ns.solve(machine, solver=BRIEF, eval_steps=6000, rng=0, **objective)
+    found = ns.solve(
+        machine, solver=ns.ActorCritic(iterations=50), eval_steps=6000, rng=0, **objective
+    )
     assert found.score.mean > 0.95 * 654
     assert [found.policy.action(2, step=step) for step in (3, 11)] == ["run", "renew"]
     assert found.policy.action(0, step=11) == "run"
+
+
+def release(state, amount, rng):
+    day, level, _ = state
+    return (day + 1, level - amount + rng.random(), ("rain",) * (day % 3)), amount, False
+
+
+def reservoir(observe):
+    return ns.Simulator(
+        reset=lambda rng: (0, 5 * rng.random(), ()),
+        step=release,
+        actions=ns.Box(0.0, lambda state: state[1]),
+        observe=observe,
+    )
+
+
+def test_limits_on_the_state_are_kept_from_the_observation_or_refused():
+    settings = {
+        "discount": 0.5,
+        "solver": ns.ActorCritic(iterations=3),
+        "eval_steps": 500,
+        "rng": 0,
+    }
+    policy = ns.solve(reservoir(lambda state: {"share": state[1] / 100}), **settings).policy
+    assert policy.action({"share": 0.0001}) == pytest.approx(0.01)
+    blind = ns.solve(reservoir(lambda state: state[0] % 7), **settings).policy
+    with pytest.raises(ns.InputError, match="let observe return those parts"):
+        blind.action(3)
+
+
+def test_it_starts_from_the_current_rule():
+    solver = ns.ActorCritic(iterations=1)
+    found = ns.solve(
+        AIMING, average=True, solver=solver, current=lambda hint: hint, eval_steps=2000
+    )
+    assert found.policy.actions([100.0, 900.0]) == pytest.approx([100, 900], abs=60)
+
+
+PRICES = np.random.default_rng(0).normal(50, 10, 365)
+SEASON = 50 + 10 * np.sin(np.arange(365) / 58)
+
+
+@pytest.mark.parametrize(
+    ("series", "observe", "is_noted"),
+    [(PRICES, None, True), (list(PRICES), None, True), (SEASON, None, False), (PRICES, abs, False)],
+)
+def test_a_state_that_indexes_recorded_data_is_noticed(series, observe, is_noted):
+    market = ns.Simulator(
+        reset=lambda rng: 0,
+        step=lambda day, action, rng: ((day + 1) % 365, action * series[day], False),
+        actions=2,
+        observe=observe,
+    )
+    solver = ns.CountedModel(iterations=1, steps=10)
+    found = ns.solve(market, discount=0.5, solver=solver, eval_episodes=2)
+    assert any("recorded data" in said for said in found.notes) == is_noted

@@ -1,5 +1,6 @@
 """Results as users get them: beside current practice, with their notes, and costs as costs."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 
 from nearsight.core.measures import Limit
 from nearsight.core.notes import note
+from nearsight.core.objectives import Horizon
 from nearsight.core.results import Advice, Comparison, Score, Solution, objective_fields
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Candidate, Trial, Tuning
@@ -41,10 +43,12 @@ def completed(found: Found, task: Task, solver: Solver, run: Run) -> Found:
             f"a discount of {discount:g} all but ignores the future; "
             f"for interest of {100 * discount:g}%, give {1 / (1 + discount):.6g}"
         )
-    if task.objective.steps is not None and not isinstance(found.policy, ScheduledPolicy):
+    uses_step = isinstance(policy, ScheduledPolicy) or policy._without_step() is not None
+    if task.objective.steps is not None and not uses_step:
         note(
             "the policy does not depend on the step, so it cannot act differently as the end nears"
         )
+    _note_score_within_time_limit(found, task, run)
     score = found.score and task.reported(found.score)
     found = replace(found, score=score, current_policy=run.current)
     if found.advice or (beside := task.against_current(solver, policy, run)) is None:
@@ -52,6 +56,20 @@ def completed(found: Found, task: Task, solver: Solver, run: Run) -> Found:
     current = task.reported(beside.current)
     found = replace(found, current=current, improvement=beside.improvement, advice=beside.advice)
     return _held_to(run.objective.limits, found)
+
+
+def _note_score_within_time_limit(found: Found, task: Task, run: Run) -> None:
+    """Under a discount, the time limit of an environment's table is left out of its model."""
+    limit, objective = getattr(task.problem, "time_limit", None), task.objective
+    if not (limit and found.score and found.policy) or objective.is_average or objective.steps:
+        return
+    horizon = Horizon(steps=limit, discount=objective.discount)
+    within = replace(task, objective=horizon).score(found.policy, replace(run, objective=horizon))
+    if not math.isclose(within.mean, found.score.mean, rel_tol=1e-3):
+        note(
+            f"the score ignores the environment's limit of {limit:,} steps; within it, the policy "
+            f"earns {signed(within, task).mean:.4g}"
+        )
 
 
 def _held_to(limits: Sequence[Limit], found: Found) -> Found:

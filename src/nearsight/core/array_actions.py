@@ -10,6 +10,7 @@ from nearsight.core.actions import Action, ActionSpace
 from nearsight.core.aliases import Floats, State
 from nearsight.core.errors import InputError
 from nearsight.core.records import Record
+from nearsight.core.states import state_vector
 
 # An end beyond this stands for no end, as the largest number of a type often does.
 _FARTHEST_END = 1e9
@@ -58,6 +59,13 @@ class ArrayActions(ActionSpace):
     def decoder(self) -> Callable[[Floats], Action]:
         """Return a function from a vector to what `step` takes."""
         return _decoder(self.form, {True: 0, False: len(self.options)})
+
+    def vector(self, action: Action) -> Floats:
+        """Undo the decoder, and bring any quantities within their ends."""
+        numbers, fields = state_vector(action), list(fields_of(self.form))
+        is_choice = _joined(np.full(one.low.size, one.is_choice) for one in fields).astype(bool)
+        positions = numbers[is_choice] - _joined(one.low for one in fields if one.is_choice)
+        return np.append(positions, numbers[~is_choice].clip(self.low, self.high))
 
     def sampler(self) -> Callable[[State, np.random.Generator], Action]:
         decode, options, starts = self.decoder(), self.options, self.options.cumsum() - self.options

@@ -49,21 +49,29 @@ class Source:
     ----------
     clock
         The step at which the environment's endings only mean that its time is up, if any.
+    remakes
+        Whether each episode is played in a newly made environment.
     """
 
     given: Any
     clock: int | None = None
+    remakes: bool = False
 
     def __call__(self) -> "Adapter":
+        # NumPy then seeds a generator that is given no seed from `random`, which can be repeated.
+        np.random.bit_generator.randbits = random.getrandbits  # type: ignore[attr-defined]
+        return Remaker(self) if self.remakes else Adapter(self.made(0), self.clock)
+
+    def made(self, seed: int) -> Any:
         if is_environment(self.given):
-            return Adapter(self.given, self.clock)
-        _seed_globally(0)  # so that all workers make the same one
+            return self.given
+        _seed_globally(seed)
         if not is_environment(made := self.given()):
             raise InputError(
                 f"{getattr(self.given, '__name__', 'the function')} must make an environment, with "
                 f"the methods reset and step, but it returned a {type(made).__name__}"
             )
-        return Adapter(made, self.clock)
+        return made
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Gymnasium's `EzPickle` builds an environment anew, and would lose later settings.
@@ -75,7 +83,11 @@ class Source:
             }
             for layer in layers(self.given)
         ]
-        return Source, (self.given, self.clock), settings if is_environment(self.given) else None
+        return (
+            Source,
+            (self.given, self.clock, self.remakes),
+            settings if is_environment(self.given) else None,
+        )
 
     def __setstate__(self, settings: list[dict[str, Any]]) -> None:
         for layer, own in zip(layers(self.given), settings, strict=False):
@@ -216,6 +228,21 @@ class Adapter:
         if callable(self._mask_method):
             return flat_mask(self._mask_method(), self._options)
         return None
+
+
+class Remaker(Adapter):
+    """Plays each episode in a new environment, for a maker that draws its settings at random."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source.made(0), source.clock)
+        self._source, self._generators = source, []
+
+    def restart(self, seed: int | None) -> State:
+        # Another seed than the episode's, so that its draws are independent of the settings.
+        self.env = self._source.made(2**31 - 1 - (seed or 0))
+        self._layers = layers(self.env)
+        self._mask_method = self.attribute("action_masks")
+        return super().restart(seed)
 
 
 def _takes_seed(reset: Callable[..., Any]) -> bool:

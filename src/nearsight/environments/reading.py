@@ -87,10 +87,16 @@ def read_environment(
             f"that makes one; got a {type(env).__name__}"
         )
     with supervising():
-        survey = Workers(Source(env)).lease(Survey, actions)
+        survey = Workers(lambda: Source(env)).lease(Survey, actions)
         facts = survey.call("facts")
         if kind == "model" and not facts.has_table:
             raise InputError("the environment has no table P over discrete states and actions")
+        if kind != "model" and not is_environment(env) and survey.call("differs_when_remade"):
+            note(
+                "each environment that is made plays differently, so every episode has a new one; "
+                "to solve one of them alone, give that object"
+            )
+            return hosted_simulator(Source(env, remakes=True), facts)
         if kind != "simulator" and facts.has_table:
             found = survey.call("published_model", kind == "model")
             if isinstance(found, Model):

@@ -32,6 +32,7 @@ MOST_COUNTED = 20_000
 _EVAL_STEPS = 25_000
 # Undeclared observations are few if so many steps of random play meet no more than so many.
 _SURVEYED_STEPS, _FEW_OBSERVATIONS = 2000, 100
+_COMPARED_STEPS = 30
 # An ending is a clock if it comes at the same step in this many episodes, of at most this length.
 _CLOCKED_EPISODES, _LONGEST_CLOCK = 4, 20_000
 
@@ -52,8 +53,9 @@ class Facts(NamedTuple):
 class Survey:
     """Examines an environment, in a worker."""
 
-    def __init__(self, adapter: Adapter, actions: Any) -> None:
-        self._adapter, self._core, self._given = adapter, layers(adapter.env)[-1], actions
+    def __init__(self, source: Source, actions: Any) -> None:
+        self._source, self._adapter, self._given = source, source(), actions
+        self._core = layers(self._adapter.env)[-1]
 
     def facts(self) -> Facts:
         adapter, core = self._adapter, self._core
@@ -88,6 +90,19 @@ class Survey:
         from nearsight.environments.table_checks import published_model
 
         return published_model(self._adapter, is_trusted=is_trusted)
+
+    def differs_when_remade(self) -> bool:
+        """Whether environments from the same maker play differently on the same seeds."""
+
+        def story(seed: int) -> str:
+            adapter = Adapter(self._source.made(seed))
+            simulator = _simulator(adapter, self._actions(), adapter.is_masked)
+            played = transitions(
+                simulator, None, seed=0, max_steps=_COMPARED_STEPS, record=observed
+            )
+            return repr([step[:4] for step in islice(played, _COMPARED_STEPS)])
+
+        return story(1) != story(2) and story(1) == story(1)
 
     def _actions(self) -> Any:
         declared = map(self._adapter.attribute, ("action_space", "actions", "n_actions"))
@@ -134,9 +149,8 @@ def without_clock(simulator: Simulator) -> Simulator:
     if (host := host_of(simulator)) is None or (clock := _clock_of(simulator)) is None:
         return simulator
     note(f"every episode ends after {clock:,} steps, which is taken as a break in the recording")
-    host = Host(
-        Workers(Source(host.workers.make.given, clock)), host.identity, host.place, host.categories
-    )  # type: ignore[attr-defined]
+    source: Any = host.workers.make
+    host = Host(Workers(replace(source, clock=clock)), host.identity, host.place, host.categories)
     return replace(simulator, reset=host.reset, step=host.step)
 
 

@@ -124,7 +124,7 @@ class _TableCheck:
                 continue
             action = self._seeker.choose(state, options)
             action = plan[state] if plan.get(state) in options else action
-            shown, reward, terminated, truncated = env.step(shown, action, None)
+            shown, reward, terminated, truncated, _ = env.step(shown, action, None)
             reached = observed(shown)
             played, listed = _outcome(reached, reward, terminated), self._listed[state, action]
             if (outcome := played if played in listed else _near(played, listed)) is None:

@@ -25,6 +25,7 @@ from nearsight.learners.prices import Pricing, learned_in_time, time_pricing
 from nearsight.simulation import scoring
 from nearsight.simulation.checker import check_briefly
 from nearsight.simulation.greedy import GreedyPolicy
+from nearsight.simulation.hidden_state import note_replayed_data
 from nearsight.simulation.horizon import cut_at_horizon
 from nearsight.simulation.measures import with_measures_found
 from nearsight.tasks.final_rewards import bound_to_function
@@ -98,15 +99,16 @@ class SimulatorTask(Task):
         if solver is None and (found := listed_solution(self, run)):
             return found
         solver = solver or self.default_solver()
-        self._check_that_episodes_end(solver, run)
+        self.before_search(solver, run)
         return LimitedLearning(self, solver, run).solution()
 
     def solve(self, solver: Solver, run: Run) -> Solution:
         if not run.is_trial:
-            self._check_that_episodes_end(solver, run)
+            self.before_search(solver, run)
         return super().solve(solver, run)
 
     def before_search(self, solver: Solver, run: Run) -> Run:
+        note_replayed_data(self.problem)
         self._check_that_episodes_end(solver, run)
         return run
 

@@ -11,6 +11,7 @@ from nearsight.core.aliases import Bools, Floats, Ints, State
 from nearsight.core.array_actions import ArrayActions
 from nearsight.core.masked_states import is_masked
 from nearsight.core.simulator import Simulator
+from nearsight.core.states import state_vector
 from nearsight.simulation.action_spaces import (
     BoxActions,
     ListedActions,
@@ -23,7 +24,7 @@ _NO_CHOICES, _NO_QUANTITIES = np.empty(0, np.int64), np.empty(0)
 
 
 class Controls(NamedTuple):
-    """The two functions here run plain or compiled. `heads` explains rows of limits.
+    """`write_limits` and `decode` run plain or compiled. `heads` explains rows of limits.
 
     Attributes
     ----------
@@ -35,6 +36,8 @@ class Controls(NamedTuple):
         ``write_limits(state, limits, row)`` writes what a state allows into a row of a matrix.
     decode
         ``decode(state, limits, row, vector)`` returns what `step` takes, and an allowed one.
+    encode
+        Turns what `step` takes back into a vector, in plain Python.
     """
 
     options: Ints
@@ -42,6 +45,7 @@ class Controls(NamedTuple):
     limits: Floats
     write_limits: Callable[[State, Floats, int], None]
     decode: Callable[[State, Floats, int, Floats], Action]
+    encode: Callable[[Action], Floats] = state_vector
 
     def ends(self, limits: Floats) -> tuple[Floats, Floats]:
         """Return each quantity's lowest low end, and its highest high end, in rows of limits."""
@@ -74,6 +78,7 @@ def _of_list(space: ListedActions, simulator: Simulator) -> Controls:
         np.ones(len(space.labels)),
         write_limits if simulator.legal or simulator.allowed else _keep_limits,
         lambda state, limits, row, vector: label(int(vector[0])),
+        lambda action: np.array([space.labels.index(action)], float),
     )
 
 
@@ -111,6 +116,7 @@ def _of_arrays(space: ArrayActions, simulator: Simulator) -> Controls:
         np.concatenate([np.ones(count), space.low, space.high]),
         _write_mask if space.is_masked else _keep_limits,
         lambda state, limits, row, vector: decode(vector),
+        space.vector,
     )
 
 

@@ -60,6 +60,21 @@ class Head(NamedTuple):
         return len(self.options) + len(self.centre)
 
 
+class Pulls(NamedTuple):
+    """How strongly learning favours two things beside reward.
+
+    Attributes
+    ----------
+    entropy
+        Keeping its choices random, so that it goes on exploring.
+    mask
+        Preferring allowed options by itself, so that it can act where it is not shown the mask.
+    """
+
+    entropy: float
+    mask: float
+
+
 @vectorised
 def likeliest(head: Head, outputs: Singles, limits: Floats, action: Floats) -> None:
     """Write the action that a policy takes once it has stopped exploring."""
@@ -123,23 +138,27 @@ def write_slopes(
     limits: Floats,
     draws: Floats,
     weight: float,
-    bonus: float,
+    pulls: Pulls,
     deviation_slopes: Singles,
 ) -> None:
-    """Differentiate ``weight * log_chance + bonus * entropy``, after a call of `log_chance_of`.
+    """Differentiate ``weight * log_chance`` and the pulls, after a call of `log_chance_of`.
 
     Each output is replaced by its slope. Those of the log deviations are added to the last array.
     """
     options, centre, spread, _, log_deviations = head
     start = 0
     for choice in range(len(options)):
-        end, entropy = start + options[choice], single(0)
+        end, entropy, masked = start + options[choice], single(0), 0.0
         for at in range(start, end):
-            entropy -= outputs[at] * np.log(outputs[at] + single(1e-30))
+            if outputs[at] > 0:
+                entropy -= outputs[at] * np.log(outputs[at])
         for at in range(start, end):
-            surprise = -np.log(outputs[at] + single(1e-30))
-            outputs[at] *= bonus * (surprise - entropy) - weight
-        outputs[start + int(draws[choice])] += weight
+            if outputs[at] > 0:
+                outputs[at] *= pulls.entropy * (-np.log(outputs[at]) - entropy) - weight
+            else:
+                outputs[at] *= pulls.mask
+                masked += outputs[at]
+        outputs[start + int(draws[choice])] += weight - masked
         start = end
     for at in range(len(centre)):
         mean, deviation = outputs[start + at], math.exp(log_deviations[at])
@@ -148,7 +167,7 @@ def write_slopes(
         high = (limits[start + len(centre) + at] - centre[at]) / spread[at]
         excess = mean - min(max(mean, low - _SLACK * deviation), high + _SLACK * deviation)
         outputs[start + at] = (weight * error - _PULL * excess / deviation) / deviation
-        deviation_slopes[at] += weight * (error**2 - 1) + bonus
+        deviation_slopes[at] += weight * (error**2 - 1) + pulls.entropy
 
 
 @vectorised
@@ -163,15 +182,18 @@ def _quantity(head: Head, at: int, draw: float, limits: Floats) -> float:
 
 @vectorised
 def _softmax(outputs: Singles, limits: Floats, start: int, end: int) -> None:
-    """Replace the outputs of one choice by probabilities, which are 0 where the limits are."""
+    """Replace the outputs of one choice by probabilities.
+
+    An option that is not allowed gets minus its odds against the likeliest one, down to -1.
+    """
     top, total = single(-np.inf), single(0)
     for at in range(start, end):
         if limits[at]:
             top = max(top, outputs[at])
     for at in range(start, end):
-        outputs[at] = np.exp(max(outputs[at] - top, single(-30))) if limits[at] else 0
-        total += outputs[at]
+        outputs[at] = np.exp(min(max(outputs[at] - top, single(-30)), single(0)))
+        total += outputs[at] if limits[at] else single(0)
     for at in range(start, end):
-        outputs[at] /= max(total, single(1))
+        outputs[at] /= total if limits[at] else single(-1)
     if total == 0:  # Where a mask allows nothing, the first option stands for doing nothing.
         outputs[start] = 1

@@ -5,11 +5,14 @@ stopped or paused at any moment, and the seed alone fixes its iterates.
 """
 
 import math
+import operator
+from functools import partial
 
 import numpy as np
 
-from nearsight.core.aliases import Floats
+from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
+from nearsight.core.masked_states import MASK_KEY, is_masked
 from nearsight.core.pool import Pool
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run
@@ -17,9 +20,10 @@ from nearsight.core.states import state_vector
 from nearsight.core.streams import TERMINATED, TRUNCATED
 from nearsight.jit.generators import new_generator
 from nearsight.learners.actor_critic.actor import Actor, observer
-from nearsight.learners.actor_critic.collecting import STREAMS, Experience
+from nearsight.learners.actor_critic.collecting import Experience
 from nearsight.learners.actor_critic.controls import controls_of
-from nearsight.learners.actor_critic.heads import Head
+from nearsight.learners.actor_critic.heads import Head, Pulls
+from nearsight.learners.actor_critic.imitation import Demonstration, imitate
 from nearsight.learners.actor_critic.network import Adam, Network, Singles, layers
 from nearsight.learners.actor_critic.scaling import Moments, scaled
 from nearsight.learners.actor_critic.updates import (
@@ -38,7 +42,7 @@ ACTOR_RATE, CRITIC_RATE, DIVERGENCE = 1e-3, 1e-3, 0.02
 # A batch holds this share of all the steps so far, within these limits.
 FIRST_BATCH, BATCH_SHARE, LARGEST_BATCH = 1024, 1 / 64, 32_768
 FIRST_PASSES, FEWEST_PASSES, MINIBATCH = 8, 3, 16
-ENTROPY_BONUS, ENTROPY_STEPS = 0.01, 300_000
+ENTROPY_PULL, ENTROPY_STEPS, MASK_PULL = 0.01, 300_000, 0.1
 FIRST_HORIZON, HORIZON_DOUBLING_STEPS = 20, 50_000
 PERSISTENCE, PERSISTENT_STEPS = 0.9, 30_000
 AVERAGED_BATCHES = 8
@@ -68,7 +72,7 @@ class Critic:
     """State values, as ``centre + scale * output``. Both follow the targets, in any units."""
 
     def __init__(self, network: Network) -> None:
-        self.network, self.optimiser = network, Adam.of(network.weights)
+        self.network, self.parts = network, (network, Adam.of(network.weights))
         self._centre, self._scale = 0.0, 0.0
 
     def values(self, inputs: Singles) -> Floats:
@@ -105,22 +109,21 @@ class Learner:
         self._critic = Critic(Network.random(network.inputs, units, 1, self._rng))
         self._optimisers = Adam.of(network.weights), Adam.of(head.log_deviations)
         self._moments, self._mean_weights = Moments(len(scaling.centre)), network.weights.copy()
-        objective = run.objective
+        self._rate, self._mean_reward, self._last_step = ACTOR_RATE, Moments(1), 0
+        # Those since play first showed that one action is better than another.
+        self._informed_steps = 0
+        self._episode_lengths: set[float] = set()
         has_clock = bool(simulator.max_steps) or not simulator.explicit_states
-        self._sees_step = has_clock and not objective.is_average
-        self._stops_at_limit = not objective.is_average and (
-            run.discount == 1 or bool(objective.steps)
-        )
-        self._last_step, self._ending_steps = 0, set[float]()
-        self._rate, self._informed_steps, self._mean_reward = ACTOR_RATE, 0, 0.0
-        self.divergence = 0.0
+        self._sees_step = has_clock and not run.objective.is_average
+        # Under a discount or an average, a time limit is only a break in the recording.
+        is_total = run.discount == 1 and not run.objective.is_average
+        self._ends_at_limit = is_total or run.objective.steps is not None
+        self._mask_pull = MASK_PULL * _hides_mask(simulator)
 
     @property
     def batch_steps(self) -> int:
         """Batches grow, which lessens the noise as a falling learning rate would."""
-        return (
-            int(min(max(self.steps * BATCH_SHARE, FIRST_BATCH), LARGEST_BATCH)) // STREAMS * STREAMS
-        )
+        return int(min(max(self.steps * BATCH_SHARE, FIRST_BATCH), LARGEST_BATCH))
 
     @property
     def persistence(self) -> float:
@@ -133,96 +136,92 @@ class Learner:
 
         A poor policy that looks far ahead sees only that it will fail, and learns to fail at once.
         """
-        return min(
-            self._run.planning_discount,
-            1 - 0.5 ** (self._informed_steps / HORIZON_DOUBLING_STEPS) / FIRST_HORIZON,
-        )
+        shortfall = 0.5 ** (self._informed_steps / HORIZON_DOUBLING_STEPS) / FIRST_HORIZON
+        return min(self._run.planning_discount, 1 - shortfall)
 
     def averaged(self) -> Actor:
         """Return a copy of the actor with the mean of its recent weights, which is steadier."""
         network = self.actor.network.with_weights(self._mean_weights.copy())
         return self.actor._replace(network=network, last_step=self._last_step)
 
-    def learn(self, played: Experience, pool: Pool) -> None:
-        inputs = self._inputs(played)
-        advantages, targets = self._advantages_and_targets(played, inputs)
-        count, (_, network, head, _) = len(inputs), self.actor
-        self.steps, self._batches = self.steps + count, self._batches + 1
-        if self._informed_steps or np.ptp(played.rewards) or len(self._ending_steps) > 1:
-            self._informed_steps += count
-        passes = round(max(FEWEST_PASSES, FIRST_PASSES * math.sqrt(FIRST_BATCH / count)))
-        size = int(math.sqrt(count * MINIBATCH))
-        minibatches = np.concatenate(
-            [self._rng.permutation(count)[: count // size * size] for _ in range(passes)]
-        ).reshape(-1, size)
-        bonus = ENTROPY_BONUS / (1 + self._informed_steps / ENTROPY_STEPS)
-        taken = inputs, played.limits, played.draws, played.log_chances
-        critic = self._critic
-        self.divergence, _ = pool.map(
-            lambda job: job[0](*job[1:]),
-            [
-                (
-                    improve_actor,
-                    network,
-                    head,
-                    self._optimisers,
-                    taken,
-                    advantages,
-                    minibatches,
-                    self._rate,
-                    bonus,
-                ),
-                (
-                    improve_critic,
-                    critic.network,
-                    critic.optimiser,
-                    inputs,
-                    targets,
-                    minibatches,
-                    CRITIC_RATE,
-                ),
-            ],
-        )
-        change = min(max((DIVERGENCE / max(self.divergence, 1e-9)) ** 0.25, 0.7), 1.2)
-        self._rate = min(self._rate * change, ACTOR_RATE)
-        self._mean_weights += (network.weights - self._mean_weights) / min(
-            1 + self._batches / 10, AVERAGED_BATCHES
-        )
+    def start_from(self, shown: Demonstration) -> None:
+        self._rescale(shown.seen)
+        imitate(self.actor, shown, self._rng)
+        self._mean_weights[:] = self.actor.network.weights
+        self._informed_steps = PERSISTENT_STEPS
 
-    def _inputs(self, played: Experience) -> Singles:
-        """Bring the scaling up to date, and return the networks' inputs."""
-        if not (np.isfinite(played.seen).all() and np.isfinite(played.reached).all()):
-            self._refuse_observation(np.concatenate([played.seen, played.reached]))
-        self._moments.add(played.seen)
+    def learn(self, played: Experience, pool: Pool) -> None:
+        self._rescale(played.seen)
+        scaling, network, head, _ = self.actor
+        critic, inputs = self._critic, scaled(scaling, played.seen, scaling.width)
+        advantages, targets = self._advantages_and_targets(played, inputs)
+        self.steps, self._batches = self.steps + len(inputs), self._batches + 1
+        if self._informed_steps or np.ptp(played.rewards) or len(self._episode_lengths) > 1:
+            self._informed_steps += len(inputs)
+        batches = self._minibatches(len(inputs))
+        taken = inputs, played.limits, played.draws, played.log_chances
+        pulls = Pulls(ENTROPY_PULL / (1 + self._informed_steps / ENTROPY_STEPS), self._mask_pull)
+        actor = network, head, self._optimisers
+        updates = (
+            partial(improve_actor, *actor, taken, advantages, batches, self._rate, pulls),
+            partial(improve_critic, *critic.parts, inputs, targets, batches, CRITIC_RATE),
+        )
+        divergence, _ = pool.map(operator.call, updates)
+        change = min(max((DIVERGENCE / max(divergence, 1e-9)) ** 0.25, 0.7), 1.2)
+        self._rate = min(self._rate * change, ACTOR_RATE)
+        averaged = min(1 + self._batches / 10, AVERAGED_BATCHES)
+        self._mean_weights += (network.weights - self._mean_weights) / averaged
+
+    def _rescale(self, seen: Floats) -> None:
+        self._check_finite(seen)
+        self._moments.add(seen)
         scaling = self._moments.scaling(self.actor.scaling.categories)
         scaling.factor[-1] *= self._sees_step
         self.actor = self.actor._replace(scaling=scaling)
-        self._last_step = max(self._last_step, int(played.seen[:, -1].max()))
-        return scaled(scaling, played.seen, scaling.width)
+        self._last_step = max(self._last_step, int(seen[:, -1].max()))
 
     def _advantages_and_targets(self, played: Experience, inputs: Singles) -> tuple[Floats, Floats]:
-        scaling, endings, discount = self.actor.scaling, played.endings, self.discount
-        values = self._critic.values(inputs)
+        self._check_finite(played.reached)
+        scaling, endings, critic = self.actor.scaling, played.endings, self._critic
+        values = critic.values(inputs)
         later = np.append(values[1:], 0.0)
-        later[endings > TERMINATED] = self._critic.values(
-            scaled(scaling, played.reached, scaling.width)
-        )
-        ends = (endings == TERMINATED) | (self._stops_at_limit & (endings == TRUNCATED))
-        errors = played.rewards + discount * np.where(ends, 0.0, later) - values
-        if len(self._ending_steps) < 2:
-            self._ending_steps.update(played.seen[ends, -1].tolist())
-        if len(self._ending_steps) < 2:
+        later[endings > TERMINATED] = critic.values(scaled(scaling, played.reached, scaling.width))
+        ends = (endings == TERMINATED) | (self._ends_at_limit & (endings == TRUNCATED))
+        errors = played.rewards + self.discount * np.where(ends, 0.0, later) - values
+        if len(self._episode_lengths) < 2:
+            self._episode_lengths.update(played.seen[ends, -1].tolist())
+        if len(self._episode_lengths) < 2:
             # While no action changes an episode's length, a constant can be taken from all rewards.
             # Values then stay small, even at discount 1.
-            errors -= played.rewards.mean()
-        advantages = advantages_of(errors, endings, discount * TRACE_DECAY)
-        targets = self._critic.standardised(values + advantages)
+            self._mean_reward.add(played.rewards[:, None])
+            errors -= self._mean_reward.mean if self._episode_lengths else errors.mean()
+        advantages = advantages_of(errors, endings, self.discount * TRACE_DECAY)
+        targets = critic.standardised(values + advantages)
         return (advantages - advantages.mean()) / (advantages.std() or 1.0), targets
 
-    def _refuse_observation(self, rows: Floats) -> None:
-        *numbers, step = rows[np.isfinite(rows).all(axis=1).argmin()].tolist()
+    def _minibatches(self, count: int) -> Ints:
+        """Shuffle a batch several times. Early steps are few, and so each is used more often."""
+        passes = round(
+            max(FEWEST_PASSES, FIRST_PASSES * math.sqrt(FIRST_BATCH / max(count, FIRST_BATCH)))
+        )
+        size = min(int(math.sqrt(count * MINIBATCH)), count)
+        shuffled = [self._rng.permutation(count)[: count // size * size] for _ in range(passes)]
+        return np.concatenate(shuffled).reshape(-1, size)
+
+    def _check_finite(self, seen: Floats) -> None:
+        if np.isfinite(seen).all():
+            return
+        *numbers, step = seen[np.isfinite(seen).all(axis=1).argmin()].tolist()
         place = host.place if (host := host_of(self._simulator)) else "step"
         raise InputError(
             f"{place} gave an observation with the numbers {numbers!r:.300}, "
             f"after {step:.0f} steps of an episode; they must all be finite, and never NaN"
         )
+
+
+def _hides_mask(simulator: Simulator) -> bool:
+    """Whether there is a mask that the observation does not hold."""
+    if not is_masked(simulator):
+        return False
+    observation = simulator.reset(new_generator(0))[0]
+    return not (isinstance(observation, dict) and MASK_KEY in observation)

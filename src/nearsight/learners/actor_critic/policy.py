@@ -1,5 +1,6 @@
 """The policy that an actor gives, and its saved form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.actions import Action, Box
-from nearsight.core.aliases import State
+from nearsight.core.aliases import Floats, State
 from nearsight.core.array_actions import ArrayActions
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
@@ -31,8 +32,10 @@ from nearsight.learners.actor_critic.controls import Controls, controls_of
 from nearsight.learners.actor_critic.heads import Head
 from nearsight.learners.actor_critic.network import Network, layers, single
 from nearsight.learners.actor_critic.scaling import Scaling
+from nearsight.simulation.hidden_state import state_finder
 
 _LAYERS = "first", "second", "output", "direct"
+_CLOSURES = "_controls", "_state_behind"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +45,7 @@ class ActorPolicy(Policy):
     Attributes
     ----------
     simulator
-        Says what the actions are, and which of them a state allows. It is never played.
+        Says what the actions are, and which of them a state allows.
     """
 
     actor: Actor
@@ -69,6 +72,8 @@ class ActorPolicy(Policy):
         write_observation(observation, tape.seen, 0)
         if not np.isfinite(tape.seen[0, :-1]).all():
             raise InputError(f"an observation must hold finite numbers, got {observation!r:.200}")
+        if self.simulator.observe and _has_limits(self.simulator):
+            state = self._state_behind(observation)
         controls.write_limits(state, tape.limits, 0)
         act(self.actor, tape, 0, check_count("step", step or 0, least=0))
         return controls.decode(state, tape.limits, 0, tape.action)
@@ -88,6 +93,22 @@ class ActorPolicy(Policy):
     @cached_property
     def _controls(self) -> Controls:
         return controls_of(self.simulator)
+
+    @cached_property
+    def _state_behind(self) -> Callable[[Any], State]:
+        """The simulator's limits take a state, but the policy is given only an observation."""
+        controls, allowed = self._controls, self.simulator.allowed
+        # How some actions are brought within the limits shows what `allowed` depends on.
+        shares = np.random.default_rng(0).random((4, len(controls.is_whole)))
+
+        def limits(state: State) -> Floats:
+            row = controls.limits[None].copy()
+            controls.write_limits(state, row, 0)
+            low, high = controls.ends(row)
+            tried = low + shares * (high - low) if allowed and shares.size else ()
+            return state_vector([row, *(controls.decode(state, row, 0, one) for one in tried)])
+
+        return state_finder(self.simulator, limits)
 
     @cached_property
     def _warn_once(self) -> None:
@@ -126,7 +147,7 @@ class ActorPolicy(Policy):
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_controls"}
+        return {name: value for name, value in vars(self).items() if name not in _CLOSURES}
 
     def __repr__(self) -> str:
         inputs = len(self.actor.scaling.centre) - 1

@@ -12,6 +12,7 @@ from nearsight.core.pool import Pool
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Fit, Run
 from nearsight.learners.actor_critic.collecting import STREAMS, collecting
+from nearsight.learners.actor_critic.imitation import demonstration
 from nearsight.learners.actor_critic.learner import Learner
 from nearsight.learners.actor_critic.policy import ActorPolicy
 from nearsight.simulation.horizon import cut_at_horizon
@@ -62,6 +63,8 @@ class ActorCritic(SimulatorSolver):
         )
 
     def _iterates(self, learner: Learner, simulator: Simulator, run: Run) -> Iterator[Iterate]:
+        if run.current is not None:
+            learner.start_from(demonstration(simulator, run))
         with (
             Pool(run.jobs, report=partial(run.progress, "learning", 0.0)) as pool,
             collecting(simulator, learner.actor, run, pool) as collect,

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.streams import GOING_ON
-from nearsight.learners.actor_critic.heads import Head, log_chance_of, write_slopes
+from nearsight.learners.actor_critic.heads import Head, Pulls, log_chance_of, write_slopes
 from nearsight.learners.actor_critic.network import (
     Adam,
     Network,
@@ -56,13 +56,12 @@ def improve_actor(
     advantages: Floats,
     minibatches: Ints,
     rate: float,
-    bonus: float,
+    pulls: Pulls,
 ) -> float:
     """Make the actions with an advantage likelier, in place, by one step for each minibatch.
 
-    `played` holds each step's inputs, limits, draws and log probability, and `bonus` rewards
-    entropy. Return the Kullback-Leibler divergence from the policy that played, as the last
-    minibatch shows it.
+    `played` holds each step's inputs, limits, draws and log probability. Return the
+    Kullback-Leibler divergence from the policy that played, as the last minibatch shows it.
     """
     all_inputs, limits, draws, log_chances = played
     divergence = 0.0
@@ -80,7 +79,7 @@ def improve_actor(
             is_clipped = ratio > 1 + _CLIP if advantage > 0 else ratio < 1 - _CLIP
             weight = 0.0 if is_clipped else ratio * advantage
             write_slopes(
-                head, outputs[row], limits[step], draws[step], weight, bonus, deviation_slopes
+                head, outputs[row], limits[step], draws[step], weight, pulls, deviation_slopes
             )
         ascend(network.weights, backward(network, inputs, hidden, outputs), optimisers[0], rate)
         ascend(head.log_deviations, deviation_slopes, optimisers[1], _DEVIATION_RATE)
