@@ -16,6 +16,11 @@ class SolverError(RuntimeError):
     """The input was well formed, but no policy could be found."""
 
 
+def refuse(message: str, first: object, second: object) -> None:
+    """Raise an `InputError` about two values, from code that runs plain or compiled."""
+    raise InputError(" ".join(message.format(first, second).split()))
+
+
 def import_extra(module: str, *, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

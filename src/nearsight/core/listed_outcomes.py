@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Label, State
+from nearsight.core.errors import refuse
 from nearsight.jit.measures import fourth_flag, plain_length, with_measures_of
-from nearsight.jit.refusals import refuse
 
 TOLERANCE = 1e-6
 

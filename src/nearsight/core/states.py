@@ -86,7 +86,7 @@ class StateCodec:
 
     def from_numbers(self, numbers: Floats) -> State:
         """Undo `numbers`. A whole number takes the type that the example has in its place."""
-        return _from_numbers(self.example, iter(np.ravel(numbers).tolist()))
+        return read_numbers(self.example, np.ravel(numbers))
 
     def write_numbers(self, state: State, out: Floats, row: int = 0, column: int = 0) -> int:
         """Like the function `write_numbers`, but refuse records unlike the example's."""
@@ -138,7 +138,7 @@ def state_label(state: State) -> Label:
         parts = tuple(state if _PLAIN.issuperset(map(type, state)) else map(state_label, state))
         return state._make(parts) if hasattr(state, "_make") else parts
     if _has_parts(state) and not _is_own_key(state):
-        return tuple(map(state_label, _parts(state)))
+        return tuple(map(state_label, parts_of(state)))
     return frozenset(state) if isinstance(state, set) else state
 
 
@@ -163,7 +163,7 @@ def state_like(example: Any, label: Any) -> State:
     if not isinstance(label, tuple) or not isinstance(state_label(example), tuple):
         return label
     # A state of varying length has no example for each part.
-    samples = _parts(example)
+    samples = parts_of(example)
     return rebuilt(
         example, list(map(state_like, samples, label)) if len(samples) == len(label) else label
     )
@@ -216,7 +216,7 @@ def _written_out(state: Any) -> str:
         return "{" + ", ".join(sorted(map(_written_out, state))) + "}" if state else "set()"
     if not _has_parts(state):
         return repr(state)
-    names, texts = _part_names(state), [_written_out(part) for part in _parts(state)]
+    names, texts = _part_names(state), [_written_out(part) for part in parts_of(state)]
     if names is None:
         return f"({', '.join(texts)})"
     if isinstance(state, Mapping):
@@ -247,13 +247,18 @@ def write_numbers(state: State, out: Floats, row: int = 0, column: int = 0) -> i
     return end
 
 
+def read_numbers(example: State, numbers: Floats) -> State:
+    """Return a state of the example's form with a vector's first numbers. It also compiles."""
+    return _from_numbers(example, iter(numbers.tolist()))
+
+
 def _numbers(state: Any) -> list[Any]:
     if isinstance(state, np.ndarray):
         listed = state.ravel().tolist()
         return listed if state.dtype.kind in "biuf" else _numbers(listed)
     if _has_parts(state):
         numbers: list[Any] = []
-        for part in _parts(state):
+        for part in parts_of(state):
             numbers += [part] if type(part) in _NUMBERS else _numbers(part)
         return numbers
     if isinstance(state, Enum) and not isinstance(state, int):
@@ -274,7 +279,7 @@ def _from_numbers(example: Any, numbers: Iterator[float]) -> State:
         is_exact = example.dtype.kind == "f" or (array.astype(example.dtype) == array).all()
         return array.astype(example.dtype) if is_exact else array
     if _has_parts(example):
-        return rebuilt(example, [_from_numbers(part, numbers) for part in _parts(example)])
+        return rebuilt(example, [_from_numbers(part, numbers) for part in parts_of(example)])
     number = next(numbers)
     if isinstance(example, Enum):
         kind = type(example)
@@ -291,7 +296,7 @@ def _number_names(state: Any, stem: str) -> Iterator[str]:
     if not _has_parts(state):
         yield stem
         return
-    parts = _parts(state)
+    parts = parts_of(state)
     for name, part in zip(_part_names(state) or range(len(parts)), parts, strict=True):
         yield from _number_names(part, f"{stem}_{name}" if stem else str(name))
 
@@ -324,7 +329,8 @@ def _has_parts(state: Any) -> bool:
     return isinstance(state, (*_SEQUENCES, Mapping)) or hasattr(type(state), "__dataclass_fields__")
 
 
-def _parts(state: Any) -> Sequence[Any]:
+def parts_of(state: Any) -> Sequence[Any]:
+    """Return the items of a sequence, or the values of a record, in their fixed order."""
     if isinstance(state, _SEQUENCES):
         return state
     if isinstance(state, Mapping):
@@ -352,7 +358,7 @@ def _form(state: Any, is_whole: Callable[[Any], bool] = lambda _: False) -> Any:
     """
     if type(state) in _PLAIN or not _has_parts(state) or is_whole(state):
         return None
-    parts = _parts(state)
+    parts = parts_of(state)
     nested = () if _PLAIN.issuperset(map(type, parts)) else enumerate(parts)
     inner = {at: form for at, part in nested if (form := _form(part, is_whole))}
     if isinstance(state, Mapping):
@@ -366,8 +372,8 @@ def _with_zero_counts(state: Any, example: Any) -> State:
     """Put back the keys that a `Counter` drops when their counts reach zero."""
     if isinstance(state, Counter) and isinstance(example, Mapping):
         return dict.fromkeys(example, 0) | state
-    if not (_has_parts(state) and _has_parts(example)) or len(_parts(state)) != len(
-        _parts(example)
+    if not (_has_parts(state) and _has_parts(example)) or len(parts_of(state)) != len(
+        parts_of(example)
     ):
         return state
-    return rebuilt(state, list(map(_with_zero_counts, _parts(state), _parts(example))))
+    return rebuilt(state, list(map(_with_zero_counts, parts_of(state), parts_of(example))))

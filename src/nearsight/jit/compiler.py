@@ -5,36 +5,37 @@ The user's own functions are never changed: Numba is given copies that see conve
 
 import inspect
 import re
+import sys
 import uuid
 from collections.abc import Callable, Set
 from contextvars import ContextVar, copy_context
 from dataclasses import is_dataclass
 from enum import Enum
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from nearsight.core import states
-from nearsight.jit import generators, vectors
-from nearsight.jit.digest import digest, is_users
+from nearsight.jit.digest import (
+    digest,
+    enclosed_values,
+    holds_settings,
+    is_users,
+    referenced_values,
+    used_globals,
+)
+from nearsight.jit.forms import COMPILED_FORMS, Ragged
 from nearsight.jit.plain_syntax import plainer
-from nearsight.jit.references import enclosed_values, referenced_values, used_globals
 
-# Numba has its own versions of these libraries' functions.
+# Numba has its own versions of these libraries' functions, or `stand_ins` has.
 _LIBRARIES = {"numba", "numpy", "scipy", "random", "math", "cmath", "builtins", "_operator"}
+_LIBRARIES |= {"_heapq", "copy", "dataclasses", "itertools"}
 _LONGEST_TUPLE, _LONGEST_INLINED = 100, 600
 _THIS_PROCESS = uuid.uuid4().hex
-# What to compile in the place of a function. None leaves it to an overload, or to its own kernel.
-COMPILED_FORMS: dict[Callable[..., Any], Callable[..., Any] | None] = dict.fromkeys(
-    (
-        *(vectors.indexable, vectors.item_at, vectors.write_numbers, states.write_numbers),
-        *(generators.rewind, generators.reseed, generators.draws_made),
-    )
-)
 # By `code_key`. Each is kept with its original, so that no identity in its key is used again.
 _twins: dict[tuple[str, bool], tuple[Any, Any]] = {}
 # The length of the tuples that the code being compiled makes from lists.
@@ -52,18 +53,22 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 def compiled_once(function: Callable[..., Any], state: Any = None) -> Callable[..., Any]:
     """Like `compiled`, but keep the machine code for later processes, and pass on generators.
 
-    Only the first argument may change its type between calls. A generator must be SFC64, and
-    advances only if the call succeeds. `state` shows how long the function's tuples are.
+    Only the first argument may change its type between calls. A generator must be SFC64.
+    `state` shows how long the function's tuples are.
     """
     from nearsight.jit.entries import Entry
 
     context = copy_context()
     context.run(_tuple_length.set, _longest_flat_tuple(state))
     made = context.run(compiled, function)
-    return function if inspect.isfunction(made) else Entry(made, context)
+    if inspect.isfunction(made):  # NUMBA_DISABLE_JIT is set.
+        return function
+    return Entry(made, context, cache(lambda cls: context.copy().run(converted, cls).kind))
 
 
 def _longest_flat_tuple(state: Any) -> int:
+    if isinstance(state, dict) or is_dataclass(state):
+        return max(map(_longest_flat_tuple, states.parts_of(state)), default=0)
     if not isinstance(state, tuple):
         return 0
     return max(map(_longest_flat_tuple, state), default=0) or len(state)
@@ -71,7 +76,7 @@ def _longest_flat_tuple(state: Any) -> int:
 
 def code_key(value: Any) -> str:
     """Identify all that `compiled` freezes, so that equal keys can share machine code."""
-    return digest(value, _frozen_parts, nesting=True)
+    return digest(value, _frozen_parts)
 
 
 def _frozen_parts(value: Any) -> list[Any] | None:
@@ -98,6 +103,13 @@ def _frozen_parts(value: Any) -> list[Any] | None:
             return [repr(list(value))]
         case type() if is_users(value) and not hasattr(value, "class_type"):
             return None
+        case type() if is_dataclass(value):
+            return [
+                _source_file(value.__module__),
+                *filter(COMPILED_FORMS.__contains__, filter(_source, vars(value).values())),
+            ]
+        case staticmethod() | classmethod():
+            return [value.__func__]
         case MethodType() if holds_settings(value.__self__):
             return [value.__func__, value.__self__]
     if holds_settings(value) and not isinstance(value, dict):
@@ -105,22 +117,19 @@ def _frozen_parts(value: Any) -> list[Any] | None:
     if not callable(value) or isinstance(value, partial):
         return None
     home = str(getattr(value, "__module__", None) or type(value).__module__)
-    is_known = home.split(".")[0] in {*_LIBRARIES, "nearsight"} and not hasattr(
-        value, "_dispatcher"
-    )
+    if (package := home.split(".")[0]) == "nearsight":  # a kernel, or a function with an overload
+        function = getattr(value, "py_func", None)
+        code = function and [function.__code__, referenced_values(function)]
+        return [_source_file(home), getattr(value, "__name__", None), code]
+    if package in _LIBRARIES and not hasattr(value, "_dispatcher"):
+        return [home, getattr(value, "__name__", None) or repr(value)]
     # Whatever else can be called may hide anything, and is only equal to itself.
-    return (
-        [home, getattr(value, "__name__", repr(value))] if is_known else [_THIS_PROCESS, id(value)]
-    )
+    return [_THIS_PROCESS, id(value)]
 
 
-def holds_settings(value: Any) -> bool:
-    """Whether it is a user's module, dictionary or object, for which Numba has no type."""
-    if isinstance(value, ModuleType):
-        return is_users(value)
-    if isinstance(value, tuple | int | float | str | type | Enum) or hasattr(value, "_numba_type_"):
-        return False
-    return type(value) in (dict, SimpleNamespace) or is_dataclass(value) or is_users(type(value))
+@cache
+def _source_file(module: str) -> str:
+    return digest(Path(str(sys.modules[module].__file__)).read_bytes())
 
 
 def obstacle(error: Exception) -> str:
@@ -153,17 +162,18 @@ def twin(function: Any, *, entry: bool = False) -> Any:
     """Return the copy that Numba compiles. Python can call it only if it is an `entry`."""
     from numba import njit
 
-    from nearsight.jit.numba_additions import Pipeline
-    from nearsight.jit.sequences import stand_ins
+    from nearsight.jit.passes import RewritingPipeline
+    from nearsight.jit.stand_ins import added_names
 
     length = _tuple_length.get()
     if (key := (f"{code_key(function)}_{length}", entry)) not in _twins:
-        scope = {"__name__": __name__, **stand_ins(length)}
+        scope = {"__name__": __name__, **added_names(length)}
         cells = tuple(CellType() for _ in function.__closure__ or ())
         code, defaults = _all_positional(function)
         copy = FunctionType(code, scope, None, defaults, cells)
-        # Saved machine code is linked by name, so other code must have another.
+        # Saved machine code is found by this name, so other code must have another.
         copy.__qualname__ = f"{function.__name__}_{key[0]}"
+        vars(copy)["convert"] = converted
         vars(copy).update({"bound_to": function.bound_to} if hasattr(function, "bound_to") else {})
         is_small = not entry and len(function.__code__.co_code) < _LONGEST_INLINED
         options = {
@@ -172,7 +182,7 @@ def twin(function: Any, *, entry: bool = False) -> Any:
             "no_cfunc_wrapper": True,
         }
         # Registered before its globals are converted, because it may be one of them.
-        made = njit(copy, boundscheck=True, nogil=True, pipeline_class=Pipeline, **options)
+        made = njit(copy, boundscheck=True, nogil=True, pipeline_class=RewritingPipeline, **options)
         _twins[key] = made, (function, referenced_values(function))
         scope |= {name: converted(value) for name, value in used_globals(function).items()}
         for cell, value in zip(cells, enclosed_values(function), strict=True):
@@ -189,8 +199,18 @@ def _all_positional(function: FunctionType) -> tuple[CodeType, tuple[Any, ...]]:
     return code.replace(co_argcount=count, co_kwonlyargcount=0), defaults
 
 
-def converted(value: Any) -> Any:
-    """Turn a global into the nearest thing that Numba can freeze."""
+def converted(value: Any, as_record: bool = False) -> Any:
+    """Turn a global into the nearest thing that Numba can freeze.
+
+    A dictionary or a dataclass is left for `passes` to read, unless it is wanted as a record.
+    """
+    from nearsight.jit.records import DICTIONARY, Constant, RecordClass, members_of
+
+    if isinstance(value, type) and is_dataclass(value):
+        return RecordClass(f"{value.__name__}_{code_key(value)}", value, converted).registered()
+    if as_record and (members := members_of(value)) is not None:
+        kind = DICTIONARY if isinstance(value, dict) else converted(type(value)).kind
+        return Constant(kind, {name: converted(one, True) for name, one in members.items()})
     if getattr(value, "__func__", None) is states.StateCodec.write_numbers:
         return states.write_numbers  # Compiled states have one type, so there is nothing to check.
     if function := _source(value):
@@ -201,15 +221,17 @@ def converted(value: Any) -> Any:
         return twin(_without_self(value))
     if isinstance(value, np.ndarray):
         return value.copy()
+    if type(value) is tuple:
+        return tuple(converted(item, True) for item in value)
     if not isinstance(value, list):
         return value
     if value and all(isinstance(item, int | float) for item in value):
         numbers = np.array(value)  # one type for all, or they could not be indexed
         return tuple(numbers.tolist()) if len(value) <= _LONGEST_TUPLE else numbers
-    return _ragged(value) or tuple(map(converted, value))
+    return _ragged(value) or converted(tuple(value))
 
 
-def _ragged(groups: list[Any]) -> vectors.Ragged | None:
+def _ragged(groups: list[Any]) -> Ragged | None:
     """Pack sets of numbers or names, or tuples of them too many or too unlike for one type."""
     if not all(type(group) in (tuple, frozenset) for group in groups):
         return None
@@ -218,7 +240,7 @@ def _ragged(groups: list[Any]) -> vectors.Ragged | None:
     if (alike and len(groups) <= _LONGEST_TUPLE) or len(set(map(type, items))) != 1:
         return None
     is_plain = isinstance(items[0], int | float | np.number | str)
-    return vectors.Ragged(np.array(items), np.cumsum([0, *lengths])) if is_plain else None
+    return Ragged(np.array(items), np.cumsum([0, *lengths])) if is_plain else None
 
 
 def _without_partial(bound: partial[Any]) -> Callable[..., Any] | None:
@@ -241,3 +263,33 @@ def _without_self(method: Any) -> Callable[..., Any]:
     )
     function.bound_to, function.__kwdefaults__ = method.__self__, method.__kwdefaults__
     return lambda *given: function(None, *given)
+
+
+def interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that runs wholly in Python, so that it can be handed any object."""
+    return _opened(function, {})
+
+
+def _opened(value: Any, copies: dict[Any, FunctionType]) -> Any:
+    if not _reaches_kernel(value, set()):
+        return value
+    plain = getattr(value, "py_func", value)
+    if plain not in copies:
+        scope, cells = {**plain.__globals__}, tuple(CellType() for _ in plain.__closure__ or ())
+        copy = FunctionType(plain.__code__, scope, None, plain.__defaults__, cells)
+        # Recorded before its globals are opened, because it may be one of them.
+        copy.__kwdefaults__, copies[plain] = plain.__kwdefaults__, copy
+        scope |= {name: _opened(each, copies) for name, each in used_globals(plain).items()}
+        for cell, each in zip(cells, enclosed_values(plain), strict=True):
+            cell.cell_contents = _opened(each, copies)
+    return copies[plain]
+
+
+def _reaches_kernel(value: Any, seen: set[Any]) -> bool:
+    if not isinstance(value, FunctionType):
+        return type(value).__name__ == "CPUDispatcher"
+    if value in seen or not (is_users(value) or value.__module__.startswith("nearsight.")):
+        return False
+    seen.add(value)
+    called = [*used_globals(value).values(), *enclosed_values(value)]
+    return any(_reaches_kernel(each, seen) for each in called)

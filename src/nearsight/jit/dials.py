@@ -18,7 +18,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from nearsight.core.errors import InputError
-from nearsight.jit.compiler import COMPILED_FORMS
+from nearsight.jit.forms import COMPILED_FORMS
 
 MOST_NUMBERS, _MOST_DIALS = 32, 16_384
 _SYMBOL = "nearsight_dials"

@@ -4,11 +4,10 @@ import hashlib
 import os
 import pickle
 import sys
-import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,49 +18,49 @@ from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.misc.appdirs import AppDirs
 
+from nearsight.core.files import written_atomically
 from nearsight.jit.digest import digest
-from nearsight.jit.generator_types import Lent
+from nearsight.jit.generator_types import BorrowedGenerator
+from nearsight.jit.records import RecordType, type_of
 
 MOST_FILES = 300
 _CHECKSUM_BYTES = 32
-# The modules whose overloads and kernels end up in machine code, unseen by `code_key`.
-_BUILT_IN: tuple[str, ...] = ("jit/*.py", "models/*.py", "simulation/*kernels.py")
-_BUILT_IN += ("learners/boxes/*kernels.py",)
-_BUILT_IN += tuple(
-    f"learners/actor_critic/{name}.py" for name in ("actor", "heads", "network", "scaling")
-)
 
 
 class Entry:
-    """A compiled function, with one piece of machine code for each type of its first argument."""
+    """A compiled function, with one piece of machine code for each type of its first argument.
 
-    def __init__(self, dispatcher: Any, context: Context) -> None:
-        self._dispatcher, self._context = dispatcher, context
+    It compiles in `context`. `kind_of` gives the name by which compiled code knows a dataclass.
+    """
+
+    def __init__(self, dispatcher: Any, context: Context, kind_of: Callable[[type], str]) -> None:
+        self._dispatcher, self._context, self._kind_of = dispatcher, context, kind_of
         self.versions: dict[Any, CompileResult] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        passed = [Lent(one) if isinstance(one, np.random.Generator) else one for one in arguments]
+        passed = [
+            BorrowedGenerator(one) if isinstance(one, np.random.Generator) else one
+            for one in arguments
+        ]
         # By name, since saved code returns named tuples of a copy of their class.
-        kind = str(numba.typeof(passed[0])) if passed else ""
+        kind = str(type_of(passed[0], self._kind_of)) if passed else ""
         if kind not in self.versions:
             with global_compiler_lock:
                 self.versions[kind] = self.versions.get(kind) or self._version(passed)
-        result = self.versions[kind].entry_point(*passed)
-        for one in passed:
-            if isinstance(one, Lent):
-                one.give_back()
-        return result
+        return self.versions[kind].entry_point(*passed)
 
     def _version(self, arguments: list[Any]) -> CompileResult:
-        signature, context = tuple(map(numba.typeof, arguments)), self._dispatcher.targetctx
+        signature = tuple(type_of(one, self._kind_of) for one in arguments)
         for version in self.versions.values():
             if _widens(signature[0], version.signature.args[0]):
                 return version
         fields = [getattr(one, "_fields", None) for one in arguments]
+        context = self._dispatcher.targetctx
         machine = context.codegen().magic_tuple()
         key = self._dispatcher.py_func.__qualname__  # which holds its `code_key`
-        name = digest([key, str(signature), fields, machine, _software()], nesting=True)
-        path = cache_folder() / f"{name}.code"
+        path = (
+            cache_folder() / f"{digest([key, str(signature), fields, machine, _software()])}.code"
+        )
         if not (version := _loaded(path, context)):
             self._context.run(self._dispatcher.compile, signature)
             version = self._dispatcher.overloads[signature]
@@ -71,6 +70,8 @@ class Entry:
 
 def _widens(given: Any, wanted: Any) -> bool:
     """Whether two types differ only in that some integers are floats in the second."""
+    if isinstance(given, RecordType) and given.is_like(wanted):
+        return all(_widens(one, wanted.members[name]) for name, one in given.members.items())
     if isinstance(given, numba.types.BaseTuple) and isinstance(wanted, numba.types.BaseTuple):
         return len(given) == len(wanted) and all(map(_widens, given, wanted))
     return given == wanted or (given, wanted) == (numba.int64, numba.float64)
@@ -85,8 +86,7 @@ def cache_folder() -> Path:
 @cache
 def _software() -> list[Any]:
     """Identify what machine code depends on, beyond the functions that it was compiled from."""
-    package = Path(__file__).parents[1]
-    sources = sorted(chain(*map(package.glob, _BUILT_IN)))
+    sources = sorted(Path(__file__).parent.glob("*.py"))
     return [sys.version, numba.__version__, np.__version__, *map(Path.read_bytes, sources)]
 
 
@@ -106,14 +106,13 @@ def _loaded(path: Path, context: Any) -> CompileResult | None:
 
 
 def _save(path: Path, version: CompileResult) -> None:
-    # Large arrays and mutual recursion are compiled to addresses in this process.
+    # Large arrays and some recursive calls are compiled to addresses in this process.
     if version.library.has_dynamic_globals or "numba.unresolved" in version.library.get_llvm_str():
         return
-    draft = path.with_suffix(f".{uuid.uuid4().hex}")
     with suppress(Exception):
         contents = serialize.dumps(version._reduce())
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft.write_bytes(_checksum(contents) + contents)
-        draft.replace(path)
+        with written_atomically(path) as draft:
+            draft.write_bytes(_checksum(contents) + contents)
         for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-MOST_FILES]:
             old.unlink()

@@ -5,18 +5,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, register_model
 
-from nearsight.jit.kernel_cache import kernel
+from nearsight.jit.lowering import compiled_form
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
-
-# A kernel that allocates nothing need not count references to its arrays.
-lean_kernel = kernel(error_model="numpy", _nrt=False)
-lean_part = njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
 
 class _LanesType(types.Type):
@@ -41,9 +37,7 @@ def _compiled_as(emit: Callable[..., Any], result: Any = None) -> Callable[[Any]
         return (result or _LanesType())(arguments), generate
 
     def register(plain: Any) -> Any:
-        overload(plain, jit_options={"forceinline": True}, strict=False)(
-            lambda *_: lambda *arguments: instructions(arguments)
-        )
+        compiled_form(plain)(lambda *_: lambda *arguments: instructions(arguments))
         return plain
 
     return register

@@ -1,127 +1,124 @@
-"""The generators that compiled code draws from: SFC64 on a copy of a NumPy generator's state.
+"""The generators that compiled code draws from. Importing this module registers them.
 
-They are subtypes of Numba's own, so they have all its distributions, and what is added to them
-changes nothing for other code. Importing this module registers them.
+They work in place on a NumPy generator's SFC64 state, and call NumPy's own C functions. So they
+give the same numbers as NumPy, and there is little to compile.
 """
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import numpy as np
+from llvmlite import binding
 from numba import types
 from numba.core import cgutils
 from numba.extending import (
     NativeValue,
-    intrinsic,
+    get_cython_function_address,
     make_attribute_wrapper,
     models,
-    overload,
-    overload_attribute,
     overload_method,
     register_jitable,
     register_model,
     typeof_impl,
     unbox,
 )
-from numba.np.random import distributions, generator_core
 
-from nearsight.jit import generators, inversion
-from nearsight.jit.generators import COMMON_DRAWS, WARM_UP, ScenarioGenerator, chosen_position
-from nearsight.jit.inversion import CELL
-from nearsight.jit.kernel_cache import kernel
-from nearsight.jit.numba_additions import jitable_as
+from nearsight.jit import distributions, generators
+from nearsight.jit.distributions import CELL, DISTRIBUTIONS, chosen_position, fill_multinomial
+from nearsight.jit.generators import WARM_UP, ScenarioGenerator, signature_of
+from nearsight.jit.lowering import HELPER, INLINED, by_type, compiled_form, defined, helper
 
-# The words of `words_of`, and then those that a scenario needs.
-_COUNTER, _HAS_HALF, _HALF, _CURSOR, _END, _WIDTH, _SPARE = range(3, 10)
-_POINTERS = {"words": types.uint64, "cells": types.float64, "starts": types.uint64}
+# SFC64's state is three words, a counter, and a word for any unused half of a draw.
+_COUNTER, _HALF = 3, 4
+# What a scenario needs. NumPy's table for binomial draws follows.
+_CURSOR, _END, _WIDTH, _SPARE, _N_MARKS = range(5)
+_BINOMIAL_WORDS = 20
+_WORDS, _REALS = types.CPointer(types.uint64), types.CPointer(types.float64)
+_POINTERS = {
+    "bits": types.voidptr,
+    "words": _WORDS,
+    "starts": _WORDS,
+    "cells": _REALS,
+    "marks": types.CPointer(types.int64),
+    "binomial_table": types.voidptr,
+}
 _u = np.uint64
-_INLINED = {"forceinline": True}
+
+binding.load_library_permanently(np.random._generator.__file__)  # type: ignore[attr-defined]
+for _name in ("ndtri", "gammaincinv"):
+    _address = get_cython_function_address("scipy.special.cython_special", _name)
+    binding.add_symbol(f"nearsight_{_name}", _address)
 
 
-class BitsType(types.NumPyRandomGeneratorType):
-    """Has the methods that Numba gives it, and no others."""
-
-    def __init__(self) -> None:
-        types.Type.__init__(self, type(self).__name__)
-
-
-class SeededType(BitsType):
+class GeneratorType(types.Type):
     """Draws the numbers that NumPy would."""
 
+    def __init__(self) -> None:
+        super().__init__(type(self).__name__)
 
-class ScenarioType(SeededType):
+
+class ScenarioType(GeneratorType):
     """Draws the numbers that a `ScenarioGenerator` would."""
 
 
-class Lent:
-    """A generator on loan to compiled code, which works on a copy of its state."""
+class BorrowedGenerator:
+    """The addresses by which compiled code works on a generator, for the length of one call."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self._words = np.zeros(_SPARE + 1, np.uint64)
-        self._words[:_CURSOR] = generators.words_of(rng)
-        self._rng, self.words, self.cells, self.starts = rng, self._words.ctypes.data, 0, 0
-        self.numba_type: BitsType = SeededType()
+        self._rng, self._marks = rng, np.zeros(_N_MARKS + _BINOMIAL_WORDS, np.int64)
+        interface = rng.bit_generator.ctypes
+        self.bits, self.words = interface.bit_generator.value, interface.state_address
+        self.marks = self._marks.ctypes.data
+        self.binomial_table = self.marks + self._marks.itemsize * _N_MARKS
+        self.cells = self.starts = 0
+        self.numba_type = GeneratorType()
         if isinstance(rng, ScenarioGenerator):
-            self._words[_WIDTH:] = rng.width, len(rng.table) - 1
+            self._marks[[_WIDTH, _SPARE]] = rng.width, len(rng.table) - 1
             self.cells, self.starts = rng.table.ctypes.data, rng.starts.ctypes.data
             self.numba_type = ScenarioType()
 
-    def give_back(self) -> None:
-        generators.rewind(self._rng, self._words)
+
+typeof_impl.register(BorrowedGenerator)(lambda borrowed, _: borrowed.numba_type)
 
 
-typeof_impl.register(Lent)(lambda lent, _: lent.numba_type)
-
-
-class _Model(models.StructModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        members = [(name, types.CPointer(item)) for name, item in _POINTERS.items()]
-        super().__init__(manager, kind, members)
-
-
-def _unbox(kind: Any, lent: Any, c: Any) -> Any:
+def _unbox(kind: Any, borrowed: Any, c: Any) -> Any:
     struct = cgutils.create_struct_proxy(kind)(c.context, c.builder)
     for name in _POINTERS:
-        address = c.pyapi.object_getattr_string(lent, name)
+        address = c.pyapi.object_getattr_string(borrowed, name)
         pointer = c.builder.bitcast(c.pyapi.long_as_voidptr(address), getattr(struct, name).type)
         setattr(struct, name, pointer)
         c.pyapi.decref(address)
     return NativeValue(struct._getvalue())
 
 
-for _kind in (BitsType, SeededType, ScenarioType):
+class _Model(models.StructModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, list(_POINTERS.items()))
+
+
+for _kind in (GeneratorType, ScenarioType):
     register_model(_kind)(_Model)
     unbox(_kind)(_unbox)
 for _name in _POINTERS:
-    make_attribute_wrapper(BitsType, _name, _name)
+    make_attribute_wrapper(GeneratorType, _name, _name)
 
 
-@intrinsic
-def _bits(_: Any, rng: Any) -> Any:
-    return BitsType()(rng), lambda context, builder, signature, arguments: arguments[0]
+def _method(choose: Callable[..., Any]) -> Any:
+    """Add a method. `choose` has its name and signature, is given types, and returns the body."""
+    name = choose.__name__.strip("_")
+    return overload_method(GeneratorType, name, strict=False, jit_options=INLINED)(choose)
 
 
-overload_attribute(BitsType, "bit_generator")(lambda rng: lambda rng: _bits(rng))
+def _is_absent(argument: Any) -> bool:
+    return argument is None or isinstance(argument, types.NoneType | types.Omitted)
 
 
-def _implements(function: Callable[..., Any]) -> Callable[[Any], Any]:
-    """Compile the decorated function in the place of `function`, for these generators only."""
-
-    def register(body: Any) -> Any:
-        def choose(rng: Any, *_: Any) -> Any:
-            return body if isinstance(rng, BitsType) else None
-
-        overload(function)(wraps(body)(choose))
-        return body
-
-    return register
+# Bits and scenarios
 
 
-@_implements(generator_core.next_uint64)
-def _next_uint64(rng: Any) -> Any:
-    words = rng.words
+@helper
+def _next_word(words: Any) -> Any:
     a, b, c = words[0], words[1], words[2]
     drawn = a + b + words[_COUNTER]
     words[0], words[1] = b ^ (b >> _u(11)), c + (c << _u(3))
@@ -130,100 +127,82 @@ def _next_uint64(rng: Any) -> Any:
     return drawn
 
 
-@_implements(generator_core.next_uint32)
-def _next_uint32(rng: Any) -> Any:
-    words = rng.words
-    words[_HAS_HALF] ^= _u(1)
-    if not words[_HAS_HALF]:
-        return np.uint32(words[_HALF])
-    drawn = generator_core.next_uint64(rng)
-    words[_HALF] = drawn >> _u(32)
-    return np.uint32(drawn)
+@helper
+def _next_double(words: Any) -> Any:
+    return np.int64(_next_word(words) >> _u(11)) * 2.0**-53
 
 
-@_implements(generator_core.next_double)
-def _next_double(rng: Any) -> Any:
-    return np.int64(generator_core.next_uint64(rng) >> _u(11)) * 2.0**-53
+@compiled_form(generators.reseed)
+def _reseed(*_: Any) -> Any:
+    def reseed(rng: Any, first: int, second: int, third: int) -> None:
+        words = rng.words
+        words[0], words[1], words[2], words[_COUNTER], words[_HALF] = first, second, third, 1, 0
+        for _ in range(WARM_UP):
+            _next_word(words)
+
+    return reseed
 
 
-@_implements(generators.rewind)
-def _rewind(rng: Any, words: Any) -> None:
-    for index in range(_CURSOR):
-        rng.words[index] = words[index]
+@_method
+def _begin(rng: Any, scenario: Any) -> Any:
+    def begin(rng: Any, scenario: int) -> None:
+        words, marks = rng.words, rng.marks
+        for index in range(_HALF):
+            words[index] = rng.starts[scenario * _HALF + index]
+        words[_HALF], marks[_CURSOR] = 0, scenario * marks[_WIDTH]
+        marks[_END] = marks[_CURSOR] + marks[_WIDTH]
+
+    return begin
 
 
-@_implements(generators.draws_made)
-def _draws_made(rng: Any) -> Any:
-    return np.int64(_u(2) * rng.words[_COUNTER] - rng.words[_HAS_HALF])
-
-
-@_implements(generators.reseed)
-def _reseed(rng: Any, first: Any, second: Any, third: Any) -> None:
-    generators.rewind(rng, (first, second, third, 1, 0, 0))
-    for _ in range(WARM_UP):
-        generator_core.next_uint64(rng)
-
-
-def _method(kind: type, name: str, body: Any) -> None:
-    overload_method(kind, name, jit_options=_INLINED)(wraps(body)(lambda *_, **__: body))
-
-
-def _begin(rng: Any, scenario: Any) -> None:
-    words = rng.words
-    for index in range(_HALF):
-        words[index] = rng.starts[scenario * _CURSOR + index]
-    words[_CURSOR] = _u(scenario) * words[_WIDTH]
-    words[_END] = words[_CURSOR] + words[_WIDTH]
-
-
+@_method
 def _next_cell(rng: Any) -> Any:
-    words = rng.words
-    cell = words[_CURSOR]
-    words[_CURSOR] = cell + _u(1)
-    if cell < words[_END]:
-        return CELL * np.int64(cell)
-    at = CELL * np.int64(words[_SPARE])
-    rng.cells[at], rng.cells[at + 1] = generator_core.next_double(_bits(rng)), np.nan
-    return at
+    def next_cell(rng: Any) -> int:
+        marks = rng.marks
+        cell = marks[_CURSOR]
+        marks[_CURSOR] = cell + 1
+        if cell < marks[_END]:
+            return CELL * cell
+        at = CELL * marks[_SPARE]
+        rng.cells[at], rng.cells[at + 1] = _next_double(rng.words), np.nan
+        return at
+
+    return next_cell
 
 
-_method(ScenarioType, "begin", _begin)
-_method(ScenarioType, "next_cell", _next_cell)
-for _name, _body in COMMON_DRAWS.items():
-    _method(SeededType, _name, _body)
-_INVERSES: list[Any] = [chosen_position, *filter(inspect.isfunction, vars(inversion).values())]
-for _function in _INVERSES:
-    if _function is not inversion.quantile:
-        register_jitable(forceinline="quantile" not in _function.__name__)(_function)
-# Seldom called, and slow to compile.
-_quantile = kernel()(inversion.quantile)
-overload(inversion.quantile, strict=False)(lambda *_: lambda *given: _quantile(*given))
+# Distributions
 
-_AS_NUMPY = {
-    draw: jitable_as(f"seeded_{draw.__name__}", form)
-    for draw, form in {
-        inversion.uniform: lambda rng, a, b: distributions.random_uniform(_bits(rng), a, b - a),
-        inversion.integer: lambda rng, a, b: _bits(rng).integers(a, b),
-        inversion.normal: lambda rng, a, b: distributions.random_normal(_bits(rng), a, b),
-        inversion.lognormal: lambda rng, a, b: distributions.random_lognormal(_bits(rng), a, b),
-        inversion.exponential: lambda rng, a, _: distributions.random_exponential(_bits(rng), a),
-        inversion.poisson: lambda rng, a, _: distributions.random_poisson(_bits(rng), a),
-        inversion.geometric: lambda rng, a, _: distributions.random_geometric(_bits(rng), a),
-        inversion.binomial: lambda rng, a, b: distributions.random_binomial(_bits(rng), a, b),
-    }.items()
+_real, _whole = types.float64, types.int64
+_ndtri = types.ExternalFunction("nearsight_ndtri", _real(_real, types.intc))
+_gammaincinv = types.ExternalFunction("nearsight_gammaincinv", _real(_real, _real, types.intc))
+compiled_form(distributions.normal_quantile)(lambda _: lambda level: _ndtri(level, 0))
+compiled_form(distributions.gamma_quantile)(lambda *_: lambda a, level: _gammaincinv(a, level, 0))
+for _part in distributions.PARTS:
+    register_jitable(**(HELPER if "quantile" in _part.__name__ else INLINED))(_part)
+
+
+def _numpys(name: str, result: Any, *parameters: Any) -> Any:
+    return types.ExternalFunction(f"random_{name}", result(types.voidptr, *parameters))
+
+
+_bounded = _numpys("bounded_uint64", _whole, _whole, _whole, _whole, types.uint8)
+_binomial = _numpys("binomial", _whole, _real, _whole, types.voidptr)
+_hypergeometric = _numpys("hypergeometric", _whole, _whole, _whole, _whole)
+_interval = _numpys("interval", _whole, _whole)
+# The draws whose C functions do not take the method's parameters as floats, or are slower.
+_SPECIAL_DRAWS = {
+    "random": "_next_double(rng.words)",
+    "uniform": "low + (high - low) * _next_double(rng.words)",
+    "between": "_bounded(rng.bits, np.int64(low), np.int64(high) - np.int64(low) - 1, 0, 0)",
+    "binomial": "_binomial(rng.bits, p, np.int64(n), rng.binomial_table)",
+    "hypergeometric": "_hypergeometric(rng.bits, ngood, nbad, nsample)",
 }
 
 
-def _absent(argument: Any) -> bool:
-    return argument is None or isinstance(argument, types.NoneType | types.Omitted)
+@by_type
+def _entry(parameter: Any, index: Any, count: Any) -> Any:
+    """Return a parameter's value for one of `count` draws."""
 
-
-def _entry(parameter: Any, index: int, count: int) -> Any:
-    """Return a parameter's value for one of `count` draws. Only compiled code calls it."""
-
-
-@overload(_entry, strict=False)
-def _entry_by_type(parameter: Any, index: Any, count: Any) -> Any:
     def of_vector(parameter: Any, index: int, count: int) -> Any:
         if len(parameter) != count:
             raise ValueError("the parameters of a draw must have one length")
@@ -233,30 +212,58 @@ def _entry_by_type(parameter: Any, index: Any, count: Any) -> Any:
     return (lambda parameter, index, count: parameter) if is_number else of_vector
 
 
-@overload(generators.each, strict=False, jit_options=_INLINED)
-def _each(rng: Any, draw: Any, first: Any, second: Any, size: Any) -> Any:
-    drawn = draw.typing_key
-    one = drawn if isinstance(rng, ScenarioType) else _AS_NUMPY[drawn]
-    kind = np.int64 if drawn.__annotations__["return"] is int else np.float64
-    numbers = [isinstance(parameter, types.Number) for parameter in (first, second)]
+def _add_distribution(name: str, distribution: distributions.Distribution) -> None:
+    signature = signature_of(distribution)
+    names = list(signature.parameters)[:-1]
+    parameters, listed = f"rng, {str(signature)[1:-1]}", ", ".join(names)
+    kind = _whole if distribution.kind is int else _real
+    scope = globals() | {
+        "kind": kind,
+        "is_valid": helper(distribution.is_valid),
+        "invert": distribution.invert and helper(distribution.invert),
+        "numpys": _numpys(name, kind, *[_real] * len(names)),
+    }
 
-    def many(rng: Any, draw: Any, first: Any, second: Any, size: Any) -> Any:
-        out = np.empty(size, kind)
-        for at in range(out.size):
-            out.flat[at] = one(rng, _entry(first, at, out.size), _entry(second, at, out.size))
-        return out
+    def choose(rng: Any, *given: Any, **named: Any) -> Any:
+        passed = signature.bind(*given, **named).arguments
+        vectors = [one for one in names if hasattr(passed.get(one), "iterator_type")]
+        if vectors or not _is_absent(passed.get("size")):
+            size = f"len({vectors[0]})" if _is_absent(passed.get("size")) else "size"
+            entries = ", ".join(f"_entry({one}, at, out.size)" for one in names)
+            fill = f"for at in range(out.size): out.flat[at] = rng.{name}({entries})"
+            return defined(parameters, f"out = np.empty({size}, kind)", fill, "return out", **scope)
+        draw = _SPECIAL_DRAWS.get(name, f"numpys(rng.bits, {listed})")
+        if isinstance(rng, ScenarioType) and distribution.invert:
+            draw = f"kind(invert(rng, {listed}))"
+        check = f"if not is_valid({listed}): raise ValueError('rng.{name} has a bad parameter')"
+        return defined(parameters, check if names else "", f"return {draw}", **scope)
 
-    if not _absent(size):
-        return many
-    if all(numbers):
-        return lambda rng, draw, first, second, size: kind(one(rng, first, second))
-    which = numbers.index(False)
-    return lambda rng, draw, first, second, size: generators.each(
-        rng, draw, first, second, len((first, second)[which])
-    )
+    choose.__signature__ = inspect.signature(defined(parameters, "pass"))  # type: ignore[attr-defined]
+    choose.__name__ = name
+    _method(choose)
 
 
-@overload_method(SeededType, "choice")
+for _name, _distribution in DISTRIBUTIONS.items():
+    _add_distribution(_name, _distribution)
+
+
+@_method
+def _integers(rng: Any, low: Any, high: Any = None, size: Any = None, endpoint: Any = False) -> Any:
+    def below(rng: Any, low: Any, high: Any = None, size: Any = None, endpoint: Any = False) -> Any:
+        return rng.between(0, low + endpoint, size)
+
+    def apart(rng: Any, low: Any, high: Any = None, size: Any = None, endpoint: Any = False) -> Any:
+        return rng.between(low, high + endpoint, size)
+
+    def tops(rng: Any, low: Any, high: Any = None, size: Any = None, endpoint: Any = False) -> Any:
+        return rng.between(low, np.asarray(high) + endpoint, size)
+
+    if _is_absent(high):
+        return below
+    return tops if isinstance(high, types.List | types.BaseTuple) else apart
+
+
+@_method
 def _choice(rng: Any, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
     def number(rng: Any, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
         return chosen_position(rng, a, p)
@@ -264,6 +271,25 @@ def _choice(rng: Any, a: Any, size: Any = None, replace: Any = True, p: Any = No
     def item(rng: Any, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
         return a[chosen_position(rng, len(a), p)]
 
-    if _absent(size):
-        return number if isinstance(a, types.Integer) else item
-    return None
+    return (number if isinstance(a, types.Integer) else item) if _is_absent(size) else None
+
+
+@_method
+def _multinomial(rng: Any, n: Any, pvals: Any) -> Any:
+    return lambda rng, n, pvals: fill_multinomial(rng, n, pvals, np.zeros(len(pvals), np.int64))
+
+
+@_method
+def _shuffle(rng: Any, x: Any) -> Any:
+    def shuffle(rng: Any, x: Any) -> None:
+        for last in range(len(x) - 1, 0, -1):
+            other = _interval(rng.bits, last)
+            x[last], x[other] = x[other], x[last]
+
+    return shuffle if getattr(x, "ndim", 1) == 1 else None
+
+
+@_method
+def _permutation(rng: Any, x: Any) -> Any:
+    items = "np.arange(x)" if isinstance(x, types.Integer) else "np.asarray(x).copy()"
+    return defined("rng, x", f"items = {items}", "rng.shuffle(items)", "return items", np=np)

@@ -1,19 +1,38 @@
-"""Kernels whose machine code is kept on disk, where any folder allows it."""
+"""Kernels: nearsight's own compiled functions, whose machine code is kept on disk."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+
+from nearsight.jit.lowering import INLINED
+
+
+class _Cache(FunctionCache):
+    """A damaged file or a full disk only costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):
+            return super().load_overload(signature, context)
+        with suppress(OSError):
+            self.flush()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, result)
 
 
 def kernel(**options: Any) -> Callable[[Any], Any]:
-    """Like ``numba.njit(cache=True, nogil=True)``, which fails if it finds nowhere to write."""
+    """Like ``numba.njit(cache=True, nogil=True)``, but no fault of the cache stops it."""
 
     def compile_lazily(function: Any) -> Any:
-        with suppress(RuntimeError):
-            return numba.njit(function, cache=True, **{"nogil": True, **options})
-        return numba.njit(function, **{"nogil": True, **options})
+        made = numba.njit(function, **{"nogil": True, "no_cfunc_wrapper": True, **options})
+        with suppress(RuntimeError):  # There is no folder to write in.
+            made._cache = _Cache(function)
+        return made
 
     return compile_lazily
 
@@ -26,3 +45,8 @@ def specialised(function: Any, *examples: Any) -> Callable[..., Any]:
     if not hasattr(function, "compile"):  # Compiling is switched off.
         return function
     return function.compile(tuple(map(numba.typeof, examples)))
+
+
+# A kernel that allocates nothing need not count references to its arrays.
+lean_kernel = kernel(error_model="numpy", _nrt=False)
+lean_part = numba.njit(error_model="numpy", _nrt=False, **INLINED)

@@ -1,6 +1,6 @@
 """Reading the dictionary that may end a step's result or an outcome, plain or compiled.
 
-`measure_literals` holds the compiled forms.
+`typed_forms` holds the compiled forms.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.errors import InputError
-from nearsight.jit.compiler import COMPILED_FORMS
+from nearsight.jit.forms import COMPILED_FORMS
 
 
 class Name(NamedTuple):

@@ -1,11 +1,12 @@
 """Restate Python that Numba has no bytecode for, from the function's source.
 
-Names that begin with ``nearsight_`` are defined in `sequences`.
+Names that begin with ``nearsight_`` are defined in `stand_ins`.
 """
 
 import ast
 import linecache
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache, reduce
 from pathlib import Path
@@ -28,17 +29,22 @@ def plainer(code: CodeType) -> CodeType:
 
 @lru_cache(maxsize=16)
 def _plainer_functions(source: str, file: str) -> dict[CodeType, CodeType]:
-    def functions(tree: ast.Module) -> list[CodeType]:
-        return list(_functions_in(compile(tree, file, "exec", dont_inherit=True)))
+    def functions(tree: ast.Module) -> dict[Any, list[CodeType]]:
+        found = defaultdict(list)
+        for code in _functions_in(compile(tree, file, "exec", dont_inherit=True)):
+            found[_identity(code)].append(code)
+        return found
 
     try:
         with warnings.catch_warnings(action="ignore"):
             before = functions(tree := ast.parse(source))
             after = functions(ast.fix_missing_locations(_Restating().visit(tree)))
-        pairs = list(zip(before, after, strict=True))
     except (SyntaxError, ValueError):
         return {}
-    return {old: new for old, new in pairs if _identity(old) == _identity(new)}
+    matched = [
+        (olds, after[place]) for place, olds in before.items() if len(olds) == len(after[place])
+    ]
+    return {old: new for group in matched for old, new in zip(*group, strict=True)}
 
 
 def _identity(code: CodeType) -> tuple[Any, ...]:
@@ -71,6 +77,9 @@ class _Restating(ast.NodeTransformer):
             if isinstance(one, ast.Starred):
                 one.value = _call("tuple", _eager(one.value))
         match node:
+            case ast.Call(ast.Name("min" | "max" | "sorted" as name), [_, *_]) if _key_of(node):
+                node.func.id, node.args = f"nearsight_{name}_by_key", [_keyed_items(node)]
+                node.keywords = [one for one in node.keywords if one.arg != "key"]
             case ast.Call(ast.Attribute(owner, "tolist"), [], []):
                 return _call("list", owner)
             case ast.Call(ast.Attribute(owner, "_replace"), [], changes):
@@ -150,6 +159,22 @@ def _is_used_as_list(name: str, function: ast.AST) -> bool:
         return (is_write or is_other) and any(map(is_it, ast.iter_child_nodes(node)))
 
     return any(map(needs_list, ast.walk(function)))
+
+
+def _key_of(call: ast.Call) -> Any:
+    return next((one.value for one in call.keywords if one.arg == "key"), None)
+
+
+def _keyed_items(call: ast.Call) -> Any:
+    """Turn the arguments of ``min(items, key=f)`` into ``[(item, f(item)) for item in items]``."""
+    key, name = _key_of(call), "_item"
+    value = ast.Call(key, [ast.Name(name, ast.Load())], [])
+    if isinstance(key, ast.Lambda) and len(key.args.args) == 1:
+        name, value = key.args.args[0].arg, key.body
+    items = call.args[0] if len(call.args) == 1 else ast.List(call.args, ast.Load())
+    pair = ast.Tuple([ast.Name(name, ast.Load()), value], ast.Load())
+    loop = ast.comprehension(ast.Name(name, ast.Store()), items, [], 0)
+    return ast.copy_location(ast.ListComp(pair, [loop]), call)
 
 
 def _untupled(node: ast.AST) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Label, State
 from nearsight.core.checks import check_count
-from nearsight.core.errors import InputError
+from nearsight.core.errors import InputError, refuse
 from nearsight.core.iterates import Iterate, Iterations
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
@@ -24,7 +24,6 @@ from nearsight.core.simulator import FeatureSet, Simulator, feature_sets
 from nearsight.core.solver import Fit, Run
 from nearsight.core.states import write_numbers
 from nearsight.core.streams import Player
-from nearsight.jit.refusals import refuse
 from nearsight.learners.features import Features, FeaturesLike
 from nearsight.learners.features.binding import (
     bind_features,

@@ -10,8 +10,8 @@ from nearsight.core.aliases import Floats, State
 from nearsight.core.errors import InputError
 from nearsight.core.simulator import MOST_ACTIONS
 from nearsight.core.states import write_numbers
-from nearsight.jit.refusals import refuse
-from nearsight.jit.tuples import rounded_like, tuple_like
+from nearsight.core.errors import refuse
+from nearsight.jit.forms import rounded_like, tuple_like
 
 
 class BoxPoints:

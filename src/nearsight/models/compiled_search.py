@@ -10,7 +10,7 @@ import numpy as np
 from nearsight.core.aliases import Ints, Label, Labels, State
 from nearsight.core.states import component_names, state_label
 from nearsight.jit.compiler import compiled_once, obstacle
-from nearsight.jit.value_classes import pass_by_value
+from nearsight.jit.forms import COMPILED_FORMS
 from nearsight.models import visit_kernels as kernels
 from nearsight.models.blocks import Block, TooManyStatesError
 from nearsight.models.listed_draws import ListedDraws, UniformDraw
@@ -21,8 +21,12 @@ from nearsight.models.words import Packing, UnpackableError
 _FIRST_STATES, _FIRST_LINES, _FIRST_ENTRIES, _GROWTH = 1 << 17, 1 << 10, 1 << 20, 4
 _BLOCK_OUTCOMES = 4_000_000
 
-pass_by_value(ListedDraws)
-pass_by_value(UniformDraw)
+# The decorators of these methods are for Python alone.
+COMPILED_FORMS |= {
+    method: method.__wrapped__
+    for name, method in (vars(ListedDraws) | vars(UniformDraw)).items()
+    if hasattr(method, "__wrapped__") and name != "__repr__"
+}
 
 
 class CannotCompileError(Exception):

@@ -15,7 +15,7 @@ from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.core.states import state_label
 from nearsight.jit.measures import fourth_flag, plain_length, with_measures_of
-from nearsight.jit.rewriting import interpreted
+from nearsight.jit.compiler import interpreted
 from nearsight.models.definition import Definition
 from nearsight.models.listed_draws import LinedTape, ListedDraws, UnlistedDrawError
 from nearsight.models.state_search import searched_fields

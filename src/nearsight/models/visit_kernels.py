@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Label, State
-from nearsight.jit.compiler import COMPILED_FORMS
+from nearsight.jit.forms import COMPILED_FORMS
 from nearsight.jit.measures import fourth_flag
 from nearsight.models.blocks import Block
 from nearsight.models.definition import Definition

@@ -12,13 +12,13 @@ import numpy as np
 
 from nearsight.core.actions import Action, ActionSpace, Box
 from nearsight.core.aliases import Floats, Ints, Label, State
-from nearsight.core.errors import InputError
+from nearsight.core.errors import InputError, refuse
 from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.states import write_numbers
-from nearsight.jit.compiler import COMPILED_FORMS
+from nearsight.jit.forms import COMPILED_FORMS, item_at
 from nearsight.jit.generators import new_generator
-from nearsight.jit.refusals import refuse
-from nearsight.jit.vectors import item_at
+from nearsight.core.errors import refuse
+from nearsight.jit.forms import item_at
 from nearsight.models.box_points import NONE_ALLOWED, BoxPoints
 
 # So many points of a box are tried before a state is said to have no allowed action.

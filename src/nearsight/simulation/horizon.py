@@ -9,10 +9,10 @@ import numpy as np
 
 from nearsight.core.actions import Action
 from nearsight.core.aliases import State
+from nearsight.core.errors import refuse
 from nearsight.core.listed_outcomes import checked_outcome
 from nearsight.core.objectives import Objective
 from nearsight.core.simulator import Simulator
-from nearsight.jit.refusals import refuse
 from nearsight.simulation.play import checked_step
 
 

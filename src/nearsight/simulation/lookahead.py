@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, State
-from nearsight.core.errors import InputError
+from nearsight.core.errors import InputError, refuse
 from nearsight.core.listed_outcomes import check_total, checked_outcome
 from nearsight.core.simulator import FeatureSet, Simulator, action_labels
 from nearsight.core.states import write_numbers
 from nearsight.core.streams import Player
 from nearsight.jit.generators import ScenarioGenerator, new_generator
-from nearsight.jit.refusals import refuse
 from nearsight.simulation.action_spaces import labeller, option_lister
 from nearsight.simulation.lookahead_kernels import (
     CHANCE,

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
-from nearsight.jit.compiler import COMPILED_FORMS
-from nearsight.jit.float_lanes import lean_kernel, lean_part
-from nearsight.jit.kernel_cache import kernel
+from nearsight.jit.forms import COMPILED_FORMS
+from nearsight.jit.kernel_cache import kernel, lean_kernel, lean_part
 
 # The columns of a row that holds an outcome. The numbers that describe its next state follow.
 SLOT, CHANCE, REWARD, GOES_ON, HEAD = range(5)

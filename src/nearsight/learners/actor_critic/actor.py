@@ -10,9 +10,9 @@ from nearsight.core.masked_states import is_masked
 from nearsight.core.simulator import Simulator
 from nearsight.core.states import write_numbers
 from nearsight.core.streams import Player
-from nearsight.jit.compiler import COMPILED_FORMS
+from nearsight.jit.forms import COMPILED_FORMS
 from nearsight.jit.kernel_cache import specialised
-from nearsight.jit.refusals import refuse
+from nearsight.core.errors import refuse
 from nearsight.learners.actor_critic.controls import Controls
 from nearsight.learners.actor_critic.heads import Head, likeliest, sample
 from nearsight.learners.actor_critic.network import Network, forward, vectorised

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Bools, Floats, Ints
-from nearsight.jit.compiler import COMPILED_FORMS
+from nearsight.jit.forms import COMPILED_FORMS
 from nearsight.learners.actor_critic.network import (
     Network,
     Singles,

@@ -12,8 +12,8 @@ from nearsight.core.notes import note
 from nearsight.core.simulator import Simulator
 from nearsight.core.states import write_numbers
 from nearsight.jit import compiler
-from nearsight.jit.rebuilding import read_numbers
-from nearsight.jit.refusals import refuse
+from nearsight.core.states import read_numbers
+from nearsight.core.errors import refuse
 from nearsight.learners.boxes.kernels import (
     GOES_ON,
     HEAD,

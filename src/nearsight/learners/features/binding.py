@@ -6,13 +6,12 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, State
 from nearsight.core.checks import check_positive
-from nearsight.core.errors import InputError
+from nearsight.core.errors import InputError, refuse
 from nearsight.core.problems import Binder, Outline
 from nearsight.core.records import Record, check_saved_actions, labels_from_json, weights_from_json
 from nearsight.core.simulator import FeatureSet, Simulator, feature_sets
 from nearsight.core.states import state_vector, write_numbers
 from nearsight.jit.generators import new_generator
-from nearsight.jit.refusals import refuse
 from nearsight.learners.features.base import Features
 from nearsight.learners.features.specs import FeaturesLike, as_features, features_from_json
 from nearsight.simulation.greedy import GreedyPolicy, scenarios_from_json

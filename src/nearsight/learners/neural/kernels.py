@@ -5,19 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
-from nearsight.jit.compiler import COMPILED_FORMS
-from nearsight.jit.float_lanes import (
-    LANES,
-    divide,
-    lean_kernel,
-    lean_part,
-    load,
-    multiply_add,
-    spread,
-    square_root,
-    store,
-)
-from nearsight.jit.kernel_cache import kernel
+from nearsight.jit.float_lanes import LANES, divide, load, multiply_add, spread, square_root, store
+from nearsight.jit.forms import COMPILED_FORMS
+from nearsight.jit.kernel_cache import kernel, lean_kernel, lean_part
 from nearsight.simulation.lookahead_kernels import CHANCE, GOES_ON, REWARD, SLOT, row_key
 
 # Hinges are evaluated this many at a time, which keeps the processor's multipliers busy.
