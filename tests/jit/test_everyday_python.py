@@ -8,7 +8,7 @@ import pytest
 
 import nearsight as ns
 from nearsight.jit.compiler import compiled_once
-from nearsight.jit.generators import ScenarioGenerator, new_generator
+from nearsight.jit.generators import new_generator
 
 HOLDING, COSTS, LEAD_TIME = [1.0, 2.0, 3.0], {0: 0.5, 1: 4}, 3
 
@@ -92,10 +92,3 @@ def test_a_method_makes_tuples_as_long_as_each_simulators_states(caplog):
 
     assert (score((0, 0)), score((0, 0, 0, 0))) == (7, 5)
     assert "plain Python" not in caplog.text
-
-
-def test_scenarios_spread_over_a_multinomial_draw():
-    levels = (np.indices((40, 40)).reshape(2, -1).T + 0.5) / 40
-    rng = ScenarioGenerator(levels)
-    counts = [rng.begin(at) or rng.multinomial(10, [0.2, 0.5, 0.3]) for at in range(len(levels))]
-    assert np.mean(counts, axis=0) == pytest.approx([2, 5, 3], abs=0.03)

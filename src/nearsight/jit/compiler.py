@@ -204,7 +204,7 @@ def converted(value: Any, as_record: bool = False) -> Any:
 
     A dictionary or a dataclass is left for `passes` to read, unless it is wanted as a record.
     """
-    from nearsight.jit.records import DICTIONARY, Constant, RecordClass, members_of
+    from nearsight.jit.records import DICTIONARY, Constant, RecordClass, members_of, unify_constants
 
     if isinstance(value, type) and is_dataclass(value):
         return RecordClass(f"{value.__name__}_{code_key(value)}", value, converted).registered()
@@ -222,7 +222,8 @@ def converted(value: Any, as_record: bool = False) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
     if type(value) is tuple:
-        return tuple(converted(item, True) for item in value)
+        unify_constants(items := tuple(converted(item, True) for item in value))
+        return items
     if not isinstance(value, list):
         return value
     if value and all(isinstance(item, int | float) for item in value):

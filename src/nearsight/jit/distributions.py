@@ -16,6 +16,7 @@ _QUANTILE, _FIRST, _SECOND, _DRAWN = range(1, CELL)
 # Counts further than this many standard deviations below the mean have no chance.
 _REACH = 10.0
 _LARGEST_COUNT = 9e18
+_FEW, _SCATTER = 1000, 1e6 * math.pi
 
 
 def normal_quantile(level: float) -> float:
@@ -100,6 +101,13 @@ def _level(rng: Any) -> float:
     return rng.cells[rng.next_cell()]
 
 
+def _position(rng: Any, count: int) -> int:
+    level = _level(rng)
+    if count > _FEW:  # Evenly spaced levels would give every draw the same last digits.
+        level += (level * _SCATTER % 1 - 0.5) * min(level, 1 - level) / _FEW
+    return int(count * level)
+
+
 def _beta(rng: Any, a: float, b: float) -> float:
     first, second = _gamma(rng, a, 0.0), _gamma(rng, b, 0.0)
     return first / (first + second) if first + second else 1.0 * (_level(rng) < a / (a + b))
@@ -117,7 +125,7 @@ def _triangular(rng: Any, left: float, mode: float, right: float) -> float:
     return right - math.sqrt((1 - level) * width * (right - mode))
 
 
-PARTS.append(_level)
+PARTS += [_level, _position]
 
 
 class Distribution(NamedTuple):
@@ -148,7 +156,7 @@ DISTRIBUTIONS = {
     # This is `integers`, once its high end is known and excluded.
     "between": Distribution(
         lambda low, high: int(low) < int(high) and high * 1.0 - low < _LARGEST_COUNT,
-        lambda rng, low, high: int(low) + int((int(high) - int(low)) * _level(rng)),
+        lambda rng, low, high: int(low) + _position(rng, int(high) - int(low)),
         int,
     ),
     "standard_normal": Distribution(lambda: True, lambda rng: _normal(rng, 0.0, 0.0)),

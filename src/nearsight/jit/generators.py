@@ -106,6 +106,9 @@ class ScenarioGenerator(np.random.Generator):
         position = chosen_position(self, len(options) if options.ndim else a, p)
         return options[position] if options.ndim else position
 
+    def spawn(self, n_children: int) -> list[np.random.Generator]:
+        return list(map(new_generator, self.bit_generator.random_raw(n_children)))
+
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
         if size is not None or np.ndim(n) or np.ndim(pvals) != 1:
             return super().multinomial(n, pvals, size)

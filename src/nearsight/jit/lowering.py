@@ -27,7 +27,8 @@ from numba.extending import overload, register_jitable
 
 _PACKAGE = Path(__file__).parents[1]
 _WITH_OVERFLOW = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
-_LOWEST = -(2**63)
+# The largest is a little short of 2**63, since it is compared as a float.
+_LOWEST, _LARGEST = -(2**63), 9.2e18
 _TOO_LARGE = OverflowError, ("an integer outgrows its bits",)
 _NOT_FINITE = ArithmeticError, ("a result is not a finite real number",)
 
@@ -50,7 +51,7 @@ class _CheckedLower(Lower):
                 result, overflowed = cgutils.unpack_tuple(self.builder, checked(left, right), 2)
                 self._raise_if(overflowed, *_TOO_LARGE)
             else:
-                self._check_operands(op, left, right)
+                self._check_operands(op, left, right, expr.static_rhs)
                 result = super().lower_binop(kind, expr, op)
             self._check_width(result, operands)
             return self.context.cast(self.builder, result, kind, resty)
@@ -81,18 +82,17 @@ class _CheckedLower(Lower):
             self._check_finite(result, resty, expr.args)
         return result
 
-    def _check_operands(self, op: Any, left: Any, right: Any) -> None:
+    def _check_operands(self, op: Any, left: Any, right: Any, known: Any) -> None:
         builder, whole = self.builder, left.type
         if op is operator.pow:
             is_negative = builder.icmp_signed("<", right, whole(0))
             self._raise_if(is_negative, ArithmeticError, ("an integer has a negative power",))
-            capped = builder.select(builder.icmp_signed("<", right, whole(64)), right, whole(64))
-            real, small = ir.DoubleType(), cgutils.int32_t
-            power = cgutils.get_or_insert_function(
-                builder.module, ir.FunctionType(real, [real, small]), "llvm.powi.f64.i32"
-            )
-            operands = builder.sitofp(left, real), builder.trunc(capped, small)
-            self._check_size(builder.call(power, operands))
+            base, exponent = (builder.sitofp(one, ir.DoubleType()) for one in (left, right))
+            if isinstance(known, int) and known > 0:
+                self._check_size(base, _LARGEST ** (1 / known))
+            else:
+                power = builder.module.declare_intrinsic("llvm.pow", [base.type])
+                self._check_size(builder.call(power, [base, exponent]))
         elif op in (operator.lshift, operator.rshift):
             self._raise_if(builder.icmp_unsigned(">", right, whole(63)), *_TOO_LARGE)
             if op is operator.lshift:
@@ -116,8 +116,8 @@ class _CheckedLower(Lower):
             is_lowest = self.builder.icmp_signed("==", number, number.type(_LOWEST))
             self._raise_if(is_lowest, *_TOO_LARGE)
 
-    def _check_size(self, number: Any) -> None:
-        self._raise_if(self.builder.not_(self._is_below(number, 9.2e18)), *_TOO_LARGE)
+    def _check_size(self, number: Any, bound: float = _LARGEST) -> None:
+        self._raise_if(self.builder.not_(self._is_below(number, bound)), *_TOO_LARGE)
 
     def _check_finite(self, result: Any, kind: Any, operands: Any) -> None:
         """Raise where finite numbers gave infinity or NaN."""

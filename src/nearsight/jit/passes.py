@@ -26,7 +26,6 @@ from nearsight.jit.records import DICTIONARY, RecordClass
 from nearsight.jit.stand_ins import REPLACEMENTS, require_assigned
 
 _UNKNOWN = object()
-_UPDATES = ("update", "_update_from_bytecode")
 
 
 class _Code:
@@ -46,6 +45,19 @@ class _Code:
 
     def definition(self, variable: Any) -> Any:
         return guard(get_definition, self.code, variable)
+
+    def source(self, variable: Any) -> Any:
+        """Return the variable that a temporary one is a copy of, or else itself."""
+        first, *others = self.code._definitions[variable.name]
+        is_copy = variable.is_temp and isinstance(first, ir.Var)
+        is_sure = is_copy and all(getattr(one, "name", "") == first.name for one in others)
+        return self.source(first) if is_sure else variable
+
+    def flow(self) -> tuple[Any, dict[int, set[str]]]:
+        """Return the graph of the blocks, and the variables that are live as each begins."""
+        blocks = self.code.blocks
+        graph, names = analysis.compute_cfg_from_blocks(blocks), analysis.compute_use_defs(blocks)
+        return graph, analysis.compute_live_map(graph, blocks, names.usemap, names.defmap)
 
     def uses(self) -> dict[str, list[Any]]:
         """List the statements that read each variable."""
@@ -107,6 +119,10 @@ class _Code:
             block.body = [each for one in block.body for each in (*self._added[id(one)], one)]
         self._added.clear()
         self.code._definitions = build_definitions(self.code.blocks)
+
+
+def _is_temporary(value: Any) -> bool:
+    return isinstance(value, ir.Var) and value.is_temp
 
 
 def _read_by(statement: Any) -> list[Any]:
@@ -175,9 +191,9 @@ def _look_up(table: dict[Any, Any]) -> Any:
 
 def _clear_settings(code: _Code) -> None:
     """Drop the settings and methods that are no longer read, and make records of the rest."""
+    uses = code.uses()
     for one in code.assignments("getattr"):
-        is_gone = one.value.attr in (*_UPDATES, "items", "keys", "values", "get")
-        if is_gone and one.target.is_temp and not code.uses()[one.target.name]:
+        if not uses[one.target.name]:
             one.value = ir.Const(None, one.loc)
     uses = code.uses()
     for one in code.statements(ir.Assign):
@@ -261,11 +277,11 @@ def _only_ends_results(name: str, uses: dict[str, list[Any]], *seen: str) -> boo
 def _changes(code: _Code) -> Iterator[tuple[Any, Any, Any, Any]]:
     """Yield each statement that changes an object, the object, the key if any, and the value."""
     for one in code.statements(ir.SetItem):
-        yield one, one.target, one.index, one.value
+        yield one, code.source(one.target), one.index, one.value
     for one in code.statements(ir.SetAttr):
-        yield one, one.target, ir.Const(one.attr, one.loc), one.value
+        yield one, code.source(one.target), ir.Const(one.attr, one.loc), one.value
     for one in code.assignments("call"):
-        if (read := code.method_called(one, *_UPDATES)) and len(one.value.args) < 2:
+        if (read := code.method_called(one, "update")) and len(one.value.args) < 2:
             yield one, read.value, None, one.value
 
 
@@ -296,30 +312,36 @@ def _rebind_records(code: _Code) -> None:
 
 
 def _is_own(code: _Code, variable: Any, statement: Any) -> bool:
-    """Whether at a statement a variable holds a new object, which has no other name."""
-    blocks, name = code.code.blocks, variable.name
-    if any(
-        isinstance(one, ir.Assign) and isinstance(one.value, ir.Var) and not variable.is_temp
-        for one in code.uses()[name]
-    ):
-        return False
-    (home,) = (
-        label for label, block in blocks.items() if any(statement is one for one in block.body)
+    """Whether at a statement a variable holds a new object, that no other name leads to."""
+    graph, live = code.flow()
+    blocks, assignments = code.code.blocks, code.statements(ir.Assign)
+    ((home, at),) = (
+        (label, at)
+        for label, block in blocks.items()
+        for at, one in enumerate(block.body)
+        if one is statement
     )
-    earlier, is_made = analysis.compute_cfg_from_blocks(blocks).dominators()[home], False
-    for label, block in blocks.items():
-        is_before = label in earlier
-        for one in block.body:
-            is_before = is_before and one is not statement
-            if isinstance(one, ir.Assign) and one.target.name == name:
-                source = one.value
-                if isinstance(source, ir.Var) and source.is_temp:
-                    source = code.definition(source)
-                is_new = getattr(source, "op", "") in ("call", "binop")
-                if not (is_new or isinstance(source, ir.Arg)):
-                    return False
-                is_made = is_made or (is_new and is_before)
-    return is_made or name not in code.code.arg_names
+    aliases = [variable.name]
+    for name in aliases:  # It grows.
+        copies = (
+            one for one in assignments if isinstance(one.value, ir.Var) and one.value.name == name
+        )
+        aliases += {one.target.name for one in copies} - set(aliases)
+    needed = set().union(*(live[label] for label, _ in graph.successors(home)))
+    for one in blocks[home].body[:at:-1]:
+        needed -= {one.target.name} if isinstance(one, ir.Assign) else set()
+        needed |= {each.name for each in _read_by(one)}
+    earlier = [one for label in graph.dominators()[home] - {home} for one in blocks[label].body]
+    sources = {
+        id(one): code.definition(one.value) if _is_temporary(one.value) else one.value
+        for one in assignments
+        if one.target.name == variable.name and not isinstance(one.value, ir.Arg)
+    }
+    are_new = all(getattr(one, "op", "") in ("call", "binop") for one in sources.values())
+    is_made = variable.name not in code.code.arg_names or any(
+        id(one) in sources for one in (*earlier, *blocks[home].body[:at])
+    )
+    return are_new and is_made and not variable.is_temp and needed.isdisjoint(aliases[1:])
 
 
 # Mistakes
@@ -329,15 +351,9 @@ def _check_assignments(code: _Code) -> None:
     """Raise on reading a variable that was never assigned, which Numba takes to be 0."""
     if not is_checked(code.code.func_id.filename):
         return
-    blocks = code.code.blocks
-    graph, (used, assigned) = (
-        analysis.compute_cfg_from_blocks(blocks),
-        analysis.compute_use_defs(blocks),
-    )
-    first = blocks[graph.entry_point()].body[0]
-    for name in sorted(
-        analysis.compute_live_map(graph, blocks, used, assigned)[graph.entry_point()]
-    ):
+    graph, live = code.flow()
+    first = code.code.blocks[graph.entry_point()].body[0]
+    for name in sorted(live[graph.entry_point()]):
         if name.startswith("$"):
             continue
         flag = code.before(first, ir.Const(False, first.loc))

@@ -101,6 +101,17 @@ class _Restating(ast.NodeTransformer):
         )
         return _call("tuple", reduce(lambda *pair: _call("nearsight_joined", *pair), parts))
 
+    def visit_Dict(self, node: ast.Dict) -> ast.AST:
+        """``{**old, "stock": 0}`` becomes ``dict(old) | {"stock": 0}``."""
+        self.generic_visit(node)
+        parts: list[Any] = [
+            ast.Dict([key], [value]) if key else _call("dict", value)
+            for key, value in zip(node.keys, node.values, strict=True)
+        ]
+        if None not in node.keys:
+            return node
+        return ast.copy_location(reduce(lambda a, b: ast.BinOp(a, ast.BitOr(), b), parts), node)
+
     def visit_BinOp(self, node: Any) -> ast.AST:
         """In a sum of tuples, only the whole is as long as a state, so the parts stay lists."""
         self.generic_visit(node)

@@ -7,6 +7,7 @@ record into a new one. Importing this module registers the types.
 import inspect
 import operator
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ import numba
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed, lower_constant
+from numba.core.registry import cpu_target
 from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
 from numba.extending import (
@@ -134,13 +136,22 @@ class Constant:
     """A record that compiled code reads from a global, with its members converted."""
 
     def __init__(self, kind: str, members: dict[str, Any]) -> None:
-        self.kind, self.members = kind, members
+        self.members, self.numba_type = members, None
+        with suppress(ValueError):  # It holds something that has no type.
+            self.numba_type = record_type(
+                kind, zip(members, map(numba.typeof, members.values()), strict=True)
+            )
 
 
-@typeof_impl.register(Constant)
-def _type_of_constant(constant: Constant, c: Any) -> Any:
-    members = {name: typeof_impl(one, c) for name, one in constant.members.items()}
-    return None if None in members.values() else record_type(constant.kind, members.items())
+typeof_impl.register(Constant)(lambda constant, _: constant.numba_type)
+
+
+def unify_constants(items: tuple[Any, ...]) -> None:
+    """Give records one type if they can have one, so that a tuple of them can be indexed."""
+    if items and all(isinstance(one, Constant) and one.numba_type for one in items):
+        shared = cpu_target.typing_context.unify_types(*(one.numba_type for one in items))
+        for one in items:
+            one.numba_type = shared or one.numba_type
 
 
 # Storage
@@ -172,8 +183,10 @@ def _cast(context: Any, builder: Any, given: RecordType, wanted: RecordType, val
 
 @lower_constant(RecordType)
 def _constant(context: Any, builder: Any, kind: RecordType, constant: Constant) -> Any:
-    pairs = zip(kind.members.values(), constant.members.values(), strict=True)
-    values = [context.get_constant_generic(builder, *pair) for pair in pairs]
+    values = [
+        context.get_constant_generic(builder, one, constant.members[name])
+        for name, one in kind.members.items()
+    ]
     return impl_ret_borrowed(context, builder, kind, _packed(context, builder, kind, values))
 
 
@@ -373,6 +386,9 @@ def _compiled_attribute(record: Any, name: str) -> tuple[Any, bool]:
 class _BoundMethod(types.BoundFunction):
     def get_impl_key(self, signature: Any) -> Any:
         return self.typing_key.get_impl_key(signature)
+
+
+register_model(_BoundMethod)(lambda manager, method: manager[method.this])
 
 
 @infer_getattr

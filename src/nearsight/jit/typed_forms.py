@@ -146,7 +146,7 @@ def _read(_: Any, example: Any, numbers: Any) -> Any:
             if isinstance(kind, types.Array):
                 reader, made = _read_array, kind.copy(layout="C", readonly=False)
             elif isinstance(kind, types.List):
-                reader, made = _read_items, kind
+                reader, made = _read_items, kind.copy(reflected=False)
             call = types.Tuple([made, types.intp])(kind, numbers, types.intp)
             pair = context.compile_internal(builder, reader, call, [value, values[1], start])
             start = builder.extract_value(pair, 1)

@@ -27,6 +27,8 @@ _FIRST_STEPS, _FIRST_LOOKS = 40, 4000
 _STEPS_BETWEEN_CHECKS = 20_000
 # A state or a reward is also checked when it is this many times the largest so far.
 _RECORD = 1.5
+# Compiled code is given up once it has raised so often, in stretches with this share of the steps.
+_FEW_FAILURES, _FAILED_SHARE = 3, 0.1
 _DIFFERS = "compiled, it gives other results than Python does"
 
 
@@ -59,6 +61,16 @@ class _Code:
     unchecked_steps: int = 0
     largest_reward: float = 0.0
     largest_state: float = 0.0
+    failures: int = 0
+    failed_steps: int = 0
+    compiled_steps: int = 0
+
+    def count_failure(self, error: Exception, steps: int) -> None:
+        """Record a stretch that Python had to play again, and stop trying if that is common."""
+        self.failures, self.failed_steps = self.failures + 1, self.failed_steps + steps
+        is_common = self.failed_steps > _FAILED_SHARE * self.compiled_steps
+        if self.failures >= _FEW_FAILURES and is_common:
+            self.fast, self.obstacle = None, compiler.obstacle(error)
 
 
 _by_code_key: dict[str, _Code] = {}
@@ -72,7 +84,7 @@ class CheckedLoop:
 
     def __init__(self, plain: Callable[..., Any], simulator: Simulator, player: Player) -> None:
         self.plain, self._simulator, self._player = plain, simulator, player
-        self._code = _self_changing.get(simulator) or _Code()
+        self._code, self._has_noted = _self_changing.get(simulator) or _Code(), False
         if player.compiles and not self._code.obstacle:
             self._key = compiler.code_key(plain)
             self._code = _by_code_key.setdefault(self._key, self._code)
@@ -86,7 +98,8 @@ class CheckedLoop:
                     code.fast, code.obstacle = self._compiled()
                 if code.obstacle and compiler.code_key(self.plain) != self._key:
                     _self_changing[self._simulator] = code
-        if code.obstacle and self._player.is_eager:
+        if code.obstacle and self._player.is_eager and not self._has_noted:
+            self._has_noted = True
             note(f"the simulator runs as plain Python, which is much slower: {code.obstacle}")
         return code.fast is not None
 
@@ -103,6 +116,7 @@ class CheckedLoop:
                 failure = error
             else:
                 if all(self._agrees(fast, state, played.step) for state in self._due(played)):
+                    code.compiled_steps += played.count
                     return played
                 code.fast, code.obstacle = None, _DIFFERS
             rng.bit_generator.state = rng_before
@@ -111,6 +125,8 @@ class CheckedLoop:
         if isinstance(failure, IndexError):  # missed by a function that the user compiled
             failure.add_note("in a function of the simulator; NUMBA_DISABLE_JIT=1 shows the line")
             raise failure
+        if failure:
+            code.count_failure(failure, played.count)
         return played
 
     def _compiled(self) -> tuple[Callable[..., Any] | None, str]:

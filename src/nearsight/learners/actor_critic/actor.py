@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Floats, State
+from nearsight.core.errors import refuse
 from nearsight.core.masked_states import is_masked
 from nearsight.core.simulator import Simulator
 from nearsight.core.states import write_numbers
