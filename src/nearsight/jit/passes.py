@@ -57,7 +57,15 @@ class _Code:
         """Return the graph of the blocks, and the variables that are live as each begins."""
         blocks = self.code.blocks
         graph, names = analysis.compute_cfg_from_blocks(blocks), analysis.compute_use_defs(blocks)
-        return graph, analysis.compute_live_map(graph, blocks, names.usemap, names.defmap)
+        live = {label: set(used) for label, used in names.usemap.items()}
+        waiting = list(blocks)
+        while waiting:  # Numba's own analysis leaves out what has not been assigned.
+            label = waiting.pop()
+            for earlier, _ in graph.predecessors(label):
+                if added := live[label] - names.defmap[earlier] - live[earlier]:
+                    live[earlier] |= added
+                    waiting.append(earlier)
+        return graph, live
 
     def uses(self) -> dict[str, list[Any]]:
         """List the statements that read each variable."""

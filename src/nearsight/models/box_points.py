@@ -7,10 +7,9 @@ import numpy as np
 
 from nearsight.core.actions import Action, Box
 from nearsight.core.aliases import Floats, State
-from nearsight.core.errors import InputError
+from nearsight.core.errors import InputError, refuse
 from nearsight.core.simulator import MOST_ACTIONS
 from nearsight.core.states import write_numbers
-from nearsight.core.errors import refuse
 from nearsight.jit.forms import rounded_like, tuple_like
 
 

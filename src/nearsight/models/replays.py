@@ -14,8 +14,8 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.notes import note
 from nearsight.core.states import state_label
-from nearsight.jit.measures import fourth_flag, plain_length, with_measures_of
 from nearsight.jit.compiler import interpreted
+from nearsight.jit.measures import fourth_flag, plain_length, with_measures_of
 from nearsight.models.definition import Definition
 from nearsight.models.listed_draws import LinedTape, ListedDraws, UnlistedDrawError
 from nearsight.models.state_search import searched_fields

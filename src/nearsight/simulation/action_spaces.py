@@ -17,8 +17,6 @@ from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.states import write_numbers
 from nearsight.jit.forms import COMPILED_FORMS, item_at
 from nearsight.jit.generators import new_generator
-from nearsight.core.errors import refuse
-from nearsight.jit.forms import item_at
 from nearsight.models.box_points import NONE_ALLOWED, BoxPoints
 
 # So many points of a box are tried before a state is said to have no allowed action.

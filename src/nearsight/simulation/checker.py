@@ -16,9 +16,9 @@ from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.seeds import child_seed, root_seed
 from nearsight.core.simulator import FeatureSet, Simulator, feature_sets
+from nearsight.jit.digest import global_names
 from nearsight.jit.generators import new_generator
 from nearsight.jit.measures import plain_length
-from nearsight.jit.digest import global_names
 from nearsight.simulation.action_spaces import action_space
 from nearsight.simulation.hosting import host_of
 from nearsight.simulation.play import checked_step

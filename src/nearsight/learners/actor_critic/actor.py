@@ -13,7 +13,6 @@ from nearsight.core.states import write_numbers
 from nearsight.core.streams import Player
 from nearsight.jit.forms import COMPILED_FORMS
 from nearsight.jit.kernel_cache import specialised
-from nearsight.core.errors import refuse
 from nearsight.learners.actor_critic.controls import Controls
 from nearsight.learners.actor_critic.heads import Head, likeliest, sample
 from nearsight.learners.actor_critic.network import Network, forward, vectorised

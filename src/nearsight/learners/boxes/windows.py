@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Floats, State
+from nearsight.core.errors import refuse
 from nearsight.core.notes import note
 from nearsight.core.simulator import Simulator
-from nearsight.core.states import write_numbers
+from nearsight.core.states import read_numbers, write_numbers
 from nearsight.jit import compiler
-from nearsight.core.states import read_numbers
-from nearsight.core.errors import refuse
 from nearsight.learners.boxes.kernels import (
     GOES_ON,
     HEAD,
