@@ -164,7 +164,7 @@ def test_everyday_python_that_numba_lacks_compiles(compiling):
     ("outcomes", "reason"),
     [
         (lambda n, a: [(1, min(n + 1, 400), Fraction(2))], "Fraction"),
-        (lambda n, a: [(1, min(n + 1, 400), 2 * (2**62 * (n > 300) * 4 > 0))], "other results"),
+        (lambda n, a: [(1, min(n + 1, 400), 2 * (2**62 * (n > 300) * 4 > 0))], "outgrows its bits"),
     ],
 )
 def test_what_does_not_compile_rightly_is_built_in_python(compiling, outcomes, reason):
