@@ -33,7 +33,7 @@ def show(labels: Labels | list[Any]) -> str:
     return f"{shown} and {more:,} more" if more else shown
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -11,7 +11,7 @@ from nearsight.core.policy import NO_ACTION
 from nearsight.logs.counts import Counts
 from nearsight.logs.held_out_models import LabelledModel, Regularities
 
-# LogNoise is measured on the recorded behaviour's values, which at discount 1 need not settle.
+# Noise is measured on the recorded behaviour's values, which at discount 1 need not settle.
 HIGHEST_DISCOUNT = 0.999
 # Of the penalty that all of a state's actions share, this much is charged.
 STATE_SHARE = 0.5

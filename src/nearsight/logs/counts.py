@@ -103,7 +103,7 @@ class Counts:
     moves: csr_array
     measured: dict[Any, Any] = field(default_factory=dict, init=False)
 
-    def by_state(self, totals: Floats | Ints) -> Floats:
+    def by_state(self, totals: Floats | Ints | Bools) -> Floats:
         """Add up a total for each pair over the actions of each state."""
         return np.bincount(self.tally.pair_states, totals, len(self.tally.states)).astype(float)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nearsight.core.aliases import Bools, Floats, Ints
+from nearsight.core.aliases import Bools, Floats, Ints, Label
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array
 from nearsight.core.log import Log
@@ -130,6 +130,7 @@ def in_last_periods(log: Log, count: int) -> Log:
 def with_added_state(log: Log, addition: str) -> Log:
     """Add a last component to each state: the step, or the action of the step before."""
     steps = _required_steps(log, "add_to_state")
+    labels: list[Label]
     if addition == "step":
         before, after, labels = steps, steps + 1, list(range(int(steps.max()) + 2))
     else:

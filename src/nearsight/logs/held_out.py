@@ -120,10 +120,8 @@ class HeldOut:
             return shares_rows(policy.learned_from, self.counts)
         if not (isinstance(self.model, LabelledModel) and isinstance(policy, TabularPolicy)):
             return False
-        choices, discount = (
-            self.rules(policy)[-1].choices,
-            typical_discount(self.evaluator.objective),
-        )
+        choices = self.rules(policy)[-1].choices
+        discount = typical_discount(self.evaluator.objective)
         return fits_the_noise(self.counts, choices, self.model.values(choices, discount), discount)
 
     def pooled_errors(self, rules: Sequence[DecisionRule]) -> Floats:

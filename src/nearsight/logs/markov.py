@@ -270,12 +270,9 @@ def dependence(pairs: Ints, outcome: Bools, group: Bools) -> float:
     """
     cells = np.bincount(4 * pairs + 2 * group + outcome, minlength=4 * pairs.max(initial=0) + 4)
     cells = cells.reshape(-1, 2, 2)
-    cells = cells[cells.any(axis=1).all(axis=1) & cells.any(axis=2).all(axis=1)]
-    rows, hits, members = (
-        cells.sum(axis=(1, 2)),
-        cells[:, :, 1].sum(axis=1),
-        cells[:, 1].sum(axis=1),
-    )
+    cells = cells[(cells.sum(axis=1).min(axis=1) > 0) & (cells.sum(axis=2).min(axis=1) > 0)]
+    rows = cells.sum(axis=(1, 2))
+    hits, members = cells[:, :, 1].sum(axis=1), cells[:, 1].sum(axis=1)
     uncertainty = _entropy(hits, rows)
 
     def explained(shared: Ints) -> Floats:

@@ -48,16 +48,13 @@ def shares_rows(fingerprint: str, whole: Counts) -> bool:
         return True
     with suppress(ValueError):  # Version 1.1 saved only the checksum.
         wanted, sample = runs.split()
-        theirs, hashes, length = (
-            np.frombuffer(b64decode(sample), "<u8"),
-            _row_hashes(whole.tally),
-            1,
-        )
+        theirs = np.frombuffer(b64decode(sample), "<u8")
+        hashes, length = _row_hashes(whole.tally), 1
         while length < min(int(wanted), LONGEST_RUN):
             hashes, length = _mixed(hashes[:-length], hashes[length:]), 2 * length
         ours, times = np.unique(hashes[hashes <= theirs.max()], return_counts=True)
         matches = np.count_nonzero(np.isin(theirs, ours[times == 1]))
-        return matches >= max(FEWEST_MATCHES, SHARED * min(len(theirs), len(ours)))
+        return bool(matches >= max(FEWEST_MATCHES, SHARED * min(len(theirs), len(ours))))
     return False
 
 

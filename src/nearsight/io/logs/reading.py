@@ -111,6 +111,8 @@ def read_log(
     else:
         table = open_table(source, columns, sheet)
     table.header.check_named()
+    if table.header.is_named("duration") or table.header.is_named("measure"):
+        raise InputError("durations and measures are read only from a model, and this is a log")
     if state_kind != "labels":
         table = with_vector_cells(table, state_columns(table.header))
     roles = log_columns(table, state_kind)

@@ -148,7 +148,7 @@ def read_rewards(cells: Cells, roles: LogColumns, needed: Bools | None = None) -
     return rewards
 
 
-def note_payoffs(count: int) -> None:
+def note_payoffs(count: int | np.integer) -> None:
     note(
         f"a last row's reward is added to the step that led there, in {counted(count, 'episode')} "
         "whose last row has no action; to leave it out, give --reward-row action"

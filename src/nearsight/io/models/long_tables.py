@@ -33,7 +33,10 @@ def read_long_table(table: Table, *, separate_rewards: bool) -> TableTransitions
     has_other = separate_rewards or accrual is not None
     reward = header.find("reward") if has_other else reward_column(header)
     ending, continues = header.find("terminated"), header.find("continues")
-    discount = discount_column(table) if continues is None else None
+    if continues is None and (continues := discount_column(table)) is not None:
+        note(
+            f"a 0 in column {header.show([continues])} ends the episode; its other value is unused"
+        )
     cells = Cells(
         table,
         labels=[*used, ending, continues, header.find("outcome"), header.find("time")],
@@ -41,16 +44,10 @@ def read_long_table(table: Table, *, separate_rewards: bool) -> TableTransitions
             weight,
             reward,
             accrual,
-            discount,
             *measure_columns(header, are_rates=kind == "rate"),
         ],
     )
-    ends = cells.flags(ending)
-    if continues is not None:
-        ends |= ~cells.flags(continues)
-    if discount is not None:
-        note(f"a 0 in column {header.show([discount])} ends the episode; its other value is unused")
-        ends |= cells.numbers(discount) == 0
+    ends = cells.flags(ending) | ~cells.goes_on(continues)
     check_actions(cells, action)
     needed = ~ends | ~cells.missing(after[0]) if ends.any() else ~ends
     states, (origins, destinations) = read_states(cells, columns, needed=needed)
@@ -98,7 +95,7 @@ def reward_column(header: Header) -> int:
 def check_actions(cells: Cells, action: int) -> None:
     """Refuse a row without an action, which is how a final payoff is often written."""
     advice = (
-        ". If the episode ends in this state, write the action stop, with probability 1 of a "
-        "new state such as end"
+        ". If the row is a remark, delete it; if the episode ends in this state, write the action "
+        "stop, with probability 1 of a new state such as end"
     )
     cells.check(~cells.filled(action), action, "must name an action", advice)

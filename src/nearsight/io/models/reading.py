@@ -150,11 +150,9 @@ def _reward_table(
             rewards = reward_sheet(sheets) or table_sheet(sheets, columns)
     if isinstance(rewards, Sheet):
         return reward_table(rewards, transitions, columns), rewards.name
-    name = Path(rewards).stem if suffix_of(rewards) else getattr(rewards, "name", "")
+    name = Path(rewards).stem if suffix_of(rewards) else str(getattr(rewards, "name", ""))
     rewards = numbers_as_columns(rewards, "reward", transitions.states)
-    return open_keyed(rewards, columns, transitions.components), name if isinstance(
-        name, str
-    ) else ""
+    return open_keyed(rewards, columns, transitions.components), name
 
 
 def _start(start: Any, states: Labels, components: tuple[str, ...] | None) -> Any:

@@ -71,7 +71,7 @@ def with_rewards(
     if accrual is not None:
         return replace(transitions, reward_rates=paid)
     if list(listed.keys) == ["state"]:
-        by_state = np.bincount(listed.keys["state"], listed.numbers, len(states))
+        by_state = np.bincount(listed.keys["state"], listed.numbers, len(states)).astype(float)
         transitions = replace(transitions, state_rewards=by_state)
     return replace(transitions, rewards=paid)
 

@@ -92,7 +92,7 @@ def read_wide_table(table: Table, *, separate_rewards: bool) -> TableTransitions
     transitions, origins, rows = block_transitions([block], state, choices, actions)
     transitions = replace(transitions, action_order=user_order(table, action, actions, choices))
     if reward is not None:
-        possible = block.probabilities.any(axis=1)
+        possible = block.probabilities.sum(axis=1) > 0
         paid = cells.numbers(reward, needed=possible, infinite=True)
         idle = ~possible & np.isfinite(paid) & (paid != 0)
         transitions = replace(

@@ -152,6 +152,10 @@ class Cells:
             self.check(np.isin(codes, failed), column, "must hold a label")
         return texts, codes
 
+    def texts(self, column: int) -> pl.Series:
+        """Return a column's distinct texts by their codes, and perhaps some of dropped rows."""
+        return self._texts[column]
+
     def episodes(self) -> Ints:
         """Number each row's episode, in the order of their names. Without any, all are one."""
         if not self.episode:
@@ -250,10 +254,6 @@ class Cells:
     def _has_unread(self) -> bool:
         return any(self._frame[str(column)].is_nan().any() for column in self._worded)
 
-    def texts(self, column: int) -> pl.Series:
-        """Return a column's distinct texts by their codes, and perhaps some of dropped rows."""
-        return self._frame[str(column)].dtype.categories.to_series()  # type: ignore[attr-defined]
-
     def _number_rule(self, text: str) -> str:
         """Word the rule for the way in which `text` breaks it."""
         rule = "must be a finite number"
@@ -285,10 +285,8 @@ class Cells:
             *(self._number_text(column, trimmed=trimmed) for column in self._worded),
             overflow=overflow,
         )
-        codes = [
-            pl.col(str(column)).cast(pl.Categorical(pl.Categories.random()))
-            for column in self._labels
-        ]
+        kinds = {column: pl.Categorical(pl.Categories.random()) for column in self._labels}
+        codes = [pl.col(str(column)).cast(kind) for column, kind in kinds.items()]
         stored = {column: table.stored_numbers(column) for column in self._numbers}
         read = [column for column in stored if stored[column] is None or column in self._worded]
         frame = table.collect(
@@ -305,6 +303,7 @@ class Cells:
             own.zip_with(own.is_not_null(), frame[own.name]) if int(own.name) in read else own
             for own in exact
         )
+        self._texts = {own: kind.categories.to_series() for own, kind in kinds.items()}
         others = frame.drop("row", "overflow", *map(str, self.episode))
         if all(cells.has_nulls() for cells in others):
             names = (pl.col(str(column)).str.contains(r"\S") for column in self.episode)

@@ -183,9 +183,8 @@ def _locate(cells: Cells, columns: list[int], known: Labels, *, any_case: bool =
     labels, (codes,) = read_states(cells, StateColumns(columns, []))
     given = labels.tolist()
     are_words = any_case and all(isinstance(label, str) for label in given)
-    positions = (find_any_case(given, known) if are_words else LabelIndex(known).find_all(given))[
-        codes
-    ]
+    found = find_any_case(given, known) if are_words else LabelIndex(known).find_all(given)
+    positions = found[codes]
     if (unknown := positions == NOT_FOUND).any():
         hint = spelling_hint(labels[codes[unknown][:1]], known)
         cells.check(unknown, columns[0], "must be a label that the transitions use", hint)

@@ -123,7 +123,7 @@ def _ask_about_costs(cells: Cells, reward: int) -> None:
     if not costs:
         return
     net = np.nan_to_num(cells.peek_numbers(reward))
-    gross = [0.0, *(np.nan_to_num(cells.peek_numbers(c)) for c in unused if c not in costs)]
+    gross = [0 * net, *(np.nan_to_num(cells.peek_numbers(c)) for c in unused if c not in costs)]
     for spent in (sum(costs.values()), *costs.values()):
         if any(np.allclose(np.abs(income - net), np.abs(spent), atol=0.011) for income in gross):
             return

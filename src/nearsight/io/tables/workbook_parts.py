@@ -142,7 +142,8 @@ def _extent(archive: zipfile.ZipFile, part: str) -> tuple[int, int]:
 def _excel_marks(archive: zipfile.ZipFile, part: str) -> Marks:
     # A program that cannot calculate asks Excel to do so on opening, and saves 0 for each result.
     has_placeholders = b"fullCalcOnLoad" in archive.read("xl/workbook.xml")
-    marks, zeros = Marks({}, []), {}
+    marks = Marks({}, [])
+    zeros: dict[tuple[int, int], str] = {}
     for chunk in _chunks(archive, part):
         if b'"e"' in chunk:
             marks.failures.update(_cells_with(_ERROR, chunk))
