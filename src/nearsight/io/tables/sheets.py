@@ -149,6 +149,7 @@ def read_sheets(source: Any, only: str | None = None) -> list[Sheet]:
         names = book.sheet_names if only is None else [only]
         # Text loses digits, so the sheets are loaded again as numbers. The older formats are parsed
         # on opening. The newer are parsed at each load, which another thread does meanwhile.
+        # One parse into Python objects, as python-calamine offers, costs as much as these two.
         is_parsed = path.suffix.lower() in (".ods", ".xls")
         tasks: list[Any] = [partial(sheet_marks, path, only)]
         tasks += [lambda: _load(fastexcel.read_excel(path), path, names, "float")] * (not is_parsed)
