@@ -6,6 +6,7 @@ from small_models import dense_optimal_values, model_of, random_model
 
 from nearsight import domains, solve
 from nearsight.core.policy import rows_of_policy
+from nearsight.exact import backups
 from nearsight.exact.chains import Chain
 from nearsight.exact.evaluation import LongRun, policy_gains
 
@@ -48,7 +49,9 @@ def best_gains_by_brute_force(model):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_gains_are_the_best_of_all_policies(seed):
+@pytest.mark.parametrize("small_states", [0, backups.SMALL_STATES], ids=["compiled", "plain"])
+def test_gains_are_the_best_of_all_policies(seed, small_states, monkeypatch):
+    monkeypatch.setattr(backups, "SMALL_STATES", small_states)
     model = tangled_model(seed)
     best = best_gains_by_brute_force(model)
     for method in ("auto", "policy-iteration"):
@@ -78,6 +81,18 @@ def test_a_cycle_earns_its_mean_and_its_bias_has_mean_zero():
 def test_no_prize_is_worth_a_slightly_worse_class():
     rows = [(0, 0, 1, 1, 1e6), (0, 1, 2, 1, 0), (1, 0, 1, 1, 1), (2, 0, 2, 1, 1.001)]
     assert solve(model_of(rows), average=True).values == pytest.approx([1.001, 1, 1.001])
+
+
+@pytest.mark.parametrize("gain", [0, 2.5])
+def test_an_absorbing_model_takes_the_shortest_way_and_its_bias_is_the_cost_of_that(gain):
+    size = 1000
+    rows = [
+        (s, jump, max(s - jump, 0), 1, gain - (s > 0)) for s in range(size) for jump in range(3)
+    ]
+    found = solve(model_of(rows), average=True)
+    assert found.values.tolist() == [gain] * size
+    assert found.relative_values == pytest.approx(-np.ceil(np.arange(size) / 2))
+    assert found.method == "topological-value-iteration"
 
 
 def test_a_long_queue_has_the_geometric_distribution():

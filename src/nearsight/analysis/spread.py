@@ -11,7 +11,6 @@ from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.explanation import Explanation
 from nearsight.core.model import Model
 from nearsight.core.outcomes import ENDED
-from nearsight.exact.backups import can_end
 
 # A long-run average has no spread, so it is shown over windows of this many steps.
 WINDOW = 100
@@ -44,7 +43,7 @@ def model_spread(why: Explanation, seed: int = 0) -> Spread | None:
     """Play the policy. None in continuous time, or if the returns are not finite."""
     model, objective, rng = why.model, why._objective, np.random.default_rng(seed)
     is_average, discount = objective.is_average, objective.discount
-    if model.event_rate or model.duration or (is_average and can_end(model)):
+    if model.event_rate or model.duration or (is_average and model.can_end):
         return None
     wanted = WINDOW if is_average else objective.steps_that_count(_FAINT) or math.inf
     steps = int(min(wanted, _MOST_STEPS))

@@ -13,7 +13,7 @@ from nearsight.exact.backups import (
     EPSILON,
     action_values,
     best_rows,
-    can_end,
+    is_small,
     reduce_rows,
     row_advantages,
 )
@@ -28,7 +28,7 @@ from nearsight.exact.bellman import (
 from nearsight.exact.discounted import MAX_POLICIES, auto
 from nearsight.exact.ending_policies import best_ending_policy
 from nearsight.exact.evaluation import gain_changes, policy_gains
-from nearsight.exact.graphs import merge_free_loops, only_rows
+from nearsight.exact.graphs import end_components, merge_free_loops, only_rows, ordered_components
 
 _METHODS = ("auto", "policy-iteration")
 # The best policy at a discount near 1 is seldom far from the best on average. The second one
@@ -50,12 +50,14 @@ def solve_average(bellman: Bellman, method: str, tolerance: float) -> Optimum:
     if not model.n_rows:
         return Optimum(best_rows(model, model.rewards)[1], zeros, 0.0, zeros)
 
+    if method == "auto" and not is_small(model) and (found := _solve_absorbing(bellman, tolerance)):
+        return found
+
     def best_at(discount: float, gain: float, values: Floats) -> _AveragePolicy:
         shifted = replace(model, rewards=model.rewards - gain) if gain else model
-        rows = auto(
-            Bellman(shifted, discount, jobs, counter), values, tolerance / (1 - discount) / 4
-        ).rows
-        return _evaluated(model, rows, tolerance, jobs)
+        nearly = Bellman(shifted, discount, jobs, counter)
+        found = auto(nearly, values, tolerance / (1 - discount) / 4)
+        return _evaluated(model, found.rows, tolerance, jobs, found.backed_up)
 
     if method == "auto":
         policy = best_at(_OPENING_DISCOUNT, 0.0, zeros)
@@ -65,6 +67,46 @@ def solve_average(bellman: Bellman, method: str, tolerance: float) -> Optimum:
         policy = _evaluated(model, best_rows(model, model.rewards)[1], tolerance, jobs)
     policy = _policy_iteration(policy, tolerance, jobs, counter)
     return Optimum(policy.rows, policy.gains, _prove_loss(policy, tolerance), policy.bias)
+
+
+def _is_mostly_acyclic(bellman: Bellman) -> bool:
+    """Whether something absorbs, and no strongly connected component holds half the states."""
+    model, borders, successors = bellman.model, bellman.first_entry, bellman.table.successors
+    if not model.can_end:
+        states = np.arange(model.n_states)
+        if not (
+            (successors[borders[:-1]] == states) & (successors[borders[1:] - 1] == states)
+        ).any():
+            return False
+    components = ordered_components(borders, successors)[1]
+    return bool(np.bincount(components).max() < model.n_states / 2)
+
+
+def _solve_absorbing(bellman: Bellman, tolerance: float) -> Optimum | None:
+    """Solve a mostly acyclic model, if all states can be absorbed at the best reward of any loop.
+
+    That reward is the gain. The bias is the total of the rewards less the gain, which is finite
+    for just these models. Returns None for all others.
+    """
+    from nearsight.exact.components import solve_by_components
+
+    model = bellman.model
+    if not _is_mostly_acyclic(bellman):
+        return None
+    gain = max([model.rewards.max(), *_ended(model)])
+    if gain:
+        looping = end_components(model, np.ones(model.n_rows, bool))[1]
+        gain = max([model.rewards[looping].max(initial=-np.inf), *_ended(model)])
+    if gain and model.can_end:
+        return None
+    merged = merge_free_loops(replace(model, rewards=model.rewards - gain))
+    if not merged.model.can_end:
+        return None
+    found = solve_by_components(bellman.on(merged.model), tolerance)
+    if found is None or found.loss_bound == np.inf:
+        return None
+    gains, bias = np.full(model.n_states, gain), found.values[merged.groups]
+    return Optimum(merged.expand(found.rows), gains, EPSILON * abs(gain), bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +139,10 @@ class _AveragePolicy:
         return float(np.ptp(np.append(self.gains, ends)))
 
 
-def _evaluated(model: Model, rows: Ints, tolerance: float, jobs: int) -> _AveragePolicy:
-    gains, bias = policy_gains(model, rows, jobs=jobs)
+def _evaluated(
+    model: Model, rows: Ints, tolerance: float, jobs: int, guess: Floats | None = None
+) -> _AveragePolicy:
+    gains, bias = policy_gains(model, rows, jobs=jobs, guess=guess)
     size = magnitude(model.rewards) + 2 * magnitude(bias)
     error = relative_rounding(longest_row(model.transitions)) * size
     if error > _HARMLESS * tolerance:
@@ -111,7 +155,7 @@ def _evaluated(model: Model, rows: Ints, tolerance: float, jobs: int) -> _Averag
 
 def _ended(model: Model) -> list[float]:
     """The gain after an ending, if there can be one."""
-    return [0.0] if can_end(model) else []
+    return [0.0] if model.can_end else []
 
 
 def _policy_iteration(
@@ -138,7 +182,7 @@ def _policy_iteration(
         best_gains = np.maximum(best_gains, policy.gains + _NOISE * tolerance)
         if hash(rows.tobytes()) in seen or relapses > _MAX_RELAPSES:
             break
-        policy = _evaluated(model, rows, tolerance, jobs)
+        policy = _evaluated(model, rows, tolerance, jobs, policy.bias)
     return policy
 
 

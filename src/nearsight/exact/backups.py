@@ -53,20 +53,25 @@ def greedy(model: Model, values: Floats, weight: float, *, jobs: int = 1) -> tup
 
 def best_rows(model: Model, scores: Floats) -> tuple[Floats, Ints]:
     """Return the best of each state's scores, one a row, and the first row that ties with it."""
-    acting, width = ~model.terminal, model.n_rows // model.n_states
-    if width >= _WIDE and (np.diff(model.first_row) == width).all():
-        table = scores.reshape(-1, width)
-        best = table.max(axis=1)
-        return best, model.first_row[:-1] + (table < _tie_bars(best)[:, None]).argmin(axis=1)
-    best = reduce_rows(np.maximum, scores, model.first_row)
+    if (width := _common_width(model)) and (width >= _WIDE or model.n_states <= SMALL_STATES):
+        table, firsts = scores.reshape(-1, width), model.first_row[:-1]
+        best = scores[firsts + table.argmax(axis=1)]
+        return best, firsts + (table < _tie_bars(best)[:, None]).argmin(axis=1)
+    acting, best = ~model.terminal, reduce_rows(np.maximum, scores, model.first_row)
     rows = np.full(model.n_states, NO_ACTION, np.int64)
     tied = np.flatnonzero(~(scores < _tie_bars(best)[model.row_states]))
     rows[acting] = tied[np.searchsorted(tied, model.first_row[:-1][acting])]
     return best, rows
 
 
+def _common_width(model: Model) -> int:
+    """Return the number of rows in each state, or 0 if they differ."""
+    width, rest = divmod(model.n_rows, model.n_states)
+    return 0 if rest or (model.first_row[1:] - model.first_row[:-1] != width).any() else width
+
+
 def _tie_bars(best: Floats) -> Floats:
-    return best - TIE * np.abs(np.where(np.isfinite(best), best, 0.0))
+    return best * (1 - np.copysign(TIE, best))
 
 
 class Lookahead:
@@ -91,7 +96,8 @@ class Lookahead:
     def greedy(self, values: Floats, weight: float) -> tuple[Floats, Ints]:
         model = self.model
         if is_small(model):
-            return best_rows(model, action_values(model, values, weight))
+            scores = action_values(model, values, weight) if values.any() else model.rewards
+            return best_rows(model, scores)
         values = np.ascontiguousarray(values, float)
         best, rows = np.empty(model.n_states), np.empty(model.n_states, np.int64)
         self.threads.run(
@@ -152,10 +158,6 @@ def row_advantages(
 ) -> tuple[Floats, Floats]:
     """Return `advantages` for a model's rows, as if they paid `rewards`."""
     return advantages(model.transitions, model.row_states, rewards, model.endings, values, discount)
-
-
-def can_end(model: Model) -> bool:
-    return bool(model.endings.any() or model.terminal.any())
 
 
 def is_small(model: Model) -> bool:

@@ -163,7 +163,7 @@ def central_shift(low: float, high: float) -> float:
 
 
 def longest_row(transitions: csr_array) -> int:
-    return int(np.diff(transitions.indptr).max(initial=0))
+    return int((transitions.indptr[1:] - transitions.indptr[:-1]).max(initial=0))
 
 
 def relative_rounding(row_length: int) -> float:

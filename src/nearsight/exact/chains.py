@@ -23,13 +23,8 @@ from nearsight.exact.bellman import (
     magnitude,
     relative_rounding,
 )
-from nearsight.exact.linear_systems import (
-    TINY_STATES,
-    Equations,
-    LinearSystem,
-    SmallSystem,
-    small_system,
-)
+from nearsight.exact.linear_systems import Equations, LinearSystem
+from nearsight.exact.small_systems import DENSE_STATES, SmallSystem, small_system
 
 if TYPE_CHECKING:
     from nearsight.exact.kernels import SparseRows
@@ -40,6 +35,8 @@ _SWEEPS_PER_LOOK = 8
 _PATIENCE = 250
 # Over a longer horizon, summing the last change would magnify its rounding too much.
 _LONGEST_SWEPT = 1e5
+# NumPy copies up to this many entries before SciPy has checked its arguments.
+_FEW_ENTRIES = 15_000
 _SHRINK = 1e-7
 # After a correction this small a share of the values, the next would be lost in rounding.
 _NEGLIGIBLE = 1e-8
@@ -62,18 +59,16 @@ class Chain:
     @classmethod
     def of(cls, model: Model, rows: Ints, discount: float, jobs: int = 1) -> Chain:
         acting = rows != NO_ACTION
+        moves = _selected(model.transitions, rows, acting)
         if acting.all():
-            return cls(
-                model.transitions[rows], model.rewards[rows], model.endings[rows], discount, jobs
-            )
-        played = rows[acting]
-        rewards, endings = np.zeros(len(rows)), np.ones(len(rows))
+            return cls(moves, model.rewards[rows], model.endings[rows], discount, jobs)
+        rewards, endings, played = np.zeros(len(rows)), np.ones(len(rows)), rows[acting]
         rewards[acting], endings[acting] = model.rewards[played], model.endings[played]
-        return cls(_spread(model.transitions[played], acting), rewards, endings, discount, jobs)
+        return cls(moves, rewards, endings, discount, jobs)
 
     def stopped_at(self, states: Bools) -> Chain:
         """Return the chain in which `states` are terminal."""
-        moves = _spread(self.moves[np.flatnonzero(~states)], ~states)
+        moves = _selected(self.moves, np.arange(len(states)), ~states)
         rewards, endings = np.where(states, 0.0, self.rewards), np.where(states, 1.0, self.endings)
         return Chain(moves, rewards, endings, self.discount, self.jobs)
 
@@ -89,6 +84,10 @@ class Chain:
         if values is None:
             values = self._by_corrections(rewards, start)
         return np.where(self.endings == 1, rewards, _finite(values)) + 0.0  # That clears -0.0.
+
+    def rough_total(self, rewards: Floats, share: float) -> Floats:
+        """Do as `total`, but leave a residual of up to that share of the largest reward."""
+        return _finite(_found(self._system.solve(rewards, share)))
 
     def visits(self, start: Floats, *, precision: float = 1e-13) -> Floats:
         """Return the expected discounted visits to each state, from the distribution `start`."""
@@ -134,7 +133,7 @@ class Chain:
         return 1 - self.discount + self.discount * self.endings
 
     def _by_sweeps(self, rewards: Floats, values: Floats) -> Floats | None:
-        if len(rewards) <= TINY_STATES or "_system" in vars(self):
+        if len(rewards) <= DENSE_STATES or "_system" in vars(self):
             return None
         horizon = RemainingSteps.of(self.discount, self.endings.min(), self.endings.max())
         if horizon.longest > _LONGEST_SWEPT or not (settled := self.settle(rewards, values)):
@@ -212,7 +211,16 @@ def _finite(values: Floats) -> Floats:
     return values
 
 
-def _spread(moves: csr_array, acting: Bools) -> csr_array:
-    """Give the rows of `moves` to the acting states, and an empty row to each of the others."""
-    borders = moves.indptr[np.concatenate([[0], np.cumsum(acting)])]
-    return csr_array((moves.data, moves.indices, borders), shape=(len(acting), len(acting)))
+def _selected(transitions: csr_array, rows: Ints, acting: Bools) -> csr_array:
+    """Give each acting state its row of `transitions`, and an empty row to each of the others."""
+    starts = transitions.indptr[rows]
+    lengths = (transitions.indptr[rows + 1] - starts) * acting
+    borders = np.zeros(len(rows) + 1, starts.dtype)
+    lengths.cumsum(out=borders[1:])
+    if borders[-1] < _FEW_ENTRIES:
+        entries = np.arange(borders[-1]) + (starts - borders[:-1]).repeat(lengths)
+        parts = transitions.data[entries], transitions.indices[entries], borders
+    else:
+        moves = transitions[rows[acting]]
+        parts = moves.data, moves.indices, borders
+    return csr_array(parts, shape=(len(rows), len(rows)))

@@ -9,7 +9,7 @@ import numpy as np
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
-from nearsight.exact.backups import can_end, kernels
+from nearsight.exact.backups import kernels
 from nearsight.exact.bellman import CALL, RIVAL, VECTOR_STEPS, Bellman, ValueBounds, magnitude
 from nearsight.exact.chains import follow
 from nearsight.exact.linear_systems import Equations, LinearSystem
@@ -92,7 +92,7 @@ class CurrentPolicy:
 
     def _factored(self) -> LinearSystem:
         bellman, discount = self._bellman, self._bellman.discount
-        if can_end(bellman.model):
+        if bellman.model.can_end:
             endings = np.where(self._held == NO_ACTION, 1.0, bellman.model.endings[self._held])
             self._exit_probabilities[:] = 1 - discount + discount * endings
         if self._system is None:

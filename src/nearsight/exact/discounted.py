@@ -21,11 +21,13 @@ from nearsight.exact.chains import Chain
 from nearsight.exact.current_policy import CurrentPolicy
 from nearsight.exact.graphs import rows_of_states
 from nearsight.exact.linear_systems import upstream_first
+from nearsight.exact.small_systems import DENSE_STATES
 
 MAX_SWEEPS = 1_000_000
 MAX_POLICIES = 10_000
 # A small model that needs more policies than this is worth loading the kernels for.
 PLAIN_POLICIES = 30
+_ROUGH_POLICIES = 30
 _SWEEPS_PER_CHECK = 32
 _SWEEPS_PER_POLICY = 100
 # Evaluating a policy further than this is wasted while it may still change.
@@ -100,8 +102,12 @@ def gauss_seidel(bellman: Bellman, values: Floats, tolerance: float) -> ValueBou
     return found
 
 
-def policy_iteration(
-    bellman: Bellman, values: Floats, tolerance: float, *, plain_policies: int = MAX_POLICIES
+def policy_iteration(bellman: Bellman, values: Floats, tolerance: float) -> ValueBounds:
+    return _iterate_policies(bellman, bellman.step(values), tolerance, MAX_POLICIES)
+
+
+def _iterate_policies(
+    bellman: Bellman, found: ValueBounds, tolerance: float, plain_policies: int
 ) -> ValueBounds:
     """Evaluate each greedy policy exactly.
 
@@ -109,7 +115,7 @@ def policy_iteration(
     sweep in each direction follows each evaluation, and carries it the whole way.
     """
     bellman.counter.use("policy-iteration")
-    found = bellman.step(values)
+    values = found.backed_up
     for policies in range(MAX_POLICIES):
         if found.is_tight(tolerance):
             break
@@ -156,8 +162,7 @@ def sweep_policy(
 def auto(bellman: Bellman, values: Floats, tolerance: float) -> ValueBounds:
     """Begin with modified policy iteration, and bring in the others once it falls behind."""
     if is_small(bellman.model):
-        # The last digits cost only a policy or two more.
-        return policy_iteration(bellman, values, 0.0, plain_policies=PLAIN_POLICIES)
+        return _solve_small(bellman, values)
     portfolio = _Portfolio(bellman, values, tolerance)
     portfolio.open()
     # One linear solve, which finds an order of its own, may spare the copy in a better order.
@@ -168,6 +173,25 @@ def auto(bellman: Bellman, values: Floats, tolerance: float) -> ValueBounds:
     del portfolio  # Its memory is needed for the copy.
     model, old_rows = renumbered(bellman.model, order)
     return _restored(_Portfolio(bellman.on(model), values, tolerance).play(), order, old_rows)
+
+
+def _solve_small(bellman: Bellman, values: Floats) -> ValueBounds:
+    """Solve in NumPy, and to the last digits, which cost only a policy or two more."""
+    model, found = bellman.model, bellman.step(values)
+    # From a cold start, sweeps evaluate the first policies well enough. That saves time if a
+    # direct solve costs more than a greedy step.
+    is_costly = model.n_states > DENSE_STATES and model.transitions.nnz < 10 * model.n_states**2
+    for _ in range(_ROUGH_POLICIES if is_costly and not values.any() else 0):
+        bellman.counter.use("modified-policy-iteration")
+        chain, values = Chain.of(model, found.rows, bellman.discount), found.backed_up
+        chain.moves.data *= bellman.discount
+        for _ in range(_SWEEPS_PER_TURN):
+            values = chain.moves @ values
+            values += chain.rewards
+        rows, found = found.rows, bellman.step(values)
+        if np.array_equal(rows, found.rows):
+            break
+    return _iterate_policies(bellman, found, 0.0, PLAIN_POLICIES)
 
 
 class _Portfolio:

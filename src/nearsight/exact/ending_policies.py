@@ -22,8 +22,8 @@ from nearsight.exact.graphs import (
     steps_to_end,
 )
 
-# The best policy at this discount is quick to find, and seldom far from the best at discount 1.
-_OPENING_DISCOUNT = 1 - 1e-9
+# Rising discounts, each with the multiple of the tolerance that it is solved to.
+_OPENINGS = (0.999, 1e8), (1 - 1e-9, 1e6)
 _PROOF_ROUNDS = 50
 _POLICY_SWEEPS = 10
 
@@ -49,9 +49,7 @@ def best_ending_policy(
     bellman.counter.use("policy-iteration" if method == "auto" else method)
     model = bellman.model
     if method == "auto" and not is_small(model):
-        nearly = Bellman(model, _OPENING_DISCOUNT, bellman.jobs, bellman.counter)
-        found = auto(nearly, np.zeros(model.n_states), tolerance)
-        policy = evaluated(bellman, _kept_ending(model, found.rows), found.backed_up)
+        policy = _opening_policy(bellman, tolerance)
     else:
         policy = evaluated(bellman, _ending_rows(model), None)
     # A large model can have endless tiny improvements, so chase them only if the proof asks.
@@ -64,6 +62,20 @@ def best_ending_policy(
         if bound is not None and bound <= tolerance:
             break
     return policy, bound
+
+
+def _opening_policy(bellman: Bellman, tolerance: float) -> EndingPolicy:
+    """Return the best policy at a discount near 1, which is seldom far from the best at 1.
+
+    The first policies often never end, so their equations are much easier at a lower discount.
+    """
+    model, values = bellman.model, np.zeros(bellman.model.n_states)
+    for discount, slack in _OPENINGS:
+        found = auto(
+            Bellman(model, discount, bellman.jobs, bellman.counter), values, slack * tolerance
+        )
+        values = found.backed_up
+    return evaluated(bellman, _kept_ending(model, found.rows), values)
 
 
 def _iterate(
@@ -106,7 +118,7 @@ def prove_loss(bellman: Bellman, policy: EndingPolicy) -> float | None:
     overstated = None
     for _ in range(_PROOF_ROUNDS):
         bellman.counter.count()
-        steps = chain.total((~model.terminal).astype(float))
+        steps = chain.rough_total((~model.terminal).astype(float), 0.05)
         changes, error = _expected_changes(bellman, steps)
         used = -changes - error
         if overstated is None:
@@ -159,7 +171,7 @@ def evaluated(bellman: Bellman, rows: Ints, guess: Floats | None) -> EndingPolic
     chain = Chain.of(model, rows, 1.0, bellman.jobs)
     values = chain.values(guess)
     gains, errors = row_advantages(model, model.rewards, values, 1.0)
-    correction = chain.total(np.where(rows == NO_ACTION, 0.0, gains[rows]))
+    correction = chain.rough_total(np.where(rows == NO_ACTION, 0.0, gains[rows]), 1e-4)
     changes, error = _expected_changes(bellman, correction)
     return EndingPolicy(rows, chain, values + correction, gains + changes, 2 * errors + error)
 

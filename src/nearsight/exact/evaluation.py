@@ -123,14 +123,16 @@ def _refuse_loops_without_a_total(model: Model, trends: Floats) -> None:
             )
 
 
-def policy_gains(model: Model, rows: Ints, *, jobs: int = 1) -> tuple[Floats, Floats]:
+def policy_gains(
+    model: Model, rows: Ints, *, jobs: int = 1, guess: Floats | None = None
+) -> tuple[Floats, Floats]:
     """Return each state's long-run reward per step, and its bias.
 
     The bias has mean 0 under the stationary distribution of each recurrent class. After an
     ending or in a terminal state, every step earns 0.
     """
     chain = Chain.of(model, rows, 1.0, jobs)
-    return LongRun(chain).gains_and_bias(chain.rewards)
+    return LongRun(chain).gains_and_bias(chain.rewards, guess)
 
 
 def gain_changes(model: Model, gains: Floats) -> Floats:
@@ -162,8 +164,9 @@ class LongRun:
     def __init__(self, chain: Chain) -> None:
         self._chain = chain
 
-    def gains_and_bias(self, rewards: Floats) -> tuple[Floats, Floats]:
-        if "_cut" not in vars(self) and (found := self._by_sweeps(rewards)):
+    def gains_and_bias(self, rewards: Floats, guess: Floats | None = None) -> tuple[Floats, Floats]:
+        """A `guess` at the bias may be off by any constant."""
+        if "_cut" not in vars(self) and (found := self._by_sweeps(rewards, guess)):
             return found
         gains = self._limit(rewards)
         homes, homeward, _ = self._cut
@@ -178,13 +181,13 @@ class LongRun:
     def shares(self, arrivals: Floats) -> Floats:
         return self._class_totals(arrivals) * self._cut[2]
 
-    def _by_sweeps(self, rewards: Floats) -> tuple[Floats, Floats] | None:
+    def _by_sweeps(self, rewards: Floats, guess: Floats | None) -> tuple[Floats, Floats] | None:
         """Follow a chain that mixes quickly: first for the rewards, then for the bias's mean."""
         chain = self._chain
         if len(rewards) <= backups.SMALL_STATES or chain.endings.any():
             return None
         zeros = np.zeros(len(rewards))
-        if not (earned := chain.settle(rewards, zeros)):
+        if not (earned := chain.settle(rewards, zeros if guess is None else guess - guess.mean())):
             return None
         totals, least, greatest = earned
         if not (mixed := chain.settle(zeros, totals)):
@@ -199,8 +202,9 @@ class LongRun:
         """Return the long-run mean of `amounts`, from each state."""
         homes, homeward, stationary = self._cut
         means, recurrent = self._class_totals(stationary * amounts), self._classes >= 0
-        if self._classes.max() == 0 and not self._chain.endings.any():
-            return np.full(len(means), means[recurrent][0])
+        outcomes = np.append(means[recurrent], [0.0] if self._chain.endings.any() else [])
+        if not np.ptp(outcomes):
+            return np.full(len(means), outcomes[0])
         if recurrent.all():
             return means
         return np.where(recurrent, means, homeward.total(np.where(homes, means, 0.0)))
@@ -218,8 +222,9 @@ class LongRun:
         """The homes, the chain that stops at them, and each class's stationary distribution."""
         chain, recurrent = self._chain, self._classes >= 0
         visits = recurrent.astype(float)
-        if self._class_totals(visits).max() > 1:
-            visits = replace(chain, discount=_SCOUTING_DISCOUNT).visits(visits, precision=1e-2)
+        if self._class_totals(visits).max() <= 1:
+            return recurrent, chain.stopped_at(recurrent), visits
+        visits = replace(chain, discount=_SCOUTING_DISCOUNT).visits(visits, precision=1e-2)
         for _ in range(_MAX_MOVES):
             homes = self._most_visited(visits)
             homeward, leaving = chain.stopped_at(homes), homes @ chain.moves

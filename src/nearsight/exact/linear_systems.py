@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csr_array
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.exact.backups import ROW, Threads, elimination, unsigned
@@ -35,11 +34,6 @@ _LEAST_STEPS, _MAX_RESTARTS = 40, 20
 MAX_ENTRIES, _MAX_GROWTH = 2**25, 8
 # The kernel returns this often, so that Python can notice Ctrl-C.
 _UPDATES_PER_CALL = 20_000_000
-# Up to this many states, nothing is faster than a direct solve.
-TINY_STATES = 150
-# From this size OpenBLAS uses threads, which on a busy machine mostly wait for each other.
-_FEWEST_SPARSE = 100
-_DENSEST_SPARSE = 0.1
 
 
 class LinearSystem:
@@ -54,7 +48,7 @@ class LinearSystem:
         self._equations, self._threads, self._counter = equations, threads, counter
         self._level, self._finest_level = 1, len(_THRESHOLDS) - 1
         self._chains = self._next_exact_try = 0
-        # SparseRows replaced since ordering and since factoring, and the Krylov work on this chain.
+        # Rows replaced since ordering and since factoring, and the Krylov work on this chain.
         self._unordered = self._unfactored = self._krylov_work = 0
         self._reorder()
         self._factor_new_chain()
@@ -91,7 +85,7 @@ class LinearSystem:
         exit_probabilities = self._equations.exit_probabilities
         if self.is_exact or np.ptp(exit_probabilities):
             return self._iterate(self._multiply, Factors.solve, right, shrink)
-        # Where all states exiting alike, the slowest error is a constant, which is removed exactly.
+        # Where all states exit alike, the slowest error is a constant, which is removed exactly.
         found = self._iterate(self._multiply_centred, Factors.solve, right - right.mean(), shrink)
         if found is not None:
             found += (right - self._multiply(found)).mean() / exit_probabilities[0]
@@ -333,57 +327,3 @@ def _dot(left: Floats, right: Floats) -> float:
 
 def _ratio(above: float, below: float) -> float:
     return above / below if below and math.isfinite(above / below) else 0.0
-
-
-@dataclass(frozen=True)
-class SmallSystem:
-    """Stands in for a `LinearSystem`, and ignores `shrink` since it solves directly."""
-
-    forwards: Callable[[Floats], Floats]
-    backwards: Callable[[Floats], Floats]
-    is_exact = True
-
-    def solve(self, right: Floats, shrink: float) -> Floats:
-        return self.forwards(right)
-
-    def solve_transposed(self, right: Floats, shrink: float) -> Floats:
-        return self.backwards(right)
-
-
-def small_system(
-    moves: csr_array, discount: float, exit_probabilities: Floats
-) -> SmallSystem | None:
-    """Return None if digits would be lost, which shows in the chance of exiting not being 1."""
-    is_sparse = (
-        len(exit_probabilities) >= _FEWEST_SPARSE
-        and moves.nnz <= _DENSEST_SPARSE * len(exit_probabilities) ** 2
-    )
-    # SuperLU raises RuntimeError on a zero pivot.
-    with suppress(np.linalg.LinAlgError, RuntimeError):
-        system = (_sparse if is_sparse else _dense)(discount * moves, exit_probabilities)
-        if magnitude(system.forwards(exit_probabilities) - 1) < 1e-11:
-            return system
-    return None
-
-
-def _dense(moves: csr_array, exit_probabilities: Floats) -> SmallSystem:
-    matrix = -moves.toarray()
-    np.fill_diagonal(matrix, 0.0)
-    np.fill_diagonal(matrix, exit_probabilities - matrix.sum(axis=1))
-    return SmallSystem(partial(np.linalg.solve, matrix), partial(np.linalg.solve, matrix.T))
-
-
-def _sparse(moves: csr_array, exit_probabilities: Floats) -> SmallSystem:
-    from scipy.sparse.linalg import splu
-
-    states = np.arange(len(exit_probabilities))
-    owners = np.repeat(states, np.diff(moves.indptr))
-    onward = np.where(moves.indices == owners, 0.0, moves.data)
-    entries = np.append(
-        exit_probabilities + np.bincount(owners, onward, len(exit_probabilities)), -onward
-    )
-    places = np.append(states, owners), np.append(states, moves.indices)
-    matrix = csc_array((entries, places), shape=moves.shape)
-    # The diagonal dominates, so pivoting would only add fill.
-    solve = splu(matrix, diag_pivot_thresh=0.0, relax=1, panel_size=4).solve
-    return SmallSystem(solve, partial(solve, trans="T"))

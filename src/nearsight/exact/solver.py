@@ -27,7 +27,8 @@ MAX_REWARD = 1e200
 _DEFAULT_TOLERANCE = 1e-6
 # Where rounding keeps it from that aim, this share of the largest value is enough.
 _SHARE_OF_VALUES = 1e-8
-_SAMPLED_REWARDS = 1000
+# Multiples of an irrational number fall evenly on every action, as a fixed stride would not.
+_SAMPLED_PLACES = np.arange(1000) * 2**0.5 % 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,10 +136,13 @@ def default_tolerance(model: Model) -> float:
 
 def _typical_reward(model: Model) -> float:
     """Return about the median size of the rewards that are not 0, which ignores a few penalties."""
-    paid = model.rewards[model.rewards != 0]
-    if not len(paid):
+    sample = model.rewards
+    if model.n_rows > len(_SAMPLED_PLACES):
+        sample = sample[(_SAMPLED_PLACES * model.n_rows).astype(int)]
+    if np.count_nonzero(sample) < len(sample) / 2:
+        sample = model.rewards
+    if not len(sample := np.abs(sample[sample != 0])):
         return 1.0
-    sample = np.abs(paid[:: 1 + len(paid) // _SAMPLED_REWARDS])
     return float(np.partition(sample, middle := (len(sample) - 1) // 2)[middle])
 
 

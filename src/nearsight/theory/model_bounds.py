@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
-from nearsight.exact.backups import can_end, greedy
+from nearsight.exact.backups import greedy
 from nearsight.theory.bounds import (
     check_below_one,
     check_discounts,
@@ -33,7 +33,7 @@ class Range(NamedTuple):
 
 def range_over(model: Model, numbers: Floats) -> Range:
     """Return the extremes of `numbers`, and of 0 if the model's episodes can end."""
-    if can_end(model):
+    if model.can_end:
         return Range(float(numbers.min(initial=0)), float(numbers.max(initial=0)))
     return Range(float(numbers.min()), float(numbers.max()))
 

@@ -17,7 +17,6 @@ from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.solver import Run, Solver, part_of
 from nearsight.core.streams import TERMINATED, Budget, GreedyPlay
-from nearsight.exact.backups import can_end
 from nearsight.learners.features.binding import bind_features, check_lookahead
 from nearsight.learners.least_squares import projection_onto
 from nearsight.learners.linear.on_model import model_matrix, model_steps
@@ -77,7 +76,7 @@ def model_residuals(
     for done, step in enumerate(islice(steps, iterations)):
         run.progress("fitting values", done / iterations)
         seen = (step.before[acting], step.targets[acting], step.after[acting])
-        yield ResidualSample(*seen, rewards, can_end(model))
+        yield ResidualSample(*seen, rewards, model.can_end)
 
 
 def feature_set_and_plan(
