@@ -44,7 +44,7 @@ FIRST_BATCH, BATCH_SHARE, LARGEST_BATCH = 1024, 1 / 64, 32_768
 FIRST_PASSES, FEWEST_PASSES, MINIBATCH = 8, 3, 16
 ENTROPY_PULL, ENTROPY_STEPS, MASK_PULL = 0.01, 300_000, 0.1
 FIRST_HORIZON, HORIZON_DOUBLING_STEPS = 20, 50_000
-PERSISTENCE, PERSISTENT_STEPS = 0.9, 30_000
+PERSISTENCE, PERSISTENT_STEPS, PERSISTENT_EPISODES = 0.9, 50_000, 150
 AVERAGED_BATCHES = 8
 
 
@@ -107,11 +107,14 @@ class Learner:
         self.actor, self.steps, self._batches = first_actor(simulator, units, self._rng), 0, 0
         scaling, network, head, _ = self.actor
         self._critic = Critic(Network.random(network.inputs, units, 1, self._rng))
+        for own in (network, self._critic.network):
+            _sharpen(own, self._rng)
         self._optimisers = Adam.of(network.weights), Adam.of(head.log_deviations)
         self._moments, self._mean_weights = Moments(len(scaling.centre)), network.weights.copy()
         self._rate, self._mean_reward, self._last_step = ACTOR_RATE, Moments(1), 0
         # Those since play first showed that one action is better than another.
-        self._informed_steps = 0
+        self._informed_steps = self._informed_episodes = 0
+        self._first_deviations = head.log_deviations.copy()
         self._episode_lengths: set[float] = set()
         has_clock = bool(simulator.max_steps) or not simulator.explicit_states
         self._sees_step = has_clock and not run.objective.is_average
@@ -128,7 +131,11 @@ class Learner:
     @property
     def persistence(self) -> float:
         """At first the actor holds to its random choices for a while, and so gets further."""
-        return PERSISTENCE * max(1 - (self._informed_steps / PERSISTENT_STEPS) ** 2, 0.0)
+        past = (
+            self._informed_steps / PERSISTENT_STEPS,
+            self._informed_episodes / PERSISTENT_EPISODES,
+        )
+        return PERSISTENCE * max(1 - max(past) ** 2, 0.0)
 
     @property
     def discount(self) -> float:
@@ -148,7 +155,7 @@ class Learner:
         self._rescale(shown.seen)
         imitate(self.actor, shown, self._rng)
         self._mean_weights[:] = self.actor.network.weights
-        self._informed_steps = PERSISTENT_STEPS
+        self._informed_episodes = PERSISTENT_EPISODES
 
     def learn(self, played: Experience, pool: Pool) -> None:
         self._rescale(played.seen)
@@ -158,6 +165,7 @@ class Learner:
         self.steps, self._batches = self.steps + len(inputs), self._batches + 1
         if self._informed_steps or np.ptp(played.rewards) or len(self._episode_lengths) > 1:
             self._informed_steps += len(inputs)
+            self._informed_episodes += len(played.returns)
         batches = self._minibatches(len(inputs))
         taken = inputs, played.limits, played.draws, played.log_chances
         pulls = Pulls(ENTROPY_PULL / (1 + self._informed_steps / ENTROPY_STEPS), self._mask_pull)
@@ -167,6 +175,8 @@ class Learner:
             partial(improve_critic, *critic.parts, inputs, targets, batches, CRITIC_RATE),
         )
         divergence, _ = pool.map(operator.call, updates)
+        if self.persistence:  # It is too soon to stop exploring.
+            head.log_deviations[:] = self._first_deviations
         change = min(max((DIVERGENCE / max(divergence, 1e-9)) ** 0.25, 0.7), 1.2)
         self._rate = min(self._rate * change, ACTOR_RATE)
         averaged = min(1 + self._batches / 10, AVERAGED_BATCHES)
@@ -217,6 +227,13 @@ class Learner:
             f"{place} gave an observation with the numbers {numbers!r:.300}, "
             f"after {step:.0f} steps of an episode; they must all be finite, and never NaN"
         )
+
+
+def _sharpen(network: Network, rng: np.random.Generator) -> None:
+    """With few inputs, make the first layer's units steep and unlike, to see thresholds."""
+    first, extra = layers(network)[0], 2 / math.sqrt(network.inputs)
+    first *= 1 + extra
+    first[-1] = rng.normal(0, extra, network.units)
 
 
 def _hides_mask(simulator: Simulator) -> bool:

@@ -23,6 +23,8 @@ from nearsight.learners.actor_critic.network import (
 
 # A step stops pulling once its action has become this much more, or less, likely than it was.
 _CLIP = 0.2
+# A batch is put aside once the policy has moved this far from the one that played it.
+_MOST_DIVERGENCE = 0.1
 _DEVIATION_RATE = 1e-3
 _ROWS_AT_ONCE = 256
 
@@ -81,6 +83,8 @@ def improve_actor(
             write_slopes(
                 head, outputs[row], limits[step], draws[step], weight, pulls, deviation_slopes
             )
+        if batch and divergence > _MOST_DIVERGENCE:
+            break
         ascend(network.weights, backward(network, inputs, hidden, outputs), optimisers[0], rate)
         ascend(head.log_deviations, deviation_slopes, optimisers[1], _DEVIATION_RATE)
     return divergence
