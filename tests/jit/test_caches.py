@@ -128,7 +128,7 @@ def test_a_loop_is_kept_and_survives_damage_and_a_folder_that_cannot_be_made(tmp
     (saved,) = entries.cache_folder().iterdir()
     later = compiled_once(tripled)
     assert later(2) == 6
-    assert later.versions["int64"].metadata is None, "it was compiled, not loaded"
+    assert later.versions[int].metadata is None, "it was compiled, not loaded"
 
     saved.write_bytes(saved.read_bytes()[:-9])
     assert compiled_once(tripled)(3) == 9

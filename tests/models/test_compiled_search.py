@@ -3,6 +3,7 @@
 import enum
 import itertools
 import math
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import nearsight as ns
-from nearsight.models import arrangement, compiled_search, state_search
+from nearsight.models import blocks, compiled_search, state_search
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def compiling(monkeypatch):
         monkeypatch.setattr("nearsight.models.plain_search._BLOCK_EFFORT", 300)
         monkeypatch.setattr(state_search, "COMPILING_EFFORT", 0)
         monkeypatch.setattr(state_search, "_COMPILED_BREADTH", 1000)
-        monkeypatch.setattr(arrangement, "_WORTH_A_KERNEL", 0)
+        monkeypatch.setattr(blocks, "_WORTH_A_KERNEL", 0)
         for name in ("_FIRST_STATES", "_FIRST_LINES", "_FIRST_ENTRIES"):
             monkeypatch.setattr(compiled_search, name, 4)
 
@@ -117,6 +118,30 @@ def test_a_simulator_gives_the_same_model_to_the_last_bit(compiling):
     compiling()
     assert_same(ns.Model.from_simulator(simulator), plain)
     assert "truncates" in plain.notes[1]
+
+
+@dataclass(frozen=True)
+class Shelf:
+    stock: int
+    is_open: bool
+
+
+@pytest.mark.parametrize(
+    ("start", "read", "make"),
+    [
+        (Shelf(0, True), lambda shelf: shelf.stock, lambda stock: Shelf(stock, stock > 3)),
+        ({"z": 0, "a": 1}, lambda shelf: shelf["z"], lambda stock: {"z": stock, "a": stock % 2}),
+    ],
+    ids=["dataclass", "dictionary"],
+)
+def test_records_give_the_same_model_compiled(compiling, start, read, make):
+    def step(shelf, order, rng):
+        return make((read(shelf) + order + rng.integers(3)) % 40), 1.0, False
+
+    simulator = ns.Simulator(reset=lambda rng: start, step=step, actions=2)
+    plain = ns.Model.from_simulator(simulator)
+    compiling()
+    assert_same(ns.Model.from_simulator(simulator), plain)
 
 
 def test_a_tuple_made_from_a_list_compiles(compiling):

@@ -186,3 +186,8 @@ def test_progress_is_shown_and_can_cancel():
 
     with pytest.raises(KeyboardInterrupt, match="finding states"):
         build(lambda s, a: [(1, s + 1, 0)], progress=cancel)
+
+
+def test_outcomes_with_the_next_state_first_are_refused():
+    with pytest.raises(ns.InputError, match=r"look like \(next_state, probability"):
+        ns.Model.from_function(lambda s, a: [(0, 0.1, 0), (1, 0.9, 5)], start=1, actions=1)

@@ -1,5 +1,8 @@
 import inspect
 import math
+import random
+from collections import Counter, namedtuple
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -172,3 +175,110 @@ def test_lost_sales_has_its_published_optimum(lead_time, demand, most, cost):
     simulator = lost_sales(lead_time, 4, demand, most_order=8, most_stock=most)
     solution = ns.solve(ns.Model.from_simulator(simulator), average=True)
     assert -solution.score.mean == pytest.approx(cost, abs=0.005)
+
+
+def value_of(step, start, **given):
+    simulator = ns.Simulator(reset=lambda rng: start, step=step, **{"actions": 1} | given)
+    return ns.solve(ns.Model.from_simulator(simulator), discount=1).score.mean
+
+
+def test_a_counter_that_drops_its_zeros_keeps_its_states_apart():
+    def sell(stock, kind, rng):
+        left = stock - Counter([kind])
+        return left, {"cheap": 1, "dear": 10}[kind], not left
+
+    kinds = ["cheap", "dear"]
+    start, legal = Counter(cheap=2, dear=2), lambda stock: [stock[kind] > 0 for kind in kinds]
+    assert value_of(sell, start, actions=kinds, legal=legal) == pytest.approx(22)
+
+
+@pytest.mark.parametrize(
+    ("idle", "busy"),
+    [
+        ({"a": 1}, {"b": 1}),
+        ({"a": 1}, (1,)),
+        *(
+            tuple(make(name, ["jobs"])(1) for name in ("Idle", "Busy"))
+            for make in (make_dataclass, namedtuple)
+        ),
+        tuple((namedtuple(name, "jobs")(1), 0) for name in ("Idle", "Busy")),
+    ],
+)
+def test_states_with_equal_values_and_other_names_are_not_merged(idle, busy):
+    def step(state, action, rng):
+        is_busy = repr(state) == repr(busy)
+        return busy, 10 if is_busy else 1, is_busy
+
+    assert value_of(step, idle) == pytest.approx(11)
+
+
+@pytest.mark.parametrize(
+    ("reward", "mean"),
+    [
+        (lambda rng: rng.integers(3) * rng.random() == 0, 1 / 3),
+        (lambda rng: rng.integers(3) * rng.random() != 0, 2 / 3),
+        (lambda rng: isinstance(rng.random(), float), 1),
+        (lambda rng: rng.integers([0, 1], [3, 4]).sum(), 3),
+        (lambda rng: rng.choice([[1, 3], [5, 9]], axis=1)[1], 7),
+        (lambda rng: rng.choice(3, 2, replace=False, shuffle=False)[0], 0.5),
+    ],
+)
+def test_unusual_uses_of_draws_have_their_true_means(reward, mean):
+    assert value_of(lambda state, action, rng: (0, reward(rng), True), 0) == pytest.approx(mean)
+
+
+DICE = np.random.default_rng(1)
+
+
+def forgiving(state, action, rng):
+    try:
+        return 0, rng.normal(), True
+    except Exception:
+        return 0, 0.0, True
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"step": forgiving}, "rng.normal cannot be listed"),
+        ({"step": lambda s, a, rng: (s, type(rng.random()) is float, True)}, "real play gives"),
+        ({"step": lambda s, a, rng: (s, DICE.random() < 1e-9, True)}, "a generator of its own"),
+        (
+            {"step": lambda s, a, rng: (s, np.random.default_rng().random() < 1e-9, True)},
+            "of its own",
+        ),
+        ({"reset": lambda rng: random.randrange(5)}, "reset uses np.random or random"),
+    ],
+)
+def test_draws_that_listing_cannot_follow_are_refused(given, cause):
+    usual = {"reset": lambda rng: 0, "step": lambda s, a, rng: (s, 0, True), "actions": 1}
+    with pytest.raises(ns.InputError, match=cause):
+        ns.Model.from_simulator(ns.Simulator(**usual | given))
+
+
+def test_a_rare_draw_from_another_generator_is_refused_before_learning():
+    def step(state, action, rng):
+        return 0, -1000.0 * (DICE.random() < 1e-6), False
+
+    with pytest.raises(ns.InputError, match="a generator of its own"):
+        ns.check_simulator(ns.Simulator(reset=lambda rng: 0, step=step, actions=1))
+
+
+def test_a_policy_for_a_horizon_takes_an_array():
+    simulator = ns.Simulator(
+        reset=lambda rng: np.zeros(2, int), step=lambda s, a, rng: (1 - s, a, False), actions=2
+    )
+    policy = ns.solve(ns.Model.from_simulator(simulator), horizon=3).policy
+    assert policy.action(np.ones(2, int), step=1) == 1
+
+
+def test_one_outcome_past_the_limit_is_refused_in_the_first_step():
+    calls = []
+
+    def outcomes(state, action):
+        calls.append(state)
+        return [(1 / 50_001, at, 0.0) for at in range(50_001)]
+
+    with pytest.raises(ns.InputError, match="over 50,000 outcomes"):
+        ns.solve(ns.Simulator(reset=lambda rng: 0, outcomes=outcomes, actions=2), discount=0.9)
+    assert len(calls) == 1

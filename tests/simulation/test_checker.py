@@ -54,7 +54,7 @@ MISTAKES = {
     "legal changed the state": popping("legal", lambda state: [True, True]),
     r"step must return \(next_state, reward, terminated\)": returning(0.0, 1.0),
     "but gave None": {"step": lambda state, action, rng: None},
-    r"but gave \(0.0, 1, False, False, \{\}\)": returning(0.0, 1, False, False, {}),
+    r"but gave \(0.0, 1, False, False, 2\)": returning(0.0, 1, False, False, 2),
     "the reward, must be a number": returning(0.0, np.ones(2), False),
     "must be True or False": returning(0.0, False, 2.5),
     "step gave the reward -inf.*legal": returning(0.0, -np.inf, False),

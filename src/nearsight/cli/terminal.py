@@ -11,7 +11,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 
 from nearsight.core.aliases import Progress
 from nearsight.core.notes import printable
-from nearsight.models.search_progress import showing_searches
+from nearsight.models.definition import showing_searches
 from nearsight.report.sections import Block, Facts, Section, Table, Text
 
 # Where there is no bar, a line comes after this many seconds, and then ever less often.

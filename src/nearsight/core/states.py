@@ -192,6 +192,8 @@ def _sort_key(label: Any) -> tuple[int, Any]:
         return 1, label
     if isinstance(label, tuple):
         return 2, tuple(map(_sort_key, label))
+    if is_dataclass(label):
+        return 4, (type(label).__name__, _sort_key(tuple(parts_of(label))))
     return 3, _position(label) if isinstance(label, Enum) else 0
 
 

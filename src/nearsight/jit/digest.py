@@ -2,6 +2,8 @@
 
 import hashlib
 import inspect
+import pickle
+import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -205,3 +207,31 @@ def referenced_values(
             opened.add(value)
             found += [vars(value)[name] for name in sorted(names & vars(value).keys())]
     return found
+
+
+def randomness_of(subject: Any) -> Callable[[], list[Any]]:
+    """Return a function that reads the global generators, and any that a user's code can reach."""
+    found: list[Any] = []
+
+    def collect(value: Any) -> list[Any] | None:
+        owner = value.__self__ if inspect.ismethod(value) or inspect.isbuiltin(value) else value
+        if isinstance(owner, np.random.Generator | np.random.RandomState | random.Random):
+            found.append(owner)
+            return [None]
+        return [value.random_state] if hasattr(type(value), "rvs") else None
+
+    def read(generator: Any) -> Any:
+        if isinstance(generator, np.random.Generator):
+            return pickle.dumps(generator.bit_generator.state)
+        if isinstance(generator, np.random.RandomState):
+            return pickle.dumps(generator.get_state())
+        return None if isinstance(generator, random.SystemRandom) else generator.getstate()
+
+    _Walk(collect).add([random.random, np.random.mtrand._rand, subject])
+    return lambda: list(map(read, found))
+
+
+def makes_generator(function: Any) -> bool:
+    """Whether a function's own code makes or seeds a generator."""
+    names = set(global_names(function.__code__)) if hasattr(function, "__code__") else set()
+    return bool(names & {"default_rng", "RandomState", "Random"}) or {"random", "seed"} <= names

@@ -20,7 +20,7 @@ from numba.misc.appdirs import AppDirs
 
 from nearsight.core.files import written_atomically
 from nearsight.jit.digest import digest
-from nearsight.jit.generator_types import BorrowedGenerator
+from nearsight.jit.generator_types import borrowed
 from nearsight.jit.records import RecordType, type_of
 
 MOST_FILES = 300
@@ -39,15 +39,22 @@ class Entry:
 
     def __call__(self, *arguments: Any) -> Any:
         passed = [
-            BorrowedGenerator(one) if isinstance(one, np.random.Generator) else one
-            for one in arguments
+            borrowed(one) if isinstance(one, np.random.Generator) else one for one in arguments
         ]
-        # By name, since saved code returns named tuples of a copy of their class.
-        kind = str(type_of(passed[0], self._kind_of)) if passed else ""
+        kind = self._outline(passed[0]) if passed else None
         if kind not in self.versions:
             with global_compiler_lock:
                 self.versions[kind] = self.versions.get(kind) or self._version(passed)
         return self.versions[kind].entry_point(*passed)
+
+    def _outline(self, value: Any) -> Any:
+        """Return what decides a value's type in compiled code. This is quicker to find."""
+        kind = type(value)
+        if kind is int or kind is float:
+            return kind
+        if isinstance(value, tuple):  # Saved code returns named tuples of a copy of their class.
+            return kind.__name__, *map(self._outline, value)
+        return str(type_of(value, self._kind_of))
 
     def _version(self, arguments: list[Any]) -> CompileResult:
         signature = tuple(type_of(one, self._kind_of) for one in arguments)

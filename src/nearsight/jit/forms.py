@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from nearsight.core.aliases import Floats, State
 from nearsight.core.errors import InputError, refuse
+from nearsight.core.listed_outcomes import fourth_flag, measure, plain_length, with_measures_of
 from nearsight.core.states import read_numbers, write_numbers
 
 
@@ -41,4 +42,5 @@ def _refuse_without_words(message: str, first: object, second: object) -> None:
 COMPILED_FORMS: dict[Callable[..., Any], Callable[..., Any] | None] = {
     refuse: _refuse_without_words,
     **dict.fromkeys((item_at, tuple_like, rounded_like, read_numbers, write_numbers)),
+    **dict.fromkeys((plain_length, fourth_flag, measure, with_measures_of)),
 }

@@ -4,6 +4,7 @@ They work in place on a NumPy generator's SFC64 state, and call NumPy's own C fu
 give the same numbers as NumPy, and there is little to compile.
 """
 
+import ctypes
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -33,7 +34,7 @@ from nearsight.jit.lowering import HELPER, INLINED, by_type, compiled_form, defi
 _COUNTER, _HALF = 3, 4
 # What a scenario needs. NumPy's table for binomial draws follows.
 _CURSOR, _END, _WIDTH, _SPARE, _N_MARKS = range(5)
-_BINOMIAL_WORDS = 20
+_Marks = ctypes.c_int64 * (_N_MARKS + 20)
 _WORDS, _REALS = types.CPointer(types.uint64), types.CPointer(types.float64)
 _POINTERS = {
     "bits": types.voidptr,
@@ -62,30 +63,38 @@ class ScenarioType(GeneratorType):
     """Draws the numbers that a `ScenarioGenerator` would."""
 
 
-class BorrowedGenerator:
-    """The addresses by which compiled code works on a generator, for the length of one call."""
+class _Borrowed:
+    """The addresses by which compiled code works on a generator, for as long as that lives."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self._rng, self._marks = rng, np.zeros(_N_MARKS + _BINOMIAL_WORDS, np.int64)
-        interface = rng.bit_generator.ctypes
+        self._marks, interface = _Marks(), rng.bit_generator.ctypes
         self.bits, self.words = interface.bit_generator.value, interface.state_address
-        self.marks = self._marks.ctypes.data
-        self.binomial_table = self.marks + self._marks.itemsize * _N_MARKS
+        self.marks = ctypes.addressof(self._marks)
+        self.binomial_table = self.marks + 8 * _N_MARKS
         self.cells = self.starts = 0
-        self.numba_type = GeneratorType()
+        self.is_scenario = isinstance(rng, ScenarioGenerator)
         if isinstance(rng, ScenarioGenerator):
-            self._marks[[_WIDTH, _SPARE]] = rng.width, len(rng.table) - 1
+            self._marks[_WIDTH], self._marks[_SPARE] = rng.width, len(rng.table) - 1
             self.cells, self.starts = rng.table.ctypes.data, rng.starts.ctypes.data
-            self.numba_type = ScenarioType()
 
 
-typeof_impl.register(BorrowedGenerator)(lambda borrowed, _: borrowed.numba_type)
+def borrowed(rng: np.random.Generator) -> _Borrowed:
+    """Return what to pass to compiled code for a generator."""
+    if not isinstance(rng, ScenarioGenerator):
+        return _Borrowed(rng)
+    rng.borrowed = rng.borrowed or _Borrowed(rng)
+    return rng.borrowed
 
 
-def _unbox(kind: Any, borrowed: Any, c: Any) -> Any:
+typeof_impl.register(_Borrowed)(
+    lambda rng, _: (ScenarioType if rng.is_scenario else GeneratorType)()
+)
+
+
+def _unbox(kind: Any, rng: Any, c: Any) -> Any:
     struct = cgutils.create_struct_proxy(kind)(c.context, c.builder)
     for name in _POINTERS:
-        address = c.pyapi.object_getattr_string(borrowed, name)
+        address = c.pyapi.object_getattr_string(rng, name)
         pointer = c.builder.bitcast(c.pyapi.long_as_voidptr(address), getattr(struct, name).type)
         setattr(struct, name, pointer)
         c.pyapi.decref(address)

@@ -65,6 +65,8 @@ class ScenarioGenerator(np.random.Generator):
     """
 
     between: Callable[..., Any]
+    # Its addresses, once compiled code has asked for them.
+    borrowed: Any = None
 
     def __init__(self, levels: NDArray[Any]) -> None:
         super().__init__(np.random.SFC64(0))

@@ -12,8 +12,9 @@ from numba.core import cgutils
 from numba.cpython.listobj import ListInstance
 from numba.extending import intrinsic
 
+from nearsight.core import listed_outcomes
 from nearsight.core.states import read_numbers, write_numbers
-from nearsight.jit import forms, measures
+from nearsight.jit import forms
 from nearsight.jit.lowering import compiled_form, defined
 from nearsight.jit.records import DICTIONARY, DictionaryType, RecordType, values_of
 from nearsight.jit.stand_ins import NUMBERS
@@ -170,12 +171,12 @@ def _has_measures(result: Any) -> bool:
     return isinstance(last, DictionaryType) and len(result) > 3
 
 
-@compiled_form(measures.plain_length)
+@compiled_form(listed_outcomes.plain_length)
 def _plain_length(result: Any) -> Any:
     return (lambda result: len(result) - 1) if _has_measures(result) else lambda result: len(result)
 
 
-@compiled_form(measures.fourth_flag)
+@compiled_form(listed_outcomes.fourth_flag)
 def _fourth_flag(result: Any) -> Any:
     if not isinstance(result, types.BaseTuple):
         return lambda result: len(result) > 3 and bool(result[3])
@@ -184,11 +185,11 @@ def _fourth_flag(result: Any) -> Any:
     return lambda result: False
 
 
-@compiled_form(measures.measure)
+@compiled_form(listed_outcomes.measure)
 def _measure(result: Any, name: Any) -> Any:
     members = result[len(result) - 1].members if _has_measures(result) else {}
     lines = [
-        f"if name.key == {measures.Name.of(text).key}: "
+        f"if name.key == {listed_outcomes.Name.of(text).key}: "
         + (
             f"return values_of(result[-1])[{at}] + 0.0"
             if isinstance(kind, NUMBERS)
@@ -199,7 +200,7 @@ def _measure(result: Any, name: Any) -> Any:
     return defined("result, name", *lines, "return 0.0", values_of=values_of)
 
 
-@compiled_form(measures.with_measures_of)
+@compiled_form(listed_outcomes.with_measures_of)
 def _with_measures_of(result: Any, items: Any) -> Any:
     if _has_measures(result):
         return lambda result, items: items + result[-1:]

@@ -18,7 +18,7 @@ from nearsight.core.aliases import Label, State
 from nearsight.core.checks import check_fraction
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
-from nearsight.core.listed_outcomes import checked_outcome
+from nearsight.core.listed_outcomes import Name, checked_outcome, measure, with_measures_of
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.problems import Binder, Outline, outline
@@ -28,7 +28,6 @@ from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Fit, Run, no_progress
 from nearsight.core.streams import Player
 from nearsight.jit.dials import Dial
-from nearsight.jit.measures import Name, measure, with_measures_of
 from nearsight.learners.divergence import GrowthWatch
 from nearsight.simulation.measures import with_measures_found
 from nearsight.simulation.play import checked_result

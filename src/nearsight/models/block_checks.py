@@ -1,7 +1,6 @@
 """The checks of a block, made as soon as it is found, so that mistakes are refused early."""
 
 import math
-import random
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,7 +75,7 @@ class RowChecks:
 
     def _pair(self, block: Block, row: int) -> str:
         owner = block.states[np.searchsorted(block.first_row, row, side="right") - 1]
-        label = state_label(self.search.state(owner))
+        label = self.search.labels(np.array([owner]))[0]
         return f"state {label!r:.200}, action {self.search.action(block.actions[row])!r}"
 
 
@@ -89,7 +88,7 @@ def unrepeatable_state(
     """Visit some of a block's states again in Python, and name one that comes out otherwise."""
     if not len(block.states):
         return None
-    budget, shared = revisits * _OUTCOMES_A_REVISIT, _shared_generators()
+    budget, shared = revisits * _OUTCOMES_A_REVISIT, definition.read_randomness()
     # Steps of the golden ratio spread over the block, wherever the budget ends them.
     for place in (np.arange(1, revisits + 1) * 0.618034 % 1 * len(block.states)).astype(int):
         state = search.state(int(block.states[place]))
@@ -99,7 +98,9 @@ def unrepeatable_state(
         same = labels == found_labels and np.allclose(numbers, found_numbers, 1e-7, 1e-12, True)
         if not same or (budget := budget - again.n_outcomes * definition.effort) <= 0:
             break
-    return None if same and _shared_generators() == shared else f"{state_label(state)!r:.200}"
+    return (
+        None if same and definition.read_randomness() == shared else f"{state_label(state)!r:.200}"
+    )
 
 
 def _rows(search: Search, block: Block, place: int) -> tuple[list[Any], np.ndarray]:
@@ -110,8 +111,3 @@ def _rows(search: Search, block: Block, place: int) -> tuple[list[Any], np.ndarr
     labels += search.labels(block.next_states[entries])
     numbers = block.weights[entries], block.endings[rows], block.rewards[rows]
     return labels, np.concatenate(numbers)
-
-
-def _shared_generators() -> tuple[Any, ...]:
-    _, words, *position = np.random.get_state()  # noqa: NPY002
-    return random.getstate(), np.asarray(words).tobytes(), position

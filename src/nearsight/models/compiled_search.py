@@ -14,9 +14,9 @@ from nearsight.jit.forms import COMPILED_FORMS
 from nearsight.models import visit_kernels as kernels
 from nearsight.models.blocks import Block, TooManyStatesError
 from nearsight.models.listed_draws import ListedDraws, UniformDraw
-from nearsight.models.numbering import new_table
+from nearsight.models.packing import Packing, UnpackableError
 from nearsight.models.plain_search import PlainSearch
-from nearsight.models.words import Packing, UnpackableError
+from nearsight.models.visit_kernels import new_table
 
 _FIRST_STATES, _FIRST_LINES, _FIRST_ENTRIES, _GROWTH = 1 << 17, 1 << 10, 1 << 20, 4
 _BLOCK_OUTCOMES = 4_000_000
@@ -51,33 +51,33 @@ class CompiledSearch:
         if inspect.isfunction(self._visit):
             raise CannotCompileError("NUMBA_DISABLE_JIT is set")
         capacity = min(max(_FIRST_STATES, len(starts)), most_states)
-        self._ledger = kernels.Ledger(
+        self._found = kernels.SearchState(
             states=new_table(starts, capacity),
             actions=new_table(actions, len(actions)),
             queue=np.arange(capacity, dtype=np.int32),
             counts=np.zeros(kernels.N_COUNTS, np.int64),
         )
-        self._sheet, self._block_entries = self._new_sheet(_FIRST_LINES), _FIRST_ENTRIES
+        self._buffer, self._block_entries = self._new_buffer(_FIRST_LINES), _FIRST_ENTRIES
 
     @property
     def n_found(self) -> int:
-        return len(self._ledger.states.used)
+        return len(self._found.states.used)
 
     @property
     def n_visited(self) -> int:
-        return int(self._ledger.counts[kernels.VISITED])
+        return int(self._found.counts[kernels.VISITED])
 
     @property
     def n_outcomes(self) -> int:
-        return int(self._ledger.counts[kernels.LISTED])
+        return int(self._found.counts[kernels.LISTED])
 
     def advance(self, *, newest_first: bool) -> Block:
-        block, counts = _empty_block(self._block_entries), self._ledger.counts
+        block, counts = _empty_block(self._block_entries), self._found.counts
         counts[kernels.IN_BLOCK], counts[kernels.NEWEST_FIRST] = 0, newest_first
         counts[kernels.LISTED_LIMIT] = self.n_outcomes + _BLOCK_OUTCOMES
         try:
             with warnings.catch_warnings(action="ignore"):
-                stop = self._visit(self._ledger, block, self._sheet, self._definition.workspace)
+                stop = self._visit(self._found, block, self._buffer, self._definition.workspace)
         except Exception as error:
             stop = error
         # Outside the handler, so that the user's own traceback is not chained to Numba's.
@@ -87,34 +87,34 @@ class CompiledSearch:
         return _trimmed(block, counts[kernels.IN_BLOCK])
 
     def state(self, number: int) -> State:
-        return self._states.unpack(self._ledger.states.words[[number]].astype(object), 0)
+        return self._states.unpack(self._found.states.words[[number]].astype(object), 0)
 
     def labels(self, numbers: Ints) -> list[Label]:
-        return self._states.labels(self._ledger.states.used[numbers])
+        return self._states.labels(self._found.states.used[numbers])
 
     def action(self, number: int) -> Label:
         if fixed := self._definition.fixed_actions:
             return fixed[number]
-        return self._actions.labels(self._ledger.actions.used[[number]])[0]
+        return self._actions.labels(self._found.actions.used[[number]])[0]
 
     def actions(self) -> list[Label]:
         fixed = self._definition.fixed_actions
-        return list(fixed or self._actions.labels(self._ledger.actions.used))
+        return list(fixed or self._actions.labels(self._found.actions.used))
 
     def components(self) -> tuple[str, ...] | None:
         return component_names(self.state(0))
 
     def columns(self) -> Sequence[Labels]:
-        return self._states.columns(self._ledger.states.used)
+        return self._states.columns(self._found.states.used)
 
     def sorted_states(self) -> tuple[Labels, Ints]:
-        table = self._ledger.states
+        table = self._found.states
         order = self._states.order(table.used)
         return self._states.label_array(table.words.take(order, axis=0)[:, :-1]), order
 
     def _explained(self, failure: object) -> CannotCompileError:
         """Visit the state that failed in Python, which raises the user's own error if it is one."""
-        state = self.state(self._ledger.queue[self.n_visited])
+        state = self.state(self._found.queue[self.n_visited])
         PlainSearch(self._definition, [state], math.inf).advance_once()
         if isinstance(failure, Exception) and type(failure).__module__.startswith("numba"):
             return CannotCompileError(obstacle(failure))
@@ -123,26 +123,26 @@ class CompiledSearch:
         return CannotCompileError(f"compiled, it fails in {place}{cause:.200}")
 
     def _make_room(self, stop: int) -> None:
-        ledger = self._ledger
-        if stop == kernels.SHEET_FULL:
-            self._sheet = self._new_sheet(_GROWTH * len(self._sheet.keys))
-        elif stop == kernels.BLOCK_FULL and not ledger.counts[kernels.IN_BLOCK]:
+        search = self._found
+        if stop == kernels.BUFFER_FULL:
+            self._buffer = self._new_buffer(_GROWTH * len(self._buffer.keys))
+        elif stop == kernels.BLOCK_FULL and not search.counts[kernels.IN_BLOCK]:
             self._block_entries *= _GROWTH
         elif stop == kernels.ACTIONS_FULL:
-            actions = ledger.actions.used
-            self._ledger = ledger._replace(actions=new_table(actions, _GROWTH * len(actions)))
+            actions = search.actions.used
+            self._found = search._replace(actions=new_table(actions, _GROWTH * len(actions)))
         elif stop == kernels.STATES_FULL:
             if self.n_found == self._most_states:
                 raise TooManyStatesError
             capacity = min(_GROWTH * self.n_found, self._most_states)
-            self._ledger = ledger._replace(
-                states=new_table(ledger.states.used, capacity),
-                queue=np.append(ledger.queue, np.arange(self.n_found, capacity, dtype=np.int32)),
+            self._found = search._replace(
+                states=new_table(search.states.used, capacity),
+                queue=np.append(search.queue, np.arange(self.n_found, capacity, dtype=np.int32)),
             )
 
-    def _new_sheet(self, lines: int) -> kernels.Sheet:
+    def _new_buffer(self, lines: int) -> kernels.Buffer:
         keys = np.zeros((lines, max(self._states.width, self._actions.width) + 1), np.int64)
-        return kernels.Sheet(keys, np.zeros((lines, 2)), np.zeros(lines, np.int64))
+        return kernels.Buffer(keys, np.zeros((lines, 2)), np.zeros(lines, np.int64))
 
 
 def _empty_block(entries: int) -> Block:

@@ -1,16 +1,21 @@
 """A model as the user's functions define it, before any state has been visited."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, is_dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from nearsight.core.actions import Box
-from nearsight.core.aliases import Label, State
+from nearsight.core.aliases import Label, Progress, State
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.labels import check_labels
+from nearsight.core.states import StateCodec
+from nearsight.jit.digest import randomness_of
 
 Actions: TypeAlias = int | Sequence[Label] | Box | Callable[[State], Iterable[Label]]
 MOST_ACTIONS = 100_000
@@ -70,6 +75,17 @@ class Definition:
         offered: Any = actions if labels is None else lambda state: labels
         return lambda state: [one for one in offered(state) if allowed(state, one)]  # type: ignore[misc]
 
+    @cached_property
+    def codec(self) -> StateCodec:
+        return StateCodec(self.starts[0][0])
+
+    @cached_property
+    def read_randomness(self) -> Callable[[], Any]:
+        """Reads every generator that the functions could draw from, though they must not."""
+        return randomness_of(
+            [self.outcomes, self.compilable, self.actions, self.legal, self.reward_rate]
+        )
+
     @property
     def fixed_actions(self) -> Sequence[Label] | None:
         """The actions, unless each state lists its own."""
@@ -90,9 +106,24 @@ def starts_of(start: Any) -> list[tuple[State, Any]]:
     """Read one state, or a mapping from states to probabilities."""
     if isinstance(start, Mapping) and start:
         return list(start.items())
-    if start is None or not isinstance(start, Label | np.ndarray):
+    if start is None or not (isinstance(start, Label | np.ndarray) or is_dataclass(start)):
         raise InputError(
             "start must be one state, such as 0 or (0, 0), or a mapping from states to "
             f"probabilities; got {start!r:.80}"
         )
     return [(start, 1.0)]
+
+
+# A command lends its progress bar to the searches that a user's own file starts.
+
+shown_progress: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def showing_searches(progress: Progress) -> Iterator[Progress]:
+    """Report to `progress` every search in the block that was given none."""
+    token = shown_progress.set(progress)
+    try:
+        yield progress
+    finally:
+        shown_progress.reset(token)

@@ -9,12 +9,17 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 
-from nearsight.models import tape as tapes
 from nearsight.models.tape import (
+    CURSOR,
+    CUT,
+    TAPE_LENGTH,
+    NegligibleRunError,
+    TooManyDrawsError,
     binomial,
     equally_likely,
     geometric,
@@ -40,12 +45,27 @@ class LinedTape(list[float]):
         For the place of an entry: the method, and the code and line that called it.
     cut
         Those of the draws whose tails were cut, in order.
+    stop
+        The error that stopped the latest run, in case the user's code caught it.
     """
 
     def __init__(self) -> None:
-        super().__init__([0.0] * tapes.TAPE_LENGTH)
+        super().__init__([0.0] * TAPE_LENGTH)
         self.callers: dict[int, tuple[str, Any, int]] = {}
         self.cut: dict[tuple[str, Any, int], None] = {}
+        self.stop: Exception | None = None
+
+    def refuse(self, name: str, entry: int | None) -> NoReturn:
+        self.stop = UnlistedDrawError(name, entry)
+        raise self.stop
+
+    def watched(self, method: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        """Call a method that makes an entry, and keep any error that should stop the run."""
+        try:
+            return method(*given, **named)
+        except (TooManyDrawsError, NegligibleRunError) as error:
+            self.stop = error
+            raise
 
 
 def _with_numbers(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -56,7 +76,7 @@ def _with_numbers(method: Callable[..., Any]) -> Callable[..., Any]:
         if other is draw and method.__name__ in ("__lt__", "__gt__"):
             return False  # np.searchsorted asks this.
         is_array = isinstance(other, np.ndarray) and other.ndim
-        return NotImplemented if is_array else method(draw, float(other))
+        return NotImplemented if is_array else draw.tape.watched(method, draw, float(other))
 
     return checked
 
@@ -111,8 +131,22 @@ class UniformDraw:
     def __neg__(self) -> "UniformDraw":
         return UniformDraw(self.tape, self.at, -self.scale, -self.shift)
 
+    def __eq__(self, other: object) -> Any:
+        if (isinstance(other, np.ndarray) and other.ndim) or not isinstance(
+            other, Real | np.ndarray
+        ):
+            return NotImplemented
+        if type(other) is UniformDraw:
+            return other is self or self._refuse()
+        return self.scale == 0 and self.shift == other
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Pass for a float with `isinstance`."""
+        return float
+
     def _refuse(self, *_: Any) -> NoReturn:
-        raise UnlistedDrawError("random", self.at)
+        LinedTape.refuse(self.tape, "random", self.at)
 
     __float__ = __int__ = __index__ = __bool__ = __hash__ = __abs__ = __round__ = _refuse
     __pow__ = __rpow__ = __rtruediv__ = __floordiv__ = __mod__ = __format__ = _refuse
@@ -136,16 +170,16 @@ def _drawing(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def draw(rng: "ListedDraws", *given: Any, **named: Any) -> Any:
         tape, frame = rng.tape, sys._getframe(1)
-        caller, cut = (method.__name__, frame.f_code, frame.f_lineno), tape[tapes.CUT]
-        first = int(tape[tapes.CURSOR])
+        caller, cut = (method.__name__, frame.f_code, frame.f_lineno), tape[CUT]
+        first = int(tape[CURSOR])
         tape.callers[first] = caller
         if named or len(given) > n_parameters or not _NUMBERS.issuperset(map(type, given)):
             named |= zip([*names[:n_parameters], "size", "dtype", "endpoint"], given, strict=False)
-            drawn = _each(functools.partial(method, rng), **named)
-            tape.callers |= dict.fromkeys(range(first, int(tape[tapes.CURSOR])), caller)
+            drawn = _each(functools.partial(tape.watched, method, rng), **named)
+            tape.callers |= dict.fromkeys(range(first, int(tape[CURSOR])), caller)
         else:
-            drawn = method(rng, *given)
-        if tape[tapes.CUT] > cut:
+            drawn = tape.watched(method, rng, *given)
+        if tape[CUT] > cut:
             tape.cut[caller] = None
         return drawn
 
@@ -170,23 +204,36 @@ def _choosing(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def choice(
-        rng: "ListedDraws", a: Any, size: Any = None, replace: bool = True, p: Any = None
+        rng: "ListedDraws",
+        a: Any,
+        size: Any = None,
+        replace: bool = True,
+        p: Any = None,
+        axis: int = 0,
+        shuffle: bool = True,
     ) -> Any:
+        pick = functools.partial(rng.tape.watched, method, rng)
         items = np.arange(a) if np.ndim(a) == 0 else np.asarray(a)
-        chances = None if p is None else np.asarray(p, float)
-        if size is None:
-            return method(rng, items, p=None if chances is None else chances.tolist())
-        left = np.arange(len(items))
+        chances = np.asarray(() if p is None else p, float)
+        if p is not None and len(chances) != items.shape[axis]:
+            raise ValueError("p must have one probability for each option")
+        left, count = np.arange(items.shape[axis]), 1 if size is None else int(np.prod(size))
         positions: list[int] = []
-        for _ in range(int(np.prod(size))):
+        if not (replace or shuffle) and p is None:  # NumPy's order is that of Floyd's algorithm.
+            for last in range(len(left) - count, len(left)):
+                position = pick(left[: max(last + 1, 0)])
+                positions.append(last if position in positions else position)
+        while len(positions) < count:
             shares = (
                 None
-                if chances is None
-                else chances[left] / (chances[left].sum() if positions else 1)
+                if p is None
+                else (chances[left] / (chances[left].sum() if positions else 1)).tolist()
             )
-            positions.append(method(rng, left, p=shares))
+            positions.append(pick(left, p=shares))
             left = left if replace else left[left != positions[-1]]
-        return items[np.array(positions, int).reshape(size)]
+        return items.take(
+            positions[0] if size is None else np.array(positions, int).reshape(size), axis
+        )
 
     return choice
 
@@ -235,4 +282,4 @@ class ListedDraws:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.random.Generator, name):
             raise AttributeError(f"a generator has no attribute {name!r}")
-        raise UnlistedDrawError(name, None)
+        self.tape.refuse(name, None)

@@ -1,9 +1,9 @@
 """The search for states in plain Python. It is also where every mistake is put into words."""
 
-import copy
 from array import array
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,15 @@ import numpy as np
 from nearsight.core.aliases import Floats, Ints, Label, Labels, State
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array
+from nearsight.core.listed_outcomes import names_in
 from nearsight.core.outcomes import ENDED, MOST_OUTCOMES, Outcomes
 from nearsight.core.states import component_names, label_order, state_label
-from nearsight.jit.measures import names_in
 from nearsight.models.blocks import Block, TooManyStatesError
 from nearsight.models.definition import Definition
 
 _BLOCK_EFFORT = 20_000
+# The order of each outcome's items is checked in this many states, if they have few outcomes.
+_FIRST_STATES, _FEW_OUTCOMES = 20, 100
 
 
 class _Visits:
@@ -72,6 +74,8 @@ class PlainSearch:
         self.measures: set[str] = set()
         self._labels: list[Label] = []
         self._numbers: dict[Label, int] = {}
+        # The states that need no key, by type, since named tuples of two classes can be equal.
+        self._known: defaultdict[type, dict[State, int]] = defaultdict(dict)
         self._waiting: deque[int] = deque()
         self._fixed = definition.fixed_actions
         self._action_numbers = {label: number for number, label in enumerate(self._fixed or ())}
@@ -140,11 +144,12 @@ class PlainSearch:
         try:
             for position, action in self._options(state):
                 chosen = (action,)
-                self._record(self.definition.outcomes(state, action), visits)
+                outcomes = self._iterator(self.definition.outcomes(state, action))
+                self._record(_in_order(outcomes) if number < _FIRST_STATES else outcomes, visits)
                 visits.actions.append(position)
                 visits.first_outcome.append(len(visits.weights))
                 visits.accrued.append(_accrual(reward_rate(state, action)) if reward_rate else 0.0)
-                if state is not label and state_label(state) != label:
+                if state is not label and self.definition.codec.key(state) != label:
                     raise InputError("the state was changed in place; work on a copy of it")
         except Exception as error:
             place = f"state {label!r:.200}" + "".join(f", action {each!r}" for each in chosen)
@@ -179,13 +184,15 @@ class PlainSearch:
             raise InputError(f"actions must list each action once, got {labels!r:.80}")
         return [(numbers.setdefault(label, len(numbers)), label) for label in labels]
 
-    def _record(self, outcomes: Any, visits: _Visits) -> None:
+    def _iterator(self, outcomes: Any) -> Iterator[Any]:
         try:
-            listed = iter(outcomes)
+            return iter(outcomes)
         except TypeError:
             raise self._malformed(outcomes) from None
-        numbers, weights, rewards = self._numbers, visits.weights, visits.rewards
-        for outcome in listed:
+
+    def _record(self, outcomes: Iterator[Any], visits: _Visits) -> None:
+        known, weights, rewards = self._known, visits.weights, visits.rewards
+        for outcome in outcomes:
             try:
                 if len(outcome) > 3 and isinstance(outcome[-1], dict):
                     if not self.measures.issuperset(outcome[-1]):
@@ -206,28 +213,33 @@ class PlainSearch:
                     f"an outcome has the {self._weight_name} {weight}; it must be 0 or more"
                 )
             try:
-                visits.next_states.append(ENDED if ended else numbers[following])
+                visits.next_states.append(ENDED if ended else known[type(following)][following])
             except (KeyError, TypeError):
                 visits.next_states.append(self._number(following))
 
     def _number(self, state: State) -> int:
-        """Number a state that is new, or that is not its own label."""
-        label = state_label(state)
+        """Find or add a state by its key."""
+        label = self.definition.codec.key(state)
         if not isinstance(label, Label):
             raise InputError(
                 f"states must be hashable, such as numbers or tuples; got {state!r:.80}"
             )
-        if (number := self._numbers.get(label)) is not None:
-            return number
+        number = self._numbers[label] if label in self._numbers else self._add(state, label)
+        if _is_hashable(state) and not _holds_named_tuple(state):
+            self._known[type(state)][state] = number
+        return number
+
+    def _add(self, state: State, label: Label) -> int:
         if (number := len(self.states)) == self._most_states:
             raise TooManyStatesError
-        if _holds_nan(label):
+        if _holds_nan(state_label(state)):
             raise InputError(f"the state {label!r:.200} holds NaN")
         if self._named and type(label) is tuple and len(label) == len(self._named):
             label = self._named._make(label)
         self._numbers[label] = number
         self._labels.append(label)
-        self.states.append(label if _is_hashable(state) else copy.deepcopy(state))
+        is_own_label = _is_hashable(state) and label == state
+        self.states.append(label if is_own_label else self.definition.codec.copy(state))
         self._waiting.append(number)
         return number
 
@@ -240,6 +252,26 @@ class PlainSearch:
             f"outcomes must list or yield ({self._weight_name}, next_state, reward), with "
             f"terminated as a fourth item if wanted; got {given!r:.80}"
         )
+
+
+def _in_order(outcomes: Iterator[Any]) -> Iterator[Any]:
+    """Refuse outcomes that are written ``(next_state, probability, reward)``."""
+    first = list(islice(outcomes, _FEW_OUTCOMES))
+    if all(isinstance(one, tuple | list) and len(one) > 2 for one in first):
+        are_states = all(isinstance(one[0], int | np.integer) for one in first)
+        seconds = [one[1] for one in first if isinstance(one[1], float) and 0 < one[1] < 1]
+        if are_states and abs(sum(seconds) - 1) < 1e-9:
+            raise InputError(
+                f"the outcomes {first!r:.120} look like (next_state, probability, reward), since "
+                "their second items sum to 1; write (probability, next_state, reward), or else "
+                "write the first items as floats"
+            )
+    return chain(first, outcomes)
+
+
+def _holds_named_tuple(state: State) -> bool:
+    inner = (part for part in state if isinstance(part, tuple)) if isinstance(state, tuple) else ()
+    return any(hasattr(part, "_fields") or _holds_named_tuple(part) for part in inner)
 
 
 def _sums(groups: Ints, terms: Floats, count: int) -> Floats:

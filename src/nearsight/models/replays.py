@@ -12,12 +12,14 @@ import numpy as np
 from nearsight.core.aliases import Floats, Label, Progress, State
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
+from nearsight.core.listed_outcomes import check_result_form, fourth_flag, with_measures_of
 from nearsight.core.notes import note
-from nearsight.core.states import state_label
+from nearsight.core.states import StateCodec, state_label
 from nearsight.jit.compiler import interpreted
-from nearsight.jit.measures import fourth_flag, plain_length, with_measures_of
+from nearsight.jit.digest import makes_generator, randomness_of
+from nearsight.jit.generators import new_generator
 from nearsight.models.definition import Definition
-from nearsight.models.listed_draws import LinedTape, ListedDraws, UnlistedDrawError
+from nearsight.models.listed_draws import LinedTape, ListedDraws, UniformDraw, UnlistedDrawError
 from nearsight.models.state_search import searched_fields
 from nearsight.models.tape import (
     CHANCE,
@@ -35,6 +37,9 @@ if TYPE_CHECKING:
     from nearsight.core.simulator import Simulator
 
 _EFFORT_OF_A_RUN = 10
+# So many real runs check the first lists of outcomes, with this many for each.
+_REAL_RUNS, _REAL_RUNS_EACH = 200, 10
+_USE_RNG = "it must draw nothing except from its rng argument"
 _OWN_FOLDER = str(Path(__file__).parent)
 _OR_LEARN = "; or give the simulator to solve or tune as it is, to learn a policy"
 
@@ -46,13 +51,43 @@ class _Replays:
         self._reset, self._step = interpreted(simulator.reset), interpreted(simulator.step)
         self.tape = LinedTape()
         self.gave_up_loops = False
+        self._rng, self._real_runs = new_generator(0), 0
+        for name, function in (("reset", simulator.reset), ("step", simulator.step)):
+            if makes_generator(function):
+                raise InputError(f"{name} makes or seeds a generator of its own; {_USE_RNG}")
 
     def starts(self) -> list[tuple[State, float]]:
-        return self._listed(lambda rng: self._settled(self._reset(rng)))
+        read_randomness = randomness_of(self._reset)
+        before = read_randomness()
+        starts = self._listed(lambda rng: self._settled(self._reset(rng)))
+        if read_randomness() != before:
+            raise InputError(
+                f"reset uses np.random or random, or a generator of its own; {_USE_RNG}"
+            )
+        return starts
 
     def outcomes(self, state: State, action: Any) -> list[tuple[Any, ...]]:
         runs = self._listed(lambda rng: self._checked(self._step(state, action, rng)))
+        if self._real_runs < _REAL_RUNS:
+            self._real_runs += _REAL_RUNS_EACH
+            self._compare_with_play(state, action, [result for result, _ in runs])
         return [(chance, *result) for result, chance in runs]
+
+    def _compare_with_play(self, state: State, action: Any, listed: list[Any]) -> None:
+        """Refuse a step that can tell a listed draw from a real one, as with ``type(draw)``."""
+        key, rewards = StateCodec(state).key, np.array([result[1] for result in listed])
+        for _ in range(_REAL_RUNS_EACH):
+            reached, reward, ended, *_ = self._checked(self._step(state, action, self._rng))
+            rows = np.flatnonzero(np.isclose(rewards, reward, equal_nan=True))
+            is_listed = (key(reached), ended) in (
+                (key(listed[at][0]), listed[at][2]) for at in rows
+            )
+            # A state that holds NaN equals no other, and is refused later.
+            if not is_listed and "nan" not in repr(reached):
+                raise InputError(
+                    "real play gives an outcome that listing the draws did not; step must remember "
+                    f"nothing, and use rng only to draw numbers{_OR_LEARN}"
+                )
 
     def _listed(self, run: Callable[[ListedDraws], Any]) -> list[tuple[Any, float]]:
         tape, runs = self.tape, []
@@ -60,7 +95,7 @@ class _Replays:
         begin(tape)
         while True:
             try:
-                runs.append((run(rng), tape[CHANCE]))
+                runs.append((self._unless_stopped(run, rng), tape[CHANCE]))
             except NegligibleRunError:
                 tape[CUT] += tape[CHANCE]
                 self.gave_up_loops = True
@@ -74,19 +109,22 @@ class _Replays:
             if not turn(tape):
                 return runs
 
-    def _checked(self, result: Any) -> Any:
-        if not isinstance(result, tuple | list) or not 3 <= plain_length(result) <= 4:
-            raise InputError(
-                f"step must return (next_state, reward, terminated), got {result!r:.80}"
-            )
-        if fourth_flag(result):
-            self.tape[TRUNCATED] = True
+    def _unless_stopped(self, run: Callable[[ListedDraws], Any], rng: ListedDraws) -> Any:
+        """Raise a draw's error, even if the user's code caught it or raised another."""
+        self.tape.stop = None
         try:
-            reward = float(result[1])
-        except (TypeError, ValueError):
-            raise InputError(
-                f"step must give a number as the reward, got {result[1]!r:.80}"
-            ) from None
+            return run(rng)
+        finally:
+            if self.tape.stop:
+                raise self.tape.stop
+
+    def _checked(self, result: Any) -> Any:
+        if fourth_flag(check_result_form(result)):
+            self.tape[TRUNCATED] = True
+        reward = float(result[1])
+        for amount in result[-1].values() if isinstance(result[-1], dict) else ():
+            if type(amount) is UniformDraw:
+                float(amount)  # which it refuses
         ended = bool(result[2])
         return with_measures_of(
             result, (None if ended else self._settled(result[0]), reward, ended)
@@ -115,7 +153,7 @@ class _Replays:
 
 def _line_of(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    frame = [each for each in frames if not each.filename.startswith(_OWN_FOLDER)][-1]
+    frame = [frames[0], *(one for one in frames if not one.filename.startswith(_OWN_FOLDER))][-1]
     return f"{Path(frame.filename).name}, line {frame.lineno}"
 
 

@@ -1,28 +1,25 @@
 """Finding every state of a model given as code: in Python at first, compiled if there are many."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nearsight.core.aliases import Ints, Progress
+from nearsight.core.aliases import Ints, Labels, Progress
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array, show
 from nearsight.core.notes import note
 from nearsight.core.outcomes import ENDED, Outcomes
 from nearsight.core.states import label_order
-from nearsight.models.arrangement import arranged, ranks
-from nearsight.models.assembly import start_distribution
+from nearsight.models.assembly import start_distribution, uniformised
 from nearsight.models.block_checks import RowChecks, unrepeatable_state
-from nearsight.models.blocks import Block, Search, TooManyStatesError
-from nearsight.models.definition import Definition
-from nearsight.models.growth import too_many_states
+from nearsight.models.blocks import Block, Search, TooManyStatesError, arranged, ranks
+from nearsight.models.definition import Definition, shown_progress
 from nearsight.models.measures import measured_fields
 from nearsight.models.plain_search import PlainSearch
-from nearsight.models.search_progress import shown_progress
-from nearsight.models.uniformisation import uniformised
 
 # Python lists this many simple outcomes in about the time that compiling takes.
 COMPILING_EFFORT = 1_000_000
@@ -59,11 +56,18 @@ class _CheckedSearch:
         search = self.search
         if self.found_by_breadth is None and search.n_outcomes > self.breadth:
             self.found_by_breadth = search.n_found
+        randomness = self.definition.read_randomness()
         try:
             block = search.advance(newest_first=self.found_by_breadth is not None)
         except TooManyStatesError:
             early = (self.found_by_breadth or search.n_found) // 2
             raise too_many_states(search.columns(), search.components(), early=early) from None
+        is_simulated = self.definition.compilable and isinstance(search, PlainSearch)
+        if is_simulated and self.definition.read_randomness() != randomness:
+            raise InputError(
+                "step uses np.random or random, or a generator of its own; it must draw nothing "
+                "except from its rng argument"
+            )
         revisits = 1 if self.blocks else _FIRST_REVISITS
         if state := unrepeatable_state(search, block, self.definition, revisits=revisits):
             raise _NotRepeatedError(
@@ -133,7 +137,7 @@ def _finished_by_compiling(
     except CannotCompileError as error:
         reason = str(error)
     except _NotRepeatedError:
-        reason = "compiled, it gives other results, as when an integer outgrows 64 bits"
+        reason = "compiled, it gives other results than Python does"
     else:
         return found
     note(f"the states are being listed in plain Python, which is much slower: {reason}")
@@ -157,7 +161,8 @@ def _fields(found: _CheckedSearch, start: np.ndarray) -> dict[str, Any]:
     )
     event_rate, outcomes = None, None
     if definition.rates:
-        pairs, event_rate = uniformised(pairs)
+        pairs = uniformised(pairs)
+        event_rate = pairs.event_rate
     elif isinstance(search, PlainSearch) and search.outcomes:
         outcomes = _renumbered(search.outcomes, state_ranks, action_ranks)
     row_counts = np.bincount(pairs.row_states, minlength=len(states))
@@ -185,3 +190,47 @@ def _renumbered(parts: list[Outcomes], state_ranks: Ints, action_ranks: Ints) ->
         actions=action_ranks[joined.actions],
         next_states=np.where(joined.next_states == ENDED, ENDED, state_ranks[joined.next_states]),
     )
+
+
+# Saying why there are too many states
+
+_MOST_NAMED = 6
+
+
+def too_many_states(
+    columns: Sequence[Labels], names: Sequence[str] | None, *, early: int
+) -> InputError:
+    """Name the components that still took new values after the first `early` states."""
+    growing = [
+        (name, values)
+        for name, column in zip(names or ["the state"], columns, strict=True)
+        if len(values := _distinct(column)) > len(_distinct(column[:early]))
+    ]
+    cause = "no component keeps growing, but they combine in too many ways"
+    if growing:
+        shown = ", ".join(f"{name} ({_extent(values)})" for name, values in growing[:_MOST_NAMED])
+        more = f" and {len(growing) - _MOST_NAMED} more" if len(growing) > _MOST_NAMED else ""
+        cause = f"still growing: {shown}{more}"
+    hint = _likely_slip([value for _, values in growing for value in values[:100]])
+    return InputError(
+        f"there are more than {len(columns[0]):,} states; {cause}. {hint}Put caps on the states, "
+        "or raise max_states; if there are too many to list, tune learns a policy on a Simulator"
+    )
+
+
+def _distinct(column: Labels) -> list[Any]:
+    return list(set(column)) if column.dtype == object else np.unique(column).tolist()
+
+
+def _extent(values: list[Any]) -> str:
+    if all(isinstance(value, int | float) for value in values):
+        return f"{min(values)!r:.24} to {max(values)!r:.24}"
+    return f"{len(values):,} values"
+
+
+def _likely_slip(values: list[Any]) -> str:
+    if any(isinstance(value, float) and not value.is_integer() for value in values):
+        return "Rounding can split a state in many, so count in whole units. "
+    if any(hash(value) == object.__hash__(value) for value in values if value is not None):
+        return "Objects without __eq__ all differ, so use tuples or frozen dataclasses. "
+    return ""

@@ -1,7 +1,6 @@
 """Find the usual mistakes in a simulator, and say how to mend them."""
 
 import copy
-import random
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from enum import Enum
@@ -14,16 +13,17 @@ import numpy as np
 from nearsight.core.aliases import Floats, Label, Rng, State
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
+from nearsight.core.listed_outcomes import check_result_form, is_scalar
 from nearsight.core.seeds import child_seed, root_seed
 from nearsight.core.simulator import FeatureSet, Simulator, feature_sets
-from nearsight.jit.digest import global_names
+from nearsight.jit.digest import makes_generator, randomness_of
 from nearsight.jit.generators import new_generator
-from nearsight.jit.measures import plain_length
 from nearsight.simulation.action_spaces import action_space
 from nearsight.simulation.hosting import host_of
 from nearsight.simulation.play import checked_step
 
 _USE_RNG = "draw every random number from the rng argument"
+_OTHER_GENERATORS = "np.random or random, or a generator of its own, which ignore the seed"
 BRIEF_STEPS = 40
 _LOOKAHEADS_CHECKED = 12
 # A lookahead passes at the first of these sample sizes whose mean it is this close to.
@@ -80,17 +80,22 @@ def check_play(
     simulator: Simulator, sets: Iterable[FeatureSet], *, steps: int, seed: int = 0
 ) -> list[_Visit]:
     """Make the checks that are quick and that no sound simulator fails by chance."""
-    global_before = _global_randomness()
+    read_others = randomness_of([simulator.reset, simulator.step])
     visits, story = _play(simulator, steps, seed)
-    for (name, first), (_, second) in zip(story, _play(simulator, steps, seed)[1], strict=False):
-        if first != second and _global_randomness() != global_before:
-            raise InputError(f"{name} uses np.random or random, which ignore the seed; {_USE_RNG}")
+    others, retold = read_others(), _play(simulator, steps, seed)[1]
+    # Generators that are seeded from rng end both plays alike.
+    is_unseeded = read_others() != others
+    for (name, first), (_, second) in zip(story, retold, strict=False):
+        if first != second and is_unseeded:
+            raise InputError(f"{name} uses {_OTHER_GENERATORS}; {_USE_RNG}")
         if first != second:
             raise InputError(
                 f"{name} gave different results from the same seed; {_USE_RNG}, and keep "
                 "nothing from one episode to the next"
             )
     if simulator.explicit_states:
+        if is_unseeded:
+            raise InputError(f"reset or step uses {_OTHER_GENERATORS}; {_USE_RNG}")
         _check_no_hidden_state(simulator, visits)
         _check_seed_is_used(simulator, visits)
         for feature_set in sets:
@@ -117,7 +122,7 @@ def _play(simulator: Simulator, steps: int, seed: int) -> tuple[list[_Visit], li
         visits.append(_Visit(before, action, step_seed, _contents(result), result[2]))
         story.append(("step", visits[-1].result))
         state, age = result[0], age + 1
-        if any(result[2:]) or age == simulator.max_steps:
+        if result[2] or result[3] or age == simulator.max_steps:
             age = 0
     return visits, story
 
@@ -142,17 +147,7 @@ def _step(simulator: Simulator, state: State, action: Label, seed: int) -> tuple
 
 
 def _well_formed(result: Any) -> Any:
-    if not isinstance(result, tuple | list) or plain_length(result) not in (3, 4):
-        raise InputError(
-            f"step must return (next_state, reward, terminated), but gave {_shown(result)}"
-        )
-    _check_state("step", result[0])
-    if not _is_number(result[1]):
-        raise InputError(f"step's second item, the reward, must be a number: {_shown(result)}")
-    if not all(_is_number(flag) and flag in (0, 1) for flag in result[2 : plain_length(result)]):
-        raise InputError(
-            f"step's third item, terminated, and any fourth must be True or False: {_shown(result)}"
-        )
+    _check_state("step", check_result_form(result)[0])
     return result
 
 
@@ -183,8 +178,7 @@ def _check_seed_is_used(simulator: Simulator, visits: list[_Visit]) -> None:
         ("step", simulator.step, (visits[0].state, visits[0].action)),
     ]
     for name, function, arguments in calls:
-        names = set(global_names(function.__code__)) if hasattr(function, "__code__") else set()
-        if "default_rng" in names or "RandomState" in names or {"random", "seed"} <= names:
+        if makes_generator(function):
             rng = new_generator(0)
             function(*arguments, rng)
             if rng.random() == new_generator(0).random():
@@ -212,7 +206,7 @@ def _check_features(feature_set: FeatureSet, visits: list[_Visit]) -> None:
 
 
 def _expected_features(result: Any) -> Any:
-    if not (isinstance(result, tuple | list) and len(result) == 2 and _is_number(result[0])):
+    if not (isinstance(result, tuple | list) and len(result) == 2 and is_scalar(result[0])):
         raise InputError(
             f"lookahead must return (expected reward, expected features), not {_shown(result)}"
         )
@@ -289,14 +283,6 @@ def _contents(value: Any, depth: int = 8) -> Any:
         value = list(value.items())
     parts = value if isinstance(value, Collection) else [value.__getstate__()]
     return [_contents(part, depth - 1) for part in parts]
-
-
-def _global_randomness() -> Any:
-    return random.getstate(), _contents(np.random.get_state())  # noqa: NPY002
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real | np.bool_) or getattr(value, "shape", None) == ()
 
 
 def _shown(value: Any) -> str:

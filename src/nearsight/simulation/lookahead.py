@@ -13,7 +13,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, State
 from nearsight.core.errors import InputError, refuse
-from nearsight.core.listed_outcomes import check_total, checked_outcome
+from nearsight.core.listed_outcomes import MOST_LISTED, check_total, checked_outcome
 from nearsight.core.simulator import FeatureSet, Simulator, action_labels
 from nearsight.core.states import write_numbers
 from nearsight.core.streams import Player
@@ -32,7 +32,6 @@ from nearsight.simulation.lookahead_kernels import (
 )
 from nearsight.simulation.play import LoopStream, Play, checked_step
 
-MOST_OUTCOMES = 50_000
 # In place of a choice, these ask a `Visitor` for the greedy action, or for a log of every action.
 GREEDY, EVERY_ACTION = -1, -2
 # Enough rows to fill the processor's vectors, and few enough to stay in its cache.
@@ -128,7 +127,7 @@ def lookahead_player(
     n_actions, width = len(action_labels(world)), HEAD + values.width
     most = max(len(chances), 1)
     if planner.outcomes is not None:
-        most = min(MOST_OUTCOMES, _MOST_NUMBERS // width)
+        most = min(MOST_LISTED, _MOST_NUMBERS // width)
     batch = min(_BATCH_ROWS, _LOG_NUMBERS // width) + 1
     logged = 1 + most + (_LOG_NUMBERS // width if learning.logged else 0)
 

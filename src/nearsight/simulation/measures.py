@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import islice
 from types import CodeType
 
+from nearsight.core.listed_outcomes import names_in
 from nearsight.core.measures import parts_of
 from nearsight.core.simulator import Simulator
-from nearsight.jit.measures import names_in
 from nearsight.simulation.play import Transition, transitions
 
 # Random play looks for measures for the first number of steps, and for the second if it needs to.

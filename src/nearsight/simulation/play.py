@@ -14,12 +14,12 @@ import numpy as np
 from nearsight.core.actions import Action
 from nearsight.core.aliases import Floats, State
 from nearsight.core.errors import refuse
+from nearsight.core.listed_outcomes import Name, fourth_flag, measure, plain_length
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
 from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED, Player, Stream, Stretch
 from nearsight.jit.generators import new_generator, reseed
-from nearsight.jit.measures import Name, fourth_flag, measure, plain_length
 from nearsight.simulation.action_spaces import action_space, labeller
 from nearsight.simulation.compiled_loops import (
     LOOKS_WORTH_COMPILING,

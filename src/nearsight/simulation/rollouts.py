@@ -71,7 +71,10 @@ class EpisodeTotals:
 def _ended_rows(
     paid: Floats, endings: Ints, discount: float, is_timed: bool, weight: float, running: Floats
 ) -> tuple[Floats, float]:
-    rows, ended = np.empty((np.count_nonzero(endings), len(running))), 0
+    count = ended = 0
+    for ending in endings:  # np.count_nonzero is slow to compile.
+        count += ending != GOING_ON
+    rows = np.empty((count, len(running)))
     for step in range(len(endings)):
         running[STEPS] += 1
         running[UNDISCOUNTED] += paid[step, 0]

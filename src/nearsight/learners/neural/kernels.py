@@ -99,7 +99,7 @@ def _block_values(network: Network, inputs: Floats, start: int) -> Floats:
     return multiply_add(one, other, total)
 
 
-@lean_kernel
+@lean_part
 def _evaluate(network: Network, inputs: Floats, count: int, values: Floats) -> None:
     for start in range(0, count, LANES):
         store(values, start, _block_values(network, inputs, start * len(network.quadratic)))
@@ -149,11 +149,11 @@ def total_outcomes(
             place = (place + 1) & mask
             found = _signed(links[1, _u(place)])
         if not found:
-            _place(scratch.inputs, distinct, network.scaling, rows, row)
+            _place(scratch.inputs, _signed(distinct), network.scaling, rows, row)
             found = distinct = distinct + 1
             links[1, _u(place)], keys[_u(found)] = found, key
         links[0, row] = found - 1
-    _evaluate(network, scratch.inputs, distinct, scratch.values)
+    _evaluate(network, scratch.inputs, _signed(distinct), scratch.values)
     total = 0.0
     for row in range(count):
         # The constant is taken off an ending rather than added to the rest, to spare rounding.

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from functools import partial
 from typing import Any, Protocol
@@ -11,7 +11,7 @@ import numpy as np
 
 from nearsight.core.aliases import Ints, Label, Labels
 from nearsight.core.labels import label_array
-from nearsight.core.states import label_order
+from nearsight.core.states import label_order, parts_of, rebuilt, state_label
 
 _MOST_WORDS, _MOST_NAMES = 100, 100
 
@@ -119,6 +119,42 @@ class _Group:
             yield from part.keys(columns)
 
 
+@dataclass(frozen=True)
+class _Record:
+    """A dataclass, or a dictionary whose keys are text. Its parts are in the codec's order."""
+
+    example: Any
+    names: tuple[str, ...]
+    parts: tuple[_Part, ...]
+
+    def write(self, path: str, source: _Source) -> str:
+        is_dictionary = isinstance(self.example, dict)
+        members = {
+            name: part.write(f"{path}[{name!r}]" if is_dictionary else f"{path}.{name}", source)
+            for name, part in zip(self.names, self.parts, strict=True)
+        }
+        if is_dictionary:
+            source.misfits.append(f"len({path}) != {len(self.parts)}")
+            return "{" + ", ".join(f"{name!r}: {members[name]}" for name in self.example) + "}"
+        given = ", ".join(f"{name}={member}" for name, member in members.items())
+        return f"{source.constant(type(self.example))}({given})"
+
+    def labels(self, columns: Iterator[Ints]) -> Iterable[Label]:
+        rows = zip(*[part.labels(columns) for part in self.parts], strict=True)
+        is_own_label = state_label(self.example) is self.example
+        return map(partial(rebuilt, self.example), rows) if is_own_label else rows
+
+    def keys(self, columns: Iterator[Ints]) -> Iterator[Labels]:
+        for part in self.parts:
+            yield from part.keys(columns)
+
+
+def _member_names(value: Any) -> tuple[str, ...]:
+    if type(value) is dict and all(type(key) is str for key in value):
+        return tuple(sorted(value))
+    return tuple(field.name for field in fields(value)) if is_dataclass(value) else ()
+
+
 def _part_for(samples: Sequence[Any]) -> _Part:
     first, kinds = samples[0], set(map(type, samples))
     if all(issubclass(kind, str | Enum) for kind in kinds) and len(kinds) == 1:
@@ -129,10 +165,13 @@ def _part_for(samples: Sequence[Any]) -> _Part:
     for kind, members in ((bool, "b"), (int, "biu"), (float, "biuf")):
         if all(np.dtype(each).kind in members for each in kinds):
             return _Number(kind)
+    if len(kinds) == len(set(map(_member_names, samples))) == 1 and _member_names(first):
+        parts = map(_part_for, zip(*map(parts_of, samples), strict=True))
+        return _Record(first, _member_names(first), tuple(parts))
     is_group = isinstance(first, tuple | list | np.ndarray) and len(kinds) == 1
     if not is_group or len(set(map(len, samples))) > 1 or not len(first):
         raise UnpackableError(
-            f"compiled code needs numbers, text, tuples or arrays of one shape, not {first!r:.40}"
+            f"compiled code needs numbers, text, or containers of one shape, not {first!r:.40}"
             + "".join(f" beside {kind.__name__}" for kind in kinds - {type(first)})
         )
     if not isinstance(first, np.ndarray):
@@ -191,12 +230,15 @@ class Packing:
     def label_array(self, words: Ints) -> Labels:
         labels = self.labels(words)
         return (
-            np.fromiter(labels, object) if isinstance(self._whole, _Group) else label_array(labels)
+            np.fromiter(labels, object)
+            if isinstance(self._whole, _Group | _Record)
+            else label_array(labels)
         )
 
     def columns(self, words: Ints) -> list[Labels]:
         """Return the values of each component, or else the labels."""
-        parts, remaining = getattr(self._whole, "parts", [self._whole]), iter(words.T)
+        is_tuple = isinstance(self.labels(words[:1])[0], tuple)
+        parts, remaining = self._whole.parts if is_tuple else [self._whole], iter(words.T)  # type: ignore[attr-defined]
         return [label_array(list(part.labels(remaining))) for part in parts]
 
     def order(self, words: Ints) -> Ints:
