@@ -5,13 +5,17 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
-from nearsight import read_log, save_policy, solve
+from nearsight import domains, read_log, save_policy, solve
 from nearsight.cli import app, terminal
+from nearsight.cli.opening import choose_solver
+from nearsight.cli.options import SolverFlags
+from nearsight.core.policy import FunctionPolicy
 from nearsight.io.spreadsheet import write_policy_csv
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -130,6 +134,46 @@ def test_notes_reach_json_and_the_report():
     (note,) = record("solve", "m.csv", "--discount", 0.5, "--out", "out")["notes"]
     assert "rescaled" in note
     assert note in Path("out/report.html").read_text()
+
+
+RULE = """
+import nearsight as ns
+
+def step(level, action, rng):
+    return float(rng.random()), -((action[0] - level) ** 2) - action[1], False
+
+def rule(level, gain):
+    return gain * level, 0.0
+
+problem = ns.Simulator(
+    reset=lambda rng: 0.5, step=step, actions=ns.Box((0.0, 0.0), (1.0, 1.0)), eval_steps=500,
+    solver=ns.RuleSearch(rule, gain=(0, 1)),
+)
+"""
+
+
+def test_a_policy_with_vector_actions_is_described_by_component():
+    Path("rule.py").write_text(RULE)
+    assert record("solve", "rule.py:problem", "--discount", 0.5, "--out", "out")["parameters"] == {
+        "gain": 1
+    }
+    page = Path("out/report.html").read_text()
+    assert "action_1 is always 0" in page
+
+
+def test_a_policy_that_is_the_users_own_function_loses_no_result(monkeypatch):
+    def keep_current(problem, *, current, **settings):
+        return replace(solve(problem, **settings), policy=FunctionPolicy(current))
+
+    monkeypatch.setattr("nearsight.solve", keep_current)
+    record("solve", "shop.py:make", "--discount", 0.5, "--current", "shop.py:habit", "--out", "out")
+    assert {path.name for path in Path("out").glob("[!.]*")} == {"result.json", "report.html"}
+
+
+def test_a_budget_of_steps_keeps_the_default_learner():
+    solver = choose_solver(domains.inventory(), SolverFlags(steps=200))
+    assert type(solver) is type(choose_solver(domains.inventory(), SolverFlags(iterations=3)))
+    assert solver._name != "lspi"
 
 
 def test_a_fault_in_drawing_loses_no_result(monkeypatch):

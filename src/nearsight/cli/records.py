@@ -16,8 +16,8 @@ from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Tuning
 
 _OF_A_POLICY = (
-    "score", "current", "improvement", "advice", "planning_discount", "method", "steps",
-    "seconds", "coverage", "polishing", "earlier_iterate", "warning", "random_play",
+    "warning", "score", "random_play", "current", "improvement", "advice", "planning_discount",
+    "method", "steps", "seconds", "coverage", "polishing", "earlier_iterate",
 )  # fmt: skip
 
 
@@ -44,14 +44,14 @@ def solution_record(found: Solution) -> dict[str, Any]:
     own = _fields(found, "status", "lookahead_weight", "iterations", "loss_bound", "weights")
     own |= _fields(found, "parameters", "limits", "prices", "bound")
     own["trade_off"] = [solution_record(replace(one, trade_off=())) for one in found.trade_off]
-    return own | _policy_record(found)
+    return _policy_record(found) | own
 
 
 def tuning_record(found: Tuning) -> dict[str, Any]:
     own = _fields(found, "verdict", "settings", "baseline", "baseline_settings", "gain", "seed")
     own["predicted_discount"] = found.predicted_discount
     own["loss_bound"] = found.loss_bounds.get(found.planning_discount)
-    return own | _policy_record(found) | _fields(found, "candidates", "trials")
+    return _policy_record(found) | own | _fields(found, "candidates", "trials")
 
 
 def comparison_record(found: Comparison) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def explanation_record(why: Explanation, found: Solution) -> dict[str, Any]:
         "share": why.occupancy,
         "action_values": why.action_values[:, actions],
     }
-    outcome = _fields(found, "score", "current", "improvement", "advice", "notes")
+    outcome = _fields(found, "score", "current", "improvement", "advice", "warning", "notes")
     return (
         objective_record(why)
         | outcome

@@ -32,7 +32,7 @@ from nearsight.cli.session import (
 )
 from nearsight.core.errors import SolverError
 from nearsight.core.notes import merged_notes, note
-from nearsight.core.policy import TabularPolicy
+from nearsight.core.policy import FunctionPolicy, TabularPolicy
 from nearsight.core.problems import Problem
 from nearsight.core.results import Result, Solution, objective_fields
 from nearsight.core.search_results import Tuning
@@ -120,6 +120,9 @@ def _policy_files(session: Session, request: Request, report: Report) -> dict[st
         _WORKBOOK: None,
         "result.json": RECORD,
     }
+    if isinstance(policy, FunctionPolicy):
+        files["policy.json"] = None
+        note("the policy is your own function, so no policy.json was written")
     if isinstance(policy, TabularPolicy):
         files["policy.csv"] = partial(write_policy_csv, **table)
         if workbook:

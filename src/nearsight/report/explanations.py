@@ -99,9 +99,9 @@ def range_sentence(why: Explanation) -> str:
         return f"No change to the {paid} of just one action would make this policy optimal."
     where = "except where another does the same" if why._has_twins else "wherever it is taken"
     return (
-        f"Add an amount to one action's {paid}, {where}, and the policy "
+        f"Suppose that one action's {paid} changes by the same amount {where}. The policy "
         f"{'becomes' if (why.margins < 0).any() else 'stays'} optimal in every state if that "
-        "amount is within the action's range."
+        "amount is within the range below."
     )
 
 
@@ -119,8 +119,8 @@ def range_table(why: Explanation, unit: str) -> Table | None:
         action_column("Action", why.model.actions, shown),
         Column(heading("from", unit), [_amount(limit) for limit in lows], True),
         Column(heading("to", unit), [_amount(limit) for limit in highs], True),
-        Column("Below that", [_change(why, limit) for limit in lows]),
-        Column("Above that", [_change(why, limit) for limit in highs]),
+        Column("Below that, choose", [_change(why, limit) for limit in lows]),
+        Column("Above that, choose", [_change(why, limit) for limit in highs]),
     ]
     remark = (
         f"The {_MOST_ROWS} most used of {len(order):,} actions." if len(order) > _MOST_ROWS else ""
@@ -142,7 +142,7 @@ def _change(why: Explanation, limit: Limit) -> str:
     if why.horizon:
         return f"{_action(why, limit.rival)} {place} at step {limit.step:,}"
     if limit.rival == why.choices[limit.state]:
-        return f"the loop {place} changes"
+        return f"another loop {place}"
     return f"{_action(why, limit.rival)} {place}"
 
 

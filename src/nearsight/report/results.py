@@ -197,7 +197,10 @@ def _changes(result: Result, report: Report) -> Iterator[Section]:
         )
     if not changes.shares[shown].all():
         remarks.append("A state that is never reached today may be reached once the others change.")
-    blocks: list[sections.Block] = [summary, table(shown)._replace(remark=" ".join(remarks))]
+    blocks: list[sections.Block] = [summary]
+    # Where sampled states seldom recur, the first few are no more telling than the rest.
+    if changes.n_states or changes.shares[shown].sum() > 0.1 * changes.shares.sum():
+        blocks.append(table(shown)._replace(remark=" ".join(remarks)))
     if rest.size and changes.n_states and report.medium is Medium.PAGE:
         blocks.append(table(rest[: Medium.PAGE.rows], "The next largest changes"))
     title = "What changes" if getattr(result, "advice", None) == "switch" else "What would change"
@@ -214,7 +217,9 @@ def _policy(found: Found, report: Report) -> Iterator[Section]:
 
 
 def _policy_pictures(policy: Policy | None, report: Report) -> list[Picture]:
-    grids = [grid for grid in report.grids[:_MOST_PICTURES] if grid.action.codes.size]
+    # A component of a vector that never varies needs no picture.
+    fewest = 2 if len(report.grids) > 1 else 1
+    grids = [grid for grid in report.grids if len(grid.action.levels) >= fewest][:_MOST_PICTURES]
     if report.medium not in Medium.DRAWN or not grids:
         return []
     from nearsight.report.plots import panels, policies
@@ -363,7 +368,7 @@ def _solution_facts(solution: Solution) -> dict[str, str]:
         "Status": wording.status_name(solution.status),
         "Iterations": f"{solution.iterations:,}",
         "Loss bound": "" if bound is None else wording.format_bound(bound),
-        "Best if actions may be random": ""
+        "Bound for randomised policies": ""
         if solution.bound is None
         else format_number(solution.bound),
     }

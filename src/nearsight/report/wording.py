@@ -78,12 +78,14 @@ def with_unit(number: str, unit: str) -> str:
     """Put a currency sign before a number, and any other unit after it."""
     if not unit or not number[-1].isdigit():
         return number
-    if unicodedata.category(unit[-1]) == "Sc":
+    if _is_currency(unit):
         return f"-{unit}{number[1:]}" if number.startswith("-") else unit + number
     return f"{number} {unit}"
 
 
 def format_mean(score: Score, unit: str = "") -> str:
+    if _is_currency(unit) and not score.stderr and 1 <= abs(score.mean) < 1e5:
+        return with_unit(f"{score.mean:,.2f}", unit)
     return with_unit(format_number(score.mean, score.stderr), unit)
 
 
@@ -170,6 +172,10 @@ def listed(words: Sequence[str], joint: str = "and") -> str:
 
 def capitalized(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def _is_currency(unit: str) -> bool:
+    return bool(unit) and unicodedata.category(unit[-1]) == "Sc"
 
 
 def _exponent(value: float) -> int:
