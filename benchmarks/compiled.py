@@ -1,61 +1,61 @@
-"""Steps of learning per CPU second, compiled and plain, on the same simulator definitions."""
+"""Steps of play per CPU second, compiled and plain, for one shop with four kinds of state."""
 
+import os
+import subprocess
+import sys
 import time
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 
-from nearsight.core.streams import Budget, GreedyPlay
-from nearsight.domains import inventory
-from nearsight.io.python_files import load_problem
-from nearsight.learners.features.binding import bind_features, count_features
-from nearsight.simulation.greedy import greedy_streams
-from nearsight.simulation.rollouts import play
+import nearsight as ns
 
-FISHERY = load_problem(f"{Path(__file__).parents[1] / 'examples' / 'fishery.py'}:problem")
-CASES = {
-    "fishery, sampled lookahead": (FISHERY, None),
-    "fishery, `poly:2`": (FISHERY, "poly:2"),
-    "inventory, exact lookahead": (inventory(), None),
+PLAIN_STEPS, COMPILED_STEPS = 20_000, 5_000_000
+
+
+@dataclass(frozen=True)
+class Shelf:
+    stock: int
+    due: int
+
+
+# For each kind of state: how to make one, and how to read it.
+KINDS = {
+    "Tuple": (lambda stock, due: (stock, due), lambda state: state),
+    "Dataclass": (lambda stock, due: Shelf(stock, due), lambda state: (state.stock, state.due)),
+    "Dictionary": (
+        lambda stock, due: {"stock": stock, "due": due},
+        lambda state: (state["stock"], state["due"]),
+    ),
+    "Array": (lambda stock, due: np.array([stock, due]), lambda state: (state[0], state[1])),
 }
-PLAIN_STEPS, COMPILED_STEPS, REPEATS = 1000, 30_000, 3
 
 
-def learn(streams, steps):
-    return play(streams, Budget(steps=steps), discount=0.99, seed=0, error_decay=0.0)
+def rate(kind, steps):
+    make, read = KINDS[kind]
 
+    def step(state, order, rng):
+        stock, due = read(state)
+        left = stock - rng.poisson(5)
+        return make(max(left, 0) + due, order), -max(left, -9 * left), False
 
-def timed(task):
+    def top_up(state):
+        return min(max(16 - sum(read(state)), 0), 10)
+
+    shop = ns.Simulator(reset=lambda rng: make(0, 0), step=step, actions=11)
+    ns.evaluate(shop, top_up, average=True, steps=steps // 5, rng=0)
     start = time.process_time()
-    result = task()
-    return time.process_time() - start, result
+    ns.evaluate(shop, top_up, average=True, steps=steps, rng=0)
+    return steps / (time.process_time() - start)
 
 
-def rate(streams, steps):
-    return steps / min(timed(lambda: learn(streams, steps))[0] for _ in range(REPEATS))
-
-
-def row(name, simulator, features):
-    _, feature_set = bind_features(simulator, features)
-    how = GreedyPlay(
-        weights=np.sin(np.arange(count_features(simulator, feature_set))),
-        lookahead_weight=0.9,
-        max_steps=simulator.max_steps,
-        planning_discount=0.9,
-        exploration=0.1,
+if __name__ == "__main__" and "plain" in sys.argv:
+    print(*(rate(kind, PLAIN_STEPS) for kind in KINDS))
+elif __name__ == "__main__":
+    plain = subprocess.check_output(
+        [sys.executable, __file__, "plain"], env=os.environ | {"NUMBA_DISABLE_JIT": "1"}
     )
-    plain = greedy_streams(simulator, feature_set, how, compiled=False)
-    compiling, fast = timed(lambda: greedy_streams(simulator, feature_set, how))
-    same = np.allclose(*(learn(streams, PLAIN_STEPS).moments for streams in (plain, fast)))
-    slow, quick = rate(plain, PLAIN_STEPS), rate(fast, COMPILED_STEPS)
-    return (
-        f"| {name} | {slow:,.0f} | {quick:,.0f} | {quick / slow:.0f}× | {compiling:.1f} "
-        f"| {'yes' if same else 'no'} |"
-    )
-
-
-if __name__ == "__main__":
-    print("| Simulator | Plain steps/s | Compiled steps/s | Gain | Compiling, s | Same result |")
-    print("|---|--:|--:|--:|--:|---|")
-    for name, case in CASES.items():
-        print(row(name, *case), flush=True)
+    print("| State | Plain steps/s | Compiled steps/s | Gain |\n|---|--:|--:|--:|")
+    for kind, slow in zip(KINDS, map(float, plain.split()), strict=True):
+        fast = rate(kind, COMPILED_STEPS)
+        print(f"| {kind} | {slow:,.0f} | {fast:,.0f} | {fast / slow:.0f}× |", flush=True)

@@ -137,8 +137,11 @@ def state_label(state: State) -> Label:
     if isinstance(state, _SEQUENCES):
         parts = tuple(state if _PLAIN.issuperset(map(type, state)) else map(state_label, state))
         return state._make(parts) if hasattr(state, "_make") else parts
-    if _has_parts(state) and not _is_own_key(state):
-        return tuple(map(state_label, parts_of(state)))
+    if _has_parts(state):
+        if not _is_own_key(state):
+            return tuple(map(state_label, parts_of(state)))
+        if any(isinstance(part, np.generic) for part in parts_of(state)):
+            return rebuilt(state, list(map(state_label, parts_of(state))))
     return frozenset(state) if isinstance(state, set) else state
 
 

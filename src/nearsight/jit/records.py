@@ -363,8 +363,10 @@ def _get(record: Any, key: Any, default: Any = None) -> Any:
 
 @_method("items")
 def _items(record: Any) -> Any:
-    names = tuple(record.members)
-    return lambda record: zip(names, values_of(record))  # noqa: B905
+    pairs = "".join(
+        f"(names[{at}], values_of(record)[{at}]), " for at in range(len(record.members))
+    )
+    return defined("record", f"return ({pairs})", names=tuple(record.members), values_of=values_of)
 
 
 _method("keys")(lambda record: defined("record", "return names", names=tuple(record.members)))

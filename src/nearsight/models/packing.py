@@ -141,7 +141,7 @@ class _Record:
 
     def labels(self, columns: Iterator[Ints]) -> Iterable[Label]:
         rows = zip(*[part.labels(columns) for part in self.parts], strict=True)
-        is_own_label = state_label(self.example) is self.example
+        is_own_label = is_dataclass(state_label(self.example))
         return map(partial(rebuilt, self.example), rows) if is_own_label else rows
 
     def keys(self, columns: Iterator[Ints]) -> Iterator[Labels]:
