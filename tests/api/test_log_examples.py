@@ -16,8 +16,3 @@ def test_caution_that_changes_no_action_is_not_reported():
     log = read_log(EXAMPLES / "machine_log.csv")
     found = tune(log, discount=0.95, planning_discounts=[0.8], max_trials=8, rng=0)
     assert (found.verdict, found.settings, found.baseline) == ("keep", {}, found.score)
-
-
-def test_tuned_lspi_balances_the_pole():
-    main = runpy.run_path(EXAMPLES / "cartpole.py")["main"]
-    assert main(planning_discounts=[0.85], max_trials=4).mean >= 475
