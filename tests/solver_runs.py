@@ -17,8 +17,8 @@ def task_of(problem, run):
 
 
 def fit_by(solver, problem, run):
-    return trained(partial(task_of(problem, run).course, solver), run)
+    return trained(partial(task_of(problem, run).iterations, solver), run)
 
 
 def check(solver, problem):
-    task_of(problem, run_at(0.5)).course(solver, run_at(0.5))
+    task_of(problem, run_at(0.5)).iterations(solver, run_at(0.5))

@@ -41,9 +41,18 @@ def through_a_cache(prize):
     return functools.cache(lambda: prize)
 
 
+def through_pandas(prize):
+    costs = pytest.importorskip("pandas").DataFrame({"item": ["a", "b"], "cost": [1, prize]})
+    return lambda: costs.cost[1]
+
+
+def through_polars(prize):
+    costs = pytest.importorskip("polars").DataFrame({"cost": [1, prize]})
+    return lambda: costs["cost"][1]
+
+
 @pytest.mark.parametrize(
-    "payer",
-    [through_modules, through_a_namespace, through_an_object, through_a_class, through_a_cache],
+    "payer", [payer for name, payer in list(globals().items()) if name.startswith("through_")]
 )
 def test_a_constant_that_play_never_reaches_is_part_of_the_fingerprint(payer):
     def simulator(prize):

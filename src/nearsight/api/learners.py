@@ -61,10 +61,8 @@ def search_discount(
     """
     if not callable(run):
         raise InputError(f"run must be a function of (planning_discount, seed), got {run!r}")
-    space, started = (
-        Space(discount=discount, planning_discounts=planning_discounts),
-        time.monotonic(),
-    )
+    started = time.monotonic()
+    space = Space(discount=discount, planning_discounts=planning_discounts)
     budget = search_budget(space, max_trials, max_seconds, noisy=True)
     with open_journal(journal) as book:
         seed = book.seed(rng)
@@ -72,9 +70,8 @@ def search_discount(
         with TrialRunner(
             partial(_trial, run), budget, book, executor=executor, progress=progress or no_progress
         ) as runner:
-            runner.reuse(
-                book.earlier
-            )  # The scores are the user's own, so any release can use them.
+            # The scores are the user's own, so any release can use them.
+            runner.reuse(book.earlier)
             found = search(runner, space, seed, noisy=True)
     return replace(found, seconds=book.seconds_before + time.monotonic() - started)
 

@@ -182,7 +182,3 @@ def _recorded_run(run_trial: RunTrial, checkpoint: Progress, request: Request) -
 
 def _finite_or_none(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
-
-
-def Outcome(status, score, **fields):  # type: ignore[no-untyped-def]
-    return Trial(planning_discount=0.0, seed=0, status=status, score=score, **fields)

@@ -19,10 +19,10 @@ class BoxTask(SimulatorTask):
             return new_solver("best-of-methods")
         return super().default_solver(has_features=has_features)
 
-    def course(self, solver: Solver, run: Run) -> Iterations:
+    def iterations(self, solver: Solver, run: Run) -> Iterations:
         """Give a solver that tries every action a list of the box's points."""
         if not isinstance(solver, SimulatorSolver) or solver._takes_box:
-            return super().course(solver, run)
+            return super().iterations(solver, run)
         simulator = cut_at_horizon(self.problem, self.objective)
         if (grid := Grid.of(simulator, run)) is None:
             raise InputError(

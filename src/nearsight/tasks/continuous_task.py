@@ -47,7 +47,7 @@ class ContinuousTask(ModelTask):
             planning_discount=planning,
             lookahead_weight=planning,
         )
-        training = _StepTraining(partial(self._steps.course, solver), in_steps)
+        training = _StepTraining(partial(self._steps.iterations, solver), in_steps)
         training.asked = run
         return training
 

@@ -18,7 +18,7 @@ from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Score, Solution
-from nearsight.core.search_results import Settings, Tuning
+from nearsight.core.search_results import Settings, Trial, Tuning
 from nearsight.core.solver import Fit, Run, Solver, no_progress
 from nearsight.core.statistics import compared
 from nearsight.exact.backups import SMALL_STATES
@@ -42,7 +42,6 @@ from nearsight.logs.provenance import log_fingerprint
 from nearsight.search import cross_validated
 from nearsight.search.cross_validated import NestedChoice, Preference
 from nearsight.search.space import Point, Space
-from nearsight.search.trials import Outcome
 from nearsight.tasks.axes.log_guards import USUAL_PENALTY, CountPenalty
 from nearsight.tasks.final_rewards import bound_to_function, bound_to_states
 from nearsight.tasks.registry import new_solver
@@ -94,8 +93,8 @@ class LogTask(Task):
     def default_solver(self, *, has_features: bool = False) -> Solver:
         return new_solver("lspi") if has_features or self.problem.states is None else ExactSolver()
 
-    def course(self, solver: Solver, run: Run) -> Iterations:
-        return course_on(self.counts, solver, run)
+    def iterations(self, solver: Solver, run: Run) -> Iterations:
+        return iterations_on(self.counts, solver, run)
 
     def score(self, policy: Policy, run: Run) -> Score:
         return whole_log_scores(self._evaluator, [policy], run)[0]
@@ -140,16 +139,17 @@ class LogTask(Task):
         affordable = max(MOVES_IN_ALL_TRIALS // max(self.counts.moves.nnz, 1), 2 * TRIALS)
         return min(TRIALS + TRIALS_PER_SETTING * departures, affordable)
 
-    def trial(self, solver: Solver, run: Run) -> Outcome:
+    def trial(self, solver: Solver, run: Run) -> Trial:
+        ended = partial(Trial, planning_discount=run.planning_discount, seed=run.seed, score=None)
         if needs_an_ending(solver, run):
             try:
-                trained(partial(self.course, solver), run)
+                trained(partial(self.iterations, solver), run)
             except InputError as unbounded:
-                return Outcome("diverged", None, message=str(unbounded))
+                return ended(status="diverged", message=str(unbounded))
         status, scores = self._validation(solver, run).scores(partial(fit_on_folds, solver), run)
         if scores is None:
-            return Outcome(status, None)
-        return Outcome(status, float(np.mean(scores)), fold_scores=scores)
+            return ended(status=status)
+        return ended(status=status, score=float(np.mean(scores)), fold_scores=scores)
 
     def decide(self, searched: Tuning, job: Job, space: Space) -> Tuning:
         preference = Preference(space, self._cautious_candidate(space))
@@ -194,7 +194,7 @@ class LogTask(Task):
 
     def _whole_log_policy(self, job: Job, discount: float, settings: Settings) -> Policy | None:
         solver, run = job.planned(discount, settings, job.run.seed)
-        return trained(partial(self.course, solver), run).policy
+        return trained(partial(self.iterations, solver), run).policy
 
     def _cautious_candidate(self, space: Space) -> Point | None:
         """Return what is likely to be best for a labelled log as thin as this one."""
@@ -220,7 +220,7 @@ def min_count(run: Run) -> int:
     return int(run.settings.get("min_count", 1))
 
 
-def course_on(counts: Counts, solver: Solver, run: Run) -> Iterations:
+def iterations_on(counts: Counts, solver: Solver, run: Run) -> Iterations:
     """A solver of models gets the model of the counts."""
     is_labelled, is_exact = counts.tally.points is None, isinstance(solver, ExactSolver)
     able = (ActionValueSolver, ExactSolver) if is_labelled else ActionValueSolver
@@ -259,14 +259,14 @@ def fit_on_folds(solver: Solver, counts: Counts, run: Run, folds: int = FOLDS - 
     if is_swept and isinstance(solver, ExactSolver) and solver.method == "auto":
         first = replace(solver, method="modified-policy-iteration")
     try:
-        return trained(partial(course_on, counts, first), run)
+        return trained(partial(iterations_on, counts, first), run)
     except InputError:
         if not needs_an_ending(solver, run):
             raise
     # Holding rows out has closed a loop, which has no total at discount 1, and is slow to sweep.
     weight = NEARLY_ONE if run.lookahead_weight == 1 else run.lookahead_weight
     nearly = replace(run, planning_discount=NEARLY_ONE, lookahead_weight=weight)
-    return trained(partial(course_on, counts, solver), nearly)
+    return trained(partial(iterations_on, counts, solver), nearly)
 
 
 def needs_an_ending(solver: Solver, run: Run) -> bool:

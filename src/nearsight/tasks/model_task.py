@@ -48,7 +48,7 @@ class ModelTask(Task):
     def default_solver(self, *, has_features: bool = False) -> Solver:
         return new_solver("fitted-value-iteration") if has_features else ExactSolver()
 
-    def course(self, solver: Solver, run: Run) -> Iterations:
+    def iterations(self, solver: Solver, run: Run) -> Iterations:
         if not isinstance(solver, ModelSolver):
             raise InputError(
                 f"{solver._name} learns by playing a simulator; for a model, leave it out"

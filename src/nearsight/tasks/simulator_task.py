@@ -79,7 +79,7 @@ class SimulatorTask(Task):
     def lookahead_weight(self) -> float | None:
         return self.problem.lookahead_weight
 
-    def course(self, solver: Solver, run: Run) -> Iterations:
+    def iterations(self, solver: Solver, run: Run) -> Iterations:
         if not isinstance(solver, SimulatorSolver):
             raise InputError(
                 "an exact method needs a model with known probabilities; add --exact to list the "
@@ -250,7 +250,7 @@ class SimulatorTask(Task):
         if scoring.episode_length(simulator, None, patience, run):
             return
         # An ending may be a goal that only a purposeful policy reaches.
-        iterates = islice(self.course(solver, run).iterates, _PROBING_ITERATIONS)
+        iterates = islice(self.iterations(solver, run).iterates, _PROBING_ITERATIONS)
         for policy in chain([run.current], (one.fit().policy for one in iterates)):
             if policy is not None and scoring.episode_length(
                 simulator, policy, _PROBING_STEPS, run

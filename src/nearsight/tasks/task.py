@@ -56,7 +56,7 @@ class Task(ABC):
         """Return the most exact kind of solver that the problem allows."""
 
     @abstractmethod
-    def course(self, solver: Solver, run: Run) -> Iterations:
+    def iterations(self, solver: Solver, run: Run) -> Iterations:
         """Set a solver to work on the problem, or refuse it and name one that can."""
 
     @abstractmethod
@@ -84,7 +84,7 @@ class Task(ABC):
         return None
 
     def training(self, solver: Solver, run: Run) -> Training:
-        return Training(partial(self.course, solver), run)
+        return Training(partial(self.iterations, solver), run)
 
     def solve(self, solver: Solver, run: Run) -> Solution:
         """Fit a policy, and score it by the objective."""

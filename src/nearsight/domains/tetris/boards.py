@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Ints
-from nearsight.domains.tetris.lanes import (
+from nearsight.domains.tetris.rules import PIECE_CELLS, PIECES, WIDTH, moves, rotations
+from nearsight.jit.lanes import (
     LANES,
     Lanes,
     count_bits,
@@ -18,7 +19,6 @@ from nearsight.domains.tetris.lanes import (
     repeat_while_any,
     where,
 )
-from nearsight.domains.tetris.rules import PIECE_CELLS, PIECES, WIDTH, moves, rotations
 
 # The rows of a table of boards, in the order of `Boards.fields`.
 _HEIGHTS, LINES, N_FIELDS = WIDTH, 2 * WIDTH, 2 * WIDTH + 4

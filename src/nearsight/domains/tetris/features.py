@@ -12,7 +12,8 @@ import numpy as np
 from nearsight.core.aliases import Floats
 from nearsight.domains.tetris import readable_features
 from nearsight.domains.tetris.boards import Boards
-from nearsight.domains.tetris.lanes import (
+from nearsight.domains.tetris.rules import Position, empty_position
+from nearsight.jit.lanes import (
     Lanes,
     count_bits,
     largest,
@@ -20,7 +21,6 @@ from nearsight.domains.tetris.lanes import (
     total,
     union,
 )
-from nearsight.domains.tetris.rules import Position, empty_position
 
 Feature = Callable[[Boards], list[Lanes]]
 

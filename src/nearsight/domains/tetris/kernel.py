@@ -8,14 +8,12 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
 from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED
 from nearsight.domains.tetris import skyline
 from nearsight.domains.tetris.boards import LINES, N_FIELDS, move_tables
-from nearsight.domains.tetris.lanes import LANES
 from nearsight.domains.tetris.merits import LINE_PRICE
 from nearsight.domains.tetris.rules import PIECES, moves
 from nearsight.domains.tetris.steps import (
@@ -27,7 +25,8 @@ from nearsight.domains.tetris.steps import (
     merit_at,
     write_features,
 )
-from nearsight.jit import kernel_cache
+from nearsight.jit import kernel_cache, lanes
+from nearsight.jit.lanes import LANES, trailing_zeros
 
 _MOVES = move_tables()
 _MOVE_COUNTS = np.array([len(moves(piece)) for piece in range(len(PIECES))])
@@ -41,7 +40,8 @@ class Kernel(NamedTuple):
 
 
 def _source_checksum() -> int:
-    return zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(lanes.__file__)]
+    return zlib.crc32(b"".join(map(Path.read_bytes, sources)))
 
 
 @cache

@@ -3,16 +3,16 @@
 import math
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 
 from nearsight.core.aliases import Floats
 from nearsight.core.streams import GreedyPlay
 from nearsight.domains.tetris.boards import MOVE_NUMBER, MOVE_SLOTS, Boards, after_moves
 from nearsight.domains.tetris.features import lane_features
-from nearsight.domains.tetris.lanes import (
+from nearsight.domains.tetris.rules import PIECE_CELLS
+from nearsight.jit.lanes import (
     LANES,
     Lanes,
+    Scalar,
     Variable,
     Window,
     dot,
@@ -20,7 +20,6 @@ from nearsight.domains.tetris.lanes import (
     smallest,
     where,
 )
-from nearsight.domains.tetris.rules import PIECE_CELLS
 
 # The entries of `prices`. Those of the features follow that of a line, less the constant's.
 FATAL_PRICE, FATAL_LINE_PRICE, LINE_PRICE, FEATURE_PRICES = range(4)
@@ -63,30 +62,30 @@ class Leaders:
         self._slots.set(where(merit > self._merits.get(), slots, self._slots.get()))
         self._merits.set(largest([merit, self._merits.get()]))
 
-    def winner(self) -> tuple[ir.Value, ir.Value]:
+    def winner(self) -> tuple[Scalar, Scalar]:
         """Return the first best slot and its merit."""
         merit, slots = self._merits.get(), self._slots.get()
         best = merit.across(largest)
         first = where(best > merit, slots.like(MOVE_SLOTS), slots).across(smallest)
-        return slots.builder.zext(first.first(), cgutils.intp_t), best.first()
+        return first.to_index().first(), best.first()
 
 
 def best_move(
     feature_set: str,
     position: Window,
     moves: Window,
-    count: ir.Value,
+    count: Scalar,
     prices: Window,
     wall: Lanes,
     *,
     is_low: bool,
-) -> ir.Value:
+) -> Scalar:
     """Try every move, eight at a time, and return the slot of the best.
 
     A low stack fits in 16 bits. The empty rows left out would add the same to every merit.
     """
     leaders = Leaders(moves.load(MOVE_NUMBER))
-    with cgutils.for_range_slice(wall.builder, count.type(0), count, count.type(LANES)) as (at, _):
+    with moves.loop(count.type(0), count, LANES) as at:
         move = moves.shifted(at).load
         after = after_moves(Boards.read(position.broadcast, wall), move)
         fatal = is_fatal(after)

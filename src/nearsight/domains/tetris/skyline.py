@@ -12,15 +12,24 @@ from functools import cache
 from itertools import zip_longest
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.domains.tetris.boards import OUT_OF_REACH, Boards
 from nearsight.domains.tetris.features import height_differences
-from nearsight.domains.tetris.lanes import LANES, Lanes, Window, dot, fold, largest, union, where
 from nearsight.domains.tetris.merits import FATAL_PRICE, FEATURE_PRICES, Leaders
 from nearsight.domains.tetris.rules import PIECE_CELLS, PIECES, WIDTH, Move, moves, rotations
+from nearsight.jit.lanes import (
+    LANES,
+    Lanes,
+    Scalar,
+    Variable,
+    Window,
+    dot,
+    fold,
+    largest,
+    union,
+    where,
+)
 
 SKYLINE_FEATURES = "bertsekas"
 _SPAN = range(PIECE_CELLS)
@@ -124,15 +133,14 @@ def _clears_a_line(landing: Lanes, panel: Window, lacking: Window) -> Lanes:
 def best_quiet_move(
     before: Boards,
     merit_now: Lanes,
-    panels: tuple[ir.Value, ir.Value],
+    panels: tuple[Scalar, Scalar],
     ints: Window,
     vectors: Window,
     prices: Window,
     scratch: Window,
-) -> tuple[ir.Value, ir.Value, ir.Value]:
+) -> tuple[Scalar, Scalar, Scalar]:
     """Return the slot and merit of the best move that clears no line, and a bit for each other."""
-    builder, index = ints.builder, cgutils.intp_t
-    lacking = Window(builder, cgutils.alloca_once(builder, ir.IntType(32), PIECE_CELLS + 1), 1)
+    lacking = ints.new_column(PIECE_CELLS + 1)
     _write_rows_lacking(before.columns, lacking)
     for start, values in (_HEIGHTS, before.heights), (_DIFFERENCES, height_differences(before)):
         for column, value in enumerate(values):
@@ -140,10 +148,10 @@ def best_quiet_move(
     tallest = largest(before.heights).to_floats().spread()
     ceiling = before.wall.bit_length().to_floats().spread()
 
-    leaders, clearing = Leaders(ints.load(_SLOTS)), cgutils.alloca_once_value(builder, index(0))
-    with cgutils.for_range_slice(builder, *panels, index(1)) as (at, _):
-        panel = ints.shifted(builder.mul(at, index(PANEL_INTS)))
-        vector = vectors.shifted(builder.mul(at, index(PANEL_VECTORS * LANES))).load
+    leaders, clearing = Leaders(ints.load(_SLOTS)), Variable(ints.lane_of(panels[0]).like(0))
+    with ints.loop(*panels) as at:
+        panel = ints.shifted((ints.lane_of(at) * PANEL_INTS).first())
+        vector = vectors.shifted((ints.lane_of(at) * (PANEL_VECTORS * LANES)).first()).load
         left, right = (scratch.shifted(panel.single(side).first()).load for side in (_LEFT, _RIGHT))
         landing = largest(left(_HEIGHTS + column) - vector(_BOTTOMS + column) for column in _SPAN)
         top = landing + vector(_TOP)
@@ -159,11 +167,6 @@ def best_quiet_move(
         merit = where(top > ceiling, prices.broadcast(FATAL_PRICE), merit + vector(_FIXED))
         clears = _clears_a_line(landing, panel, lacking)
         leaders.consider(where(clears, merit.like(-math.inf), merit), panel.load(_SLOTS))
-        bits = builder.and_(builder.zext(clears.bits(), index), _word(panel, _PLAYABLE))
-        bits = builder.shl(bits, _word(panel, _FIRST_SLOT))
-        builder.store(builder.or_(builder.load(clearing), bits), clearing)
-    return (*leaders.winner(), builder.load(clearing))
-
-
-def _word(panel: Window, row: int) -> ir.Value:
-    return panel.builder.zext(panel.single(row).first(), cgutils.intp_t)
+        playable = ints.lane_of(clears.bits()) & panel.single(_PLAYABLE)
+        clearing.set(clearing.get() | playable.to_index() << panel.single(_FIRST_SLOT).to_index())
+    return (*leaders.winner(), clearing.get().first())

@@ -7,13 +7,22 @@ The same function on a single lane leaves scalar code.
 
 from __future__ import annotations
 
+import functools
+import inspect
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
+from numba.extending import intrinsic
+
+# One number in the code that is being written.
+Scalar: TypeAlias = ir.Value
 
 LANES = 8
 _BYTE, _SHORT, _INT, _FLOAT = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.FloatType()
@@ -74,9 +83,9 @@ class Lanes:
             return other
         return self.wrap(ir.Constant(self.value.type, [other] * len(self)))
 
-    def call(self, intrinsic: str, *flags: ir.Value) -> Lanes:
+    def call(self, instruction: str, *flags: ir.Value) -> Lanes:
         kind = self.value.type
-        name = f"llvm.{intrinsic}.v{len(self)}{kind.element.intrinsic_name}"
+        name = f"llvm.{instruction}.v{len(self)}{kind.element.intrinsic_name}"
         signature = ir.FunctionType(kind, [kind, *(flag.type for flag in flags)])
         function = cgutils.get_or_insert_function(self.builder.module, signature, name)
         return self.wrap(self.builder.call(function, [self.value, *flags]))
@@ -121,6 +130,10 @@ class Lanes:
     def first(self) -> ir.Value:
         return self.builder.extract_element(self.value, _INT(0))
 
+    def to_index(self) -> Lanes:
+        """Widen to the integers that Numba counts with."""
+        return self.cast("zext", cgutils.intp_t)
+
     def bits(self) -> ir.Value:
         """Join the lanes into one integer."""
         width = len(self) * self.value.type.element.width
@@ -157,7 +170,7 @@ def smallest(vectors: Iterable[Lanes]) -> Lanes:
 def dot(vectors: Sequence[Lanes], weight: Callable[[int], Lanes], chains: int = 3) -> Lanes:
     """Sum products in a few chains, so that each addition fuses with a multiplication."""
     products = [vector.to_floats() * weight(at) for at, vector in enumerate(vectors)]
-    return total(reduce(operator.add, products[start::chains]) for start in range(chains))
+    return total(functools.reduce(operator.add, products[start::chains]) for start in range(chains))
 
 
 def count_bits(vectors: Iterable[Lanes]) -> Lanes:
@@ -236,3 +249,45 @@ class Window(NamedTuple):
 
     def store(self, row: int, vector: Lanes) -> None:
         self.builder.store(vector.value, self._address(row, len(vector)), align=4)
+
+    def lane_of(self, scalar: Scalar) -> Lanes:
+        return Lanes(self.builder, self.builder.bitcast(scalar, ir.VectorType(scalar.type, 1)))
+
+    def new_column(self, rows: int) -> Window:
+        """Make room on the stack for so many integers."""
+        return Window(self.builder, cgutils.alloca_once(self.builder, _INT, rows), 1)
+
+    @contextmanager
+    def loop(self, start: Scalar, stop: Scalar, step: int = 1) -> Iterator[Scalar]:
+        """Make the block the body of a compiled loop, and give it the loop's counter."""
+        with cgutils.for_range_slice(self.builder, start, stop, stop.type(step)) as (counter, _):
+            yield counter
+
+
+def inlined(*results: type[np.generic]) -> Callable[[Callable[..., Any]], Any]:
+    """Expand a function in its caller. It sees arrays as windows, and strings as they are."""
+    kinds = [numba.from_dtype(np.dtype(one)) for one in results]
+    result = numba.types.Tuple(kinds) if len(kinds) > 1 else next(iter(kinds), numba.void)
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+            def unwrap(kind: Any, value: ir.Value) -> Any:
+                if isinstance(kind, numba.types.Array):
+                    data = context.make_array(kind)(context, builder, value).data
+                    return Window(builder, data, 1)
+                return kind.literal_value if isinstance(kind, numba.types.StringLiteral) else value
+
+            answer = function(*map(unwrap, signature.args, values))
+            is_several = isinstance(answer, tuple)
+            return context.make_tuple(builder, result, answer) if is_several else answer
+
+        @functools.wraps(function)
+        def typer(_context: Any, *arguments: Any) -> Any:
+            return result(*arguments), emit
+
+        own = inspect.signature(function).parameters.values()
+        first = inspect.Parameter("_context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        typer.__signature__ = inspect.Signature([first, *own])  # type: ignore[attr-defined]
+        return intrinsic(prefer_literal=True)(typer)
+
+    return decorate
