@@ -23,7 +23,7 @@ MYOPIC = {"solver": ns.LSPI(ns.OneHot(), iterations=2, steps=200), "eval_steps":
 
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
-    monkeypatch.setattr(polishing, "_SHORTEST_RUN", 20)
+    monkeypatch.setattr(polishing, "SHORTEST_RUN", 20)
 
 
 @pytest.mark.parametrize(

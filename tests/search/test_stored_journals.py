@@ -72,6 +72,5 @@ def test_a_users_own_scores_are_reused_by_any_engine(version, tmp_path):
     calls.remove("stopped")
     assert [(one.planning_discount, one.seed) for one in found.trials] == calls
     assert len(set(calls)) == len(calls) <= 24
-    assert (
-        ns.search_discount(run, discount=0.99, max_trials=24, journal=path).trials == found.trials
-    )
+    again = ns.search_discount(run, discount=0.99, max_trials=24, journal=path)
+    assert again.trials == found.trials
