@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from nearsight.api import finishing, settings
-from nearsight.api.given_policies import given_current, given_policy
+from nearsight.api.given_policies import given_policy
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.notes import collected_notes
 from nearsight.core.problems import Problem
 from nearsight.core.results import Comparison, Score
-from nearsight.core.seeds import root_seed
 from nearsight.simulation.workers import supervising
 
 
@@ -46,18 +45,24 @@ def evaluate(
     rng, jobs, progress
         As for `solve`.
     """
-    objective = settings.checked_objective(
+    job = settings.open_job(
         problem,
-        discount,
+        discount=discount,
         average=average,
         horizon=horizon,
         final_rewards=final_rewards,
         minimize=minimize,
+        actions=actions,
+        measures=measures,
+        episodes=episodes,
+        steps=steps,
+        rng=rng,
+        jobs=jobs,
+        progress=progress,
     )
-    task = settings.opened_task(problem, objective, episodes, steps, actions, measures)
-    run = settings.new_run(task, root_seed(rng), jobs, progress)
+    task, run = job.task, job.run
     played = given_policy(policy, task.problem)
-    with settings.serial_algebra(task.default_solver()):
+    with settings.serial_algebra(job.solver):
         score: Score = finishing.signed(task.reported(task.score(played, run)), task)
     return score
 
@@ -91,18 +96,24 @@ def compare(
         `current` is by default the recorded behaviour.
     """
     with collected_notes() as notes, supervising():
-        objective = settings.checked_objective(
+        job = settings.open_job(
             problem,
-            discount,
+            discount=discount,
             average=average,
             horizon=horizon,
             final_rewards=final_rewards,
             minimize=minimize,
+            actions=actions,
+            measures=measures,
+            episodes=episodes,
+            steps=steps,
+            rng=rng,
+            jobs=jobs,
+            progress=progress,
+            current=current,
         )
-        task = settings.opened_task(problem, objective, episodes, steps, actions, measures)
-        run = settings.new_run(task, root_seed(rng), jobs, progress)
-        usual = given_current(current, task.problem)
-        with settings.serial_algebra(task.default_solver()):
-            found = task.compare(given_policy(new, task.problem, "new"), usual, run)
+        task, run = job.task, job.run
+        with settings.serial_algebra(job.solver):
+            found = task.compare(given_policy(new, task.problem, "new"), run.current, run)
         found = replace(found, new=task.reported(found.new), current=task.reported(found.current))
         return finishing.as_given(found, task, notes)

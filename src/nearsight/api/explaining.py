@@ -1,13 +1,12 @@
 """Explaining a policy on a model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 from nearsight.analysis.explanations import explain_policy
 from nearsight.api import finishing, settings
-from nearsight.api.given_policies import given_current, given_policy
+from nearsight.api.given_policies import given_policy
 from nearsight.core.errors import InputError
 from nearsight.core.explanation import Explanation
 from nearsight.core.log import Log
@@ -86,12 +85,10 @@ def given_solution(
     model: Any, policy: Any, current: Any, objective: Mapping[str, Any], notes: Sequence[str]
 ) -> Solution:
     """Score a policy that was not solved for, so that it can be reported like one that was."""
-    task = settings.opened_task(model, settings.checked_objective(model, **objective))
-    policy = given_policy(policy, model)
+    job = settings.open_job(model, current=current, rng=0, **objective)
+    task, run, policy = job.task, job.run, given_policy(policy, model)
     if not isinstance(policy, ScheduledPolicy):
         policy = policy_from_rows(model, rows_of_policy(model, policy))
-    run = settings.new_run(task, 0, None, None)
-    run = replace(run, current=given_current(current, model))
     found = Solution(
         policy=policy,
         score=task.score(policy, run),

@@ -32,7 +32,7 @@ from nearsight.tasks.task import Job, Task
 def open_job(
     problem: Any,
     *,
-    discount: float | None,
+    discount: float | None = None,
     average: bool = False,
     horizon: int | None = None,
     final_rewards: Any = None,
@@ -141,17 +141,6 @@ def opened_task(
     return task.opened()
 
 
-def new_run(task: Task, seed: int, jobs: int | None, progress: Progress | None) -> Run:
-    """Return a run that plans at the true discount."""
-    return Run.planned(
-        discount=task.objective,
-        planning_discount=task.objective.discount,
-        seed=seed,
-        jobs=checked_jobs(jobs),
-        progress=progress or no_progress,
-    )
-
-
 def checked_lookahead_weight(task: Task, weight: float | None) -> float | None:
     """Return the caller's or the problem's weight. None stands for the planning discount."""
     weight = task.lookahead_weight() if weight is None else weight
@@ -188,8 +177,10 @@ def checked_solver(
     task: Task, solver: Solver | str | None, tolerance: float | None = None
 ) -> Solver:
     """Accept a solver, or the name of a method."""
-    if solver is None or isinstance(solver, str):
-        solver = named_solver(task.problem, "auto" if solver is None else solver)
+    if solver is None:
+        solver = task.default_solver()
+    elif isinstance(solver, str):
+        solver = named_solver(task.problem, solver)
     if not isinstance(solver, Solver):
         raise InputError(
             "solver must be one such as FittedValueIteration(Polynomial(2)), or the name of a "
