@@ -45,8 +45,8 @@ def test_the_same_command_succeeds_and_loses_no_stored_trial(name, tmp_path, mon
     earlier = [one for one in found["trials"] if one["stage"] == "earlier"]
     assert len(earlier) == is_earlier * len(trials) < len(found["trials"])
     assert sum("started afresh" in note for note in found["notes"]) == is_earlier
-    searched = sum(one["stage"] == "search" for one in found["trials"])
-    assert sum(one["runs"] for one in found["candidates"]) == searched
+    searched = {one["planning_discount"] for one in found["trials"] if one["stage"] == "search"}
+    assert {one["planning_discount"] for one in found["candidates"]} == searched
     if ".py" not in COMMANDS[name]:
         assert tune()["trials"] == found["trials"]
         assert path.read_bytes() == finished
