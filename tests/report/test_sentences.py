@@ -1,4 +1,5 @@
 import math
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -118,6 +119,16 @@ def test_settings_kept_out_of_caution_are_not_called_better():
 def test_words_and_a_solution_cell_need_no_plotting_library():
     code = "import sys, nearsight.report.notebook; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_importing_and_drawing_change_no_environment_variable():
+    code = (
+        "import os, sys; before = dict(os.environ)\n"
+        "import nearsight.cli, nearsight.report.html\n"
+        "sys.exit(before != dict(os.environ))"
+    )
+    inherited = os.environ | {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+    assert subprocess.run([sys.executable, "-c", code], env=inherited).returncode == 0
 
 
 @given(st.floats(0, 1e30, allow_subnormal=False))

@@ -10,7 +10,6 @@ from typing import Annotated
 from nearsight.cli import options
 from nearsight.cli.options import (
     POLICY_FORMS,
-    ObjectiveFlags,
     ProblemFlags,
     Request,
     RunFlags,
@@ -100,36 +99,26 @@ def explain(
 
 
 def compare(
-    name: options.ProblemName,
     *,
     new: Annotated[
         str | None, flag(f"The new policy. {POLICY_FORMS}", "POLICY", "--new", "--policy")
     ] = None,
     current: options.Current = None,
-    objective: ObjectiveFlags,
-    scoring: options.ScoringFlags,
-    problem: ProblemFlags,
-    unit: options.Unit = "",
-    run: RunFlags,
+    request: options.ScoringRequest,
 ) -> None:
     """Say whether a new policy beats current practice, and by how much."""
     from nearsight.cli import runs
 
     if new is None:
         raise InputError("give --new POLICY; or find one and compare it, with solve --current")
-    runs.compare(name, new, current, objective, scoring, problem, unit, run)
+    runs.compare(request, new, current)
 
 
 def evaluate(
-    name: options.ProblemName,
     *,
     played: options.PlayedFlags,
-    objective: ObjectiveFlags,
-    scoring: options.ScoringFlags,
     replay: Annotated[Path | None, flag("Draw part of a game of Tetris.", "FILE.gif")] = None,
-    problem: ProblemFlags,
-    unit: options.Unit = "",
-    run: RunFlags,
+    request: options.ScoringRequest,
 ) -> None:
     """Say what a policy earns."""
     from nearsight.cli import runs
@@ -138,7 +127,7 @@ def evaluate(
         raise InputError("give either --policy FILE or --weights FILE")
     if played.policy and (played.features, played.lookahead_weight) != (None, None):
         raise InputError("a saved policy has its own features and lookahead weight; leave them out")
-    runs.evaluate(name, played, objective, scoring, replay, problem, unit, run)
+    runs.evaluate(request, played, replay)
 
 
 def bounds(

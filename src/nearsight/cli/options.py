@@ -62,7 +62,6 @@ Current = Annotated[
     str | None, flag(f"The policy in use today, to compare with. {POLICY_FORMS}", "POLICY")
 ]
 Scheduler = Annotated[str | None, flag("Run the trials on this Dask cluster.", "ADDRESS")]
-Unit = Annotated[str, flag("The unit of the rewards or costs, such as EUR or hours.", "TEXT")]
 
 
 @dataclass(frozen=True)
@@ -261,13 +260,19 @@ class ProblemFlags:
 
 
 @dataclass(frozen=True)
-class ReportFlags:
+class UnitFlag:
+    """Report."""
+
+    unit: Annotated[str, flag("The unit of the rewards or costs, such as EUR.", "TEXT")] = ""
+
+
+@dataclass(frozen=True)
+class ReportFlags(UnitFlag):
     """Report."""
 
     title: Annotated[
         str | None, flag("The report's title. By default, the problem's name.", "TEXT")
     ] = None
-    unit: Unit = ""
 
 
 @dataclass(frozen=True)
@@ -293,6 +298,18 @@ class Request:
     solver: SolverFlags
     problem: ProblemFlags
     report: ReportFlags
+    run: RunFlags
+
+
+@dataclass(frozen=True)
+class ScoringRequest:
+    """The flags that `evaluate` and `compare` share."""
+
+    name: ProblemName
+    objective: ObjectiveFlags
+    scoring: ScoringFlags
+    problem: ProblemFlags
+    report: UnitFlag
     run: RunFlags
 
 

@@ -12,24 +12,8 @@ import nearsight
 from nearsight.api.reporting import changes_of, with_evidence
 from nearsight.cli import records
 from nearsight.cli.opening import Opened, objective_arguments, open_request, open_weights
-from nearsight.cli.options import (
-    ObjectiveFlags,
-    PlayedFlags,
-    ProblemFlags,
-    Request,
-    RunFlags,
-    ScoringFlags,
-    given,
-)
-from nearsight.cli.session import (
-    JOURNAL,
-    RECORD,
-    Session,
-    check_no_search,
-    cluster,
-    page,
-    started,
-)
+from nearsight.cli.options import PlayedFlags, Request, RunFlags, ScoringRequest, given
+from nearsight.cli.session import JOURNAL, RECORD, Session, check_no_search, cluster, page, started
 from nearsight.core.errors import SolverError
 from nearsight.core.notes import merged_notes, note
 from nearsight.core.policy import FunctionPolicy, TabularPolicy
@@ -192,58 +176,38 @@ def explain(
         )
 
 
-def compare(
-    name: str,
-    new: str,
-    current: str | None,
-    objective: ObjectiveFlags,
-    scoring: ScoringFlags,
-    flags: ProblemFlags,
-    unit: str,
-    run: RunFlags,
-) -> None:
+def _open_scoring(request: ScoringRequest) -> tuple[Opened, dict[str, Any], dict[str, Any]]:
+    """Return the problem, the objective's arguments, and the others of `evaluate` and `compare`."""
+    opened = Opened(request.name, request.problem, minimize=request.objective.minimize)
+    scoring = given(request.scoring) | {"measures": request.problem.measures}
+    return opened, objective_arguments(request.objective), scoring
+
+
+def compare(request: ScoringRequest, new: str, current: str | None) -> None:
     from nearsight.api.given_policies import given_policy
 
-    reads = name, new, current, objective, flags
-    with started(run, reads=reads, writes=["comparison.json"]) as session:
-        opened = Opened(name, flags, minimize=objective.minimize)
+    with started(request.run, reads=[request, new, current], writes=["comparison.json"]) as session:
+        opened, objective, scoring = _open_scoring(request)
         problem, policies = opened.problem, [opened.policy(new), opened.policy(current)]
-        found = session.call(
-            nearsight.compare,
-            problem,
-            *policies,
-            measures=flags.measures,
-            **given(scoring),
-            **objective_arguments(objective),
-        )
+        found = session.call(nearsight.compare, problem, *policies, **objective, **scoring)
 
         def sections() -> list[Section]:
             ours, theirs = (None if one is None else given_policy(one, problem) for one in policies)
             changes = changes_of(found, ours, theirs, problem)
-            return Report(found, Medium.TERMINAL, unit, changes=changes).sections()
+            return Report(found, Medium.TERMINAL, request.report.unit, changes=changes).sections()
 
         session.emit(
-            partial(records.comparison_record, found), sections, {"comparison.json": RECORD}
+            lambda: records.comparison_record(found), sections, {"comparison.json": RECORD}
         )
 
 
-def evaluate(
-    name: str,
-    played: PlayedFlags,
-    objective: ObjectiveFlags,
-    scoring: ScoringFlags,
-    replay: Path | None,
-    flags: ProblemFlags,
-    unit: str,
-    run: RunFlags,
-) -> None:
+def evaluate(request: ScoringRequest, played: PlayedFlags, replay: Path | None) -> None:
     from nearsight.api.settings import checked_objective
 
-    began, reads = time.perf_counter(), (name, played, objective, flags)
-    with started(run, reads=reads, writes=["score.json"]) as session:
-        opened = Opened(name, flags, minimize=objective.minimize)
-        problem, arguments = opened.problem, objective_arguments(objective)
-        goal = checked_objective(problem, **arguments)
+    began, run = time.perf_counter(), request.run
+    with started(run, reads=[request, played], writes=["score.json"]) as session:
+        opened, objective, scoring = _open_scoring(request)
+        problem, goal = opened.problem, checked_objective(opened.problem, **objective)
         if played.weights:
             policy = open_weights(
                 played.weights, problem, played.features, played.lookahead_weight, goal
@@ -256,21 +220,13 @@ def evaluate(
 
             draw = partial(write_replay, problem, policy, seed=run.seed, progress=session.progress)
             OutputFolder(replay.parent, [replay.name], (), ()).save(replay.name, draw)
-        score = session.call(
-            nearsight.evaluate,
-            problem,
-            policy,
-            measures=flags.measures,
-            **given(scoring),
-            **arguments,
-        )
-        result = Result(
-            notes=merged_notes(problem.notes, session.notes), **objective_fields(goal, problem)
-        )
+        score = session.call(nearsight.evaluate, problem, policy, **objective, **scoring)
+        notes = merged_notes(problem.notes, session.notes)
+        result = Result(notes=notes, **objective_fields(goal, problem))
         record = {"score": score, "steps": score.steps, "seconds": time.perf_counter() - began}
-        record |= records.objective_record(result)
+        sections = partial(score_sections, score, result, request.report.unit)
         session.emit(
-            lambda: record, partial(score_sections, score, result, unit), {"score.json": RECORD}
+            lambda: record | records.objective_record(result), sections, {"score.json": RECORD}
         )
 
 

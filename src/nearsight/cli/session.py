@@ -13,10 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nearsight.cli import records, terminal
-from nearsight.cli.options import (
-    ReportFlags,
-    RunFlags,
-)
+from nearsight.cli.options import ReportFlags, RunFlags, UnitFlag
 from nearsight.core.aliases import Progress
 from nearsight.core.errors import InputError
 from nearsight.core.notes import collected_notes, merged_notes
@@ -111,7 +108,7 @@ def page(name: str, flags: ReportFlags, sections: Callable[[], Iterable[Section]
 
 def named_files(flags: Iterable[Any]) -> Iterator[Path]:
     for value in flags:
-        if isinstance(value, RunFlags | ReportFlags):
+        if isinstance(value, RunFlags | UnitFlag):
             continue
         if is_dataclass(value):
             yield from named_files(vars(value).values())
