@@ -132,10 +132,13 @@ def test_a_stream_keeps_its_limits_and_plays_the_same_wherever_it_pauses(opener,
 
 
 def test_a_stream_plays_what_the_policy_says():
-    simulator, weights = walk(), [0, 0.3, -1]
-    asked = policy_streams(simulator, Asking(greedy(simulator, weights).action), max_steps=1000)
-    played = take(open_greedy(simulator, weights)(3), 100)
-    assert np.array_equal(take(asked(3), 100).rewards, played.rewards)
+    simulator = walk()
+    policy = greedy(simulator, [0, 0.3, -1])
+    asked, played = (
+        take(policy_streams(simulator, one, max_steps=1000)(3), 100).rewards
+        for one in (Asking(policy.action), policy)
+    )
+    assert np.array_equal(asked, played)
 
 
 def test_a_policy_looks_ahead_in_its_own_simulator_wherever_it_plays():
@@ -150,7 +153,7 @@ def test_a_policy_looks_ahead_in_its_own_simulator_wherever_it_plays():
     ("changes", "message"),
     [
         ({"step": lambda state, action, rng: (state, np.nan, False)}, "the reward nan in state"),
-        ({"step": lambda state, action, rng: (state, 0, False, False, {})}, "step must return"),
+        ({"step": lambda state, action, rng: (state, 0)}, "step must return"),
         ({"features": lambda state: [1, np.inf, 0]}, "features must be finite"),
         ({"features": lambda state: [1]}, "must give 3 numbers or features"),
         ({"lookahead": lambda state, action: (np.nan, np.ones(3))}, "lookahead gave the reward"),

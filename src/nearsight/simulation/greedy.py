@@ -37,8 +37,6 @@ from nearsight.simulation.lookahead_kernels import (
 from nearsight.simulation.play import SAMPLED_EPISODE_STEPS, LoopStream, Play, transitions
 from nearsight.simulation.scenarios import ScenarioSearch
 
-# The most scenarios for choosing an action, and for its backup.
-MOST_SCENARIOS = 16, 32
 MOST_SAVED_SCENARIOS = 1024
 _SAMPLED_STATES = 300
 _GREEDY = Learning()
@@ -166,7 +164,7 @@ def scenarios_from_json(items: Any) -> Scenarios | None:
 def first_scenarios(policy: GreedyPolicy) -> ScenarioSearch:
     """Choose scenarios on states of random play. The seed is fixed, so they are always the same."""
     simulator, is_sampled = policy.simulator, policy.feature_set.lookahead is None
-    search = ScenarioSearch(simulator, MOST_SCENARIOS, seed=0, is_sampled=is_sampled)
+    search = ScenarioSearch(simulator, seed=0, is_sampled=is_sampled)
     if search.is_needed:
         limit = simulator.max_steps or SAMPLED_EPISODE_STEPS
         played = islice(transitions(simulator, None, seed=0, max_steps=limit), _SAMPLED_STATES)

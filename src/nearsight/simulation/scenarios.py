@@ -55,16 +55,16 @@ class ScenarioSearch:
     ----------
     is_needed
         False if the lookahead draws nothing.
+    most
+        How many scenarios there may be for choosing an action, and for its backup.
     choosing, backup
         The scenarios for choosing actions, and more for backups if those need more.
     error
         The error of the backups' means, as a share of their spread.
     """
 
-    def __init__(
-        self, simulator: Simulator, most: tuple[int, int], *, seed: int, is_sampled: bool = True
-    ) -> None:
-        self._simulator, self._most, self._rng = simulator, most, np.random.default_rng(seed)
+    def __init__(self, simulator: Simulator, *, seed: int, is_sampled: bool = True) -> None:
+        self._simulator, self._rng, self.most = simulator, np.random.default_rng(seed), (16, 32)
         self.is_needed = is_sampled and simulator.outcomes is None
         self.choosing = spread_scenarios(4, 1, self._rng) if self.is_needed else Scenarios.none()
         self.backup: Scenarios | None = None
@@ -176,9 +176,11 @@ class ScenarioSearch:
         visitor, columns = _visitor(policy, self._candidates), []
         for index, (state, choice) in enumerate(probes):
             progress("learning", index / len(probes))
-            columns += _responses(policy, visitor.log(state, choice)[1:], chances, self._rng)
+            rows = visitor.log(state, choice)[1:]
+            with np.errstate(all="ignore"):  # What is not finite is refused when it is played.
+                columns += _responses(policy, rows, chances, self._rng)
         rules = cubature_rules(np.column_stack(columns), chances)
-        most_for_choosing, most_for_backups = self._most
+        most_for_choosing, most_for_backups = self.most
         choosing, cheap = None, _CHEAP_LOOKS // len(action_labels(self._simulator))
         for _, (rows, weights, error) in zip(range(3 * most_for_backups), rules, strict=False):
             self.error, order = error, np.argsort(levels[rows, 0])

@@ -7,6 +7,7 @@ Read its modules in this order.
 - `equations` turns that log into Bellman equations.
 - `fitting` lessens their residuals by a Gauss-Newton step.
 - `network` is the form of the values, and `kernels` their arithmetic.
+- `clocks` finds numbers of the state that the network should ignore.
 - `table` solves the problem exactly instead, when its states turn out to be few.
 - `policy` plays and saves the result.
 

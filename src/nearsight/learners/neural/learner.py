@@ -9,10 +9,11 @@ import numpy as np
 from nearsight.core.aliases import Floats, State
 from nearsight.core.pool import Pool
 from nearsight.core.seeds import child_seed
-from nearsight.core.simulator import Simulator
+from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import Run
 from nearsight.core.states import StateCodec, state_vector
 from nearsight.jit.float_lanes import LANES
+from nearsight.learners.neural.clocks import IdleClocks
 from nearsight.learners.neural.equations import (
     FAR,
     anchored,
@@ -23,7 +24,7 @@ from nearsight.learners.neural.equations import (
 from nearsight.learners.neural.fitting import Mapper, refitted, retrained
 from nearsight.learners.neural.network import blank_values, has_drifted, relaid, widened
 from nearsight.learners.neural.policy import NetworkPolicy
-from nearsight.simulation.lookahead import EVERY_ACTION, Learning, Visitor, latest_log
+from nearsight.simulation.lookahead import Learning, Visitor, latest_log
 from nearsight.simulation.lookahead_kernels import CHANCE, GOES_ON, HEAD, ORIGIN, REWARD, SLOT
 from nearsight.simulation.play import LoopStream, transitions
 from nearsight.simulation.rollouts import Batch
@@ -38,6 +39,8 @@ FIRST_HORIZON, HORIZON_GROWTH, LONGEST_HORIZON = 12.0, 1.25, 1e7
 FIRST_STATES, MOST_STATES, GROWTH = 1500, 24_000, 1.08
 # The share of the residuals that a step sets out to remove.
 STEP_SHARE = 0.7
+# By default a decision looks at about this many next states, within these numbers of scenarios.
+LOOKS, FEWEST_SCENARIOS, MOST_SCENARIOS = 512, 16, 64
 # Plain Python is given this share of the work. It changes the size of each sample, and no more.
 PLAIN_EFFORT = 0.25
 # Of the exploring actions, this share is uniformly random. The rest are runners-up.
@@ -59,10 +62,10 @@ _SETTLED_HORIZON_GROWTH = 8
 
 
 class Settings(NamedTuple):
-    """A solver's settings, with the number of scenarios filled in."""
+    """A solver's settings, and whether the run may end once the policy has settled."""
 
     units: int
-    scenarios: int
+    scenarios: int | None
     exploration: float
     steps: int | None
     may_settle: bool
@@ -85,16 +88,17 @@ class Learner:
         self.paths: dict[int, LoopStream] = {}
         self.walk_starts: list[State] = []
         self._next_scenarios, self._slight_gains = 3, 0
-        most = settings.scenarios, max(settings.scenarios, 64)
-        self.scenarios = ScenarioSearch(simulator, most, seed=child_seed(run.seed, 0, 1))
+        self.scenarios = ScenarioSearch(simulator, seed=child_seed(run.seed, 0, 1))
         states, choices = self._first_steps()
         self.codec = StateCodec(states[0])
         self.met = state_matrix(tuple(map(self.codec.numbers, states)))
-        self.may_be_clock = np.ones(self.codec.size, bool)
+        self.clocks = IdleClocks(self.codec, self.rng)
         self.values = blank_values(self.met, np.ones(self.codec.size), LANES, self.rng)
         self.effort = 1.0 if self.policy().play(Learning(logged=1.0)).is_compiled else PLAIN_EFFORT
+        self.scenarios.most = self._most_scenarios()
         self._choose_scenarios(states)
-        self._fit_first_steps(states, choices)
+        every = round(1 / self.effort)
+        self._fit_first_steps(states[::every], choices[::every])
 
     @property
     def discount(self) -> float:
@@ -237,6 +241,13 @@ class Learner:
         self.walk_starts = [*passed, *starts]
         return logs
 
+    def _most_scenarios(self) -> tuple[int, int]:
+        """Return how many may be used to choose an action, and how many for its backup."""
+        affordable = LOOKS // len(action_labels(self.simulator))
+        usual = self.effort * min(max(affordable, FEWEST_SCENARIOS), MOST_SCENARIOS)
+        choosing = self.settings.scenarios or math.ceil(usual)
+        return choosing, max(choosing, math.ceil(math.sqrt(self.effort) * MOST_SCENARIOS))
+
     def _choose_scenarios(self, states: list[State]) -> None:
         candidates = int(self.effort**2 * _CANDIDATE_SCENARIOS)
         self.scenarios.choose(self.policy(), self._far_apart(states), candidates, self.run.progress)
@@ -276,7 +287,11 @@ class Learner:
         logs = [log for log in logs if len(log)]
         held_out = np.concatenate(logs[::9])
         fitting = np.concatenate([log for at, log in enumerate(logs) if at % 9] or logs)
-        self.met, counted = logged_states(fitting), self._counted_numbers(fitting)
+        self.met = logged_states(fitting)
+        # Where episodes end, any number may be what leads to an ending that has not been met.
+        counted = np.ones(self.codec.size)
+        if not self.ending_rate:
+            counted -= self.clocks.idle_numbers(fitting, self.visitor)
         points = np.clip(self.met, *(hinges.centre + np.c_[[-_OUTLYING, _OUTLYING]] * hinges.scale))
         points = np.where(hinges.counted, points, self.met)
         is_outdated = (counted != hinges.counted).any() or has_drifted(hinges, points)
@@ -297,42 +312,6 @@ class Learner:
         self.values, self.damping = retrained(
             values, (batches[0], batches[1]), self.damping, self.rng, mapper
         )
-
-    def _counted_numbers(self, log: Floats) -> Floats:
-        """Return 0 for each number of a state that only ever grows and affects nothing, or else 1.
-
-        Such a clock or running total would take the network ever further from where it was fitted.
-        """
-        is_origin = log[:, SLOT] == ORIGIN
-        starts, origins = np.flatnonzero(is_origin), log[is_origin, HEAD:]
-        if not self.may_be_clock.any():
-            return np.ones(len(self.may_be_clock))
-        moves = (log[:, HEAD:] - origins[is_origin.cumsum() - 1]) * log[:, GOES_ON, None]
-        self.may_be_clock &= (moves >= 0).all(axis=0) | (moves <= 0).all(axis=0)
-        # A clock often matters only in rare states, such as those with a deadline or a penalty.
-        rewards = np.add.reduceat(log[:, CHANCE] * log[:, REWARD], starts)
-        endings = np.add.reduceat(log[:, CHANCE] * (1 - log[:, GOES_ON]), starts)
-        notable = rewards.argmin(), rewards.argmax(), endings.argmax()
-        tested = origins[[*notable, *self.rng.integers(len(origins), size=24)]]
-        is_idle = self.may_be_clock & moves.any(axis=0)
-        for number in np.flatnonzero(is_idle):
-            is_idle[number] = self.may_be_clock[number] = self._affects_nothing(number, tested)
-        return 1.0 - is_idle
-
-    def _affects_nothing(self, number: int, points: Floats) -> bool:
-        """Whether swapping one number between states changes no outcome, but for that number."""
-        swapped, visitor = points.copy(), self.visitor()
-        swapped[:, number] = np.roll(points[:, number], 4)
-
-        def outcomes(point: Floats) -> Floats:
-            log = visitor.log(self.codec.from_numbers(point), EVERY_ACTION)
-            log[:, HEAD:] *= log[:, GOES_ON, None]
-            return np.delete(log, HEAD + number, axis=1)
-
-        try:
-            return all(map(np.array_equal, map(outcomes, points), map(outcomes, swapped)))
-        except Exception:  # The simulator refuses such a state, so the number matters.
-            return False
 
 
 def _rewards_are_equal(logs: list[Floats]) -> bool:

@@ -9,7 +9,7 @@ from typing import ClassVar
 from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
-from nearsight.core.simulator import Simulator, action_labels
+from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Fit, Run
 from nearsight.core.states import state_vector
 from nearsight.jit.generators import new_generator
@@ -21,8 +21,6 @@ from nearsight.simulation.greedy import MOST_SAVED_SCENARIOS
 
 ITERATIONS, TRIAL_ITERATIONS = 45, 22
 MOST_NUMBERS = 1000
-# By default a decision looks at about this many next states, within these numbers of scenarios.
-_LOOKS, _FEWEST_SCENARIOS, _USUAL_SCENARIOS = 512, 16, 64
 # A table is first tried in this iteration. It ends the run no sooner than the second, so that
 # play has had time to meet rare events.
 _FIRST_TABLE, _FINAL_TABLE = 9, 27
@@ -46,7 +44,8 @@ class NeuralPolicyIteration(SimulatorSolver):
     units
         The most hinges in the network, rounded up to a multiple of 16.
     scenarios
-        The most with which to try each action. None means 16 to 64, fewer with more actions.
+        The most with which to try each action. None means up to 64, and fewer if there are many
+        actions or the simulator does not compile.
     exploration
         The chance of another action than the greedy one while learning; mostly a runner-up.
     """
@@ -81,10 +80,8 @@ class NeuralPolicyIteration(SimulatorSolver):
                 f"NeuralPolicyIteration takes states of 1 to {MOST_NUMBERS:,} numbers, and these "
                 f"hold {size:,}; give the simulator features and use FittedValueIteration"
             )
-        affordable = _LOOKS // len(action_labels(simulator))
-        scenarios = self.scenarios or min(max(affordable, _FEWEST_SCENARIOS), _USUAL_SCENARIOS)
         may_settle = self.iterations is None and run.deadline == math.inf
-        settings = Settings(self.units, scenarios, self.exploration, self.steps, may_settle)
+        settings = Settings(self.units, self.scenarios, self.exploration, self.steps, may_settle)
         return Iterations(
             iterates=_iterates(simulator, settings, run),
             cap=self.iterations or (TRIAL_ITERATIONS if run.is_trial else ITERATIONS),
@@ -100,6 +97,8 @@ def _iterates(simulator: Simulator, settings: Settings, run: Run) -> Iterator[It
         if learner.iteration == next_table or (table and is_final):
             table, next_table = solved_table(learner), 3 * next_table
             is_final |= bool(table and table.is_exact and learner.iteration >= _FINAL_TABLE)
+        elif table and learner.ending_rate and not table.is_exact:
+            table = None  # The network may yet find a goal that lies beyond the table's box.
         policy = replace(learner.policy(), table=table and (table.points, table.choices))
         yield Iterate(
             partial(Fit, policy=policy, weights=policy.weights),

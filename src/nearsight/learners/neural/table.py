@@ -35,6 +35,8 @@ from nearsight.simulation.scenarios import BACKUP_ERROR
 # Listing so many takes about a second, compiled.
 MOST_STATES, MOST_OUTCOMES = 30_000, 6_000_000
 _STATES_AT_ONCE = 128
+# The box reaches at least so far beyond the states met; further if it may hold a distant goal.
+_MARGIN, _GOAL_MARGIN = 2, 200
 # The column of an ending, until the number of states is known.
 _ENDING = 2**30
 
@@ -49,8 +51,9 @@ class Table(NamedTuple):
 
 def solved_table(learner: Learner) -> Table | None:
     """Return None if the states are too many, or the model that they make has no optimum."""
-    listing = _Listing(learner)
-    if not listing.list_all():
+    margins = (_GOAL_MARGIN, _MARGIN) if learner.ending_rate else (_MARGIN,)
+    listings = (_Listing(learner, margin) for margin in margins)
+    if (listing := next((one for one in listings if one.list_all()), None)) is None:
         return None
     run = replace(learner.run, warm_start=None, current=None)
     try:
@@ -69,10 +72,10 @@ class _Listing:
     It goes on from the newest states, so that it soon finds out if they are too many.
     """
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, least_margin: int) -> None:
         self._learner, self._policy = learner, learner.policy()
         self._counted, met = learner.values.hinges.counted, learner.met
-        margin = np.where(self._counted, np.ceil(np.ptp(met, axis=0) / 2) + 2, np.inf)
+        margin = np.where(self._counted, np.ceil(np.ptp(met, axis=0) / 2) + least_margin, np.inf)
         self._box = met.min(axis=0) - margin, met.max(axis=0) + margin
         self.is_clipped = False
         self.points: list[Floats] = []
