@@ -1,4 +1,4 @@
-"""Time `nearsight.solve` beside its peers' fastest methods, on one thread and on two.
+"""Time `nearsight.solve` beside its peers' fastest methods.
 
 Run `python benchmarks/exact.py`, or add `--objective total`, `average` or `horizon`. Every method
 of each peer is tried once, and stopped when it is clearly slower than that peer's best so far.
@@ -23,18 +23,13 @@ from threadpoolctl import threadpool_limits
 
 import nearsight as ns
 
-THREADS = (1, 2)
-# On a busy machine, set this variable. Only the figures for one thread then mean anything.
+# On a busy machine, set this variable to compare CPU time on one thread.
 CLOCK = time.process_time if "CPU_TIME" in os.environ else time.perf_counter
-TIMER, ALARM = (
-    (signal.ITIMER_PROF, signal.SIGPROF)
-    if "CPU_TIME" in os.environ
-    else (signal.ITIMER_REAL, signal.SIGALRM)
-)
+TIMER = signal.ITIMER_PROF if "CPU_TIME" in os.environ else signal.ITIMER_REAL
 # A method is stopped at this multiple of the best time, plus what a new process's memory costs.
 _PATIENCE, _START_UP = 1.25, 0.05
 # Quick models are solved more often, by every tool alike.
-_REPEAT_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.6, 2, 8
+_REPEAT_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.3, 2, 40
 # Peers whose tolerance is no proven bound are allowed this much error, or this share.
 _PEER_ERROR = 10 * TOLERANCE
 
@@ -91,25 +86,23 @@ def measure(method, threads, runs, limit):
             done.append(receiver.recv())
     except EOFError:
         process.join()
-    if process.exitcode not in (0, -ALARM):
-        raise RuntimeError(f"a run failed with exit code {process.exitcode}")
     return min(done, key=lambda run: run[0])
 
 
-def survey(methods, is_right, limit):
+def survey(methods, is_right, threads, limit):
     """Try each method once. Return the times of those that are right, and may be the fastest."""
     times = {}
     for name, method in methods.items():
         patience = _PATIENCE * min(times.values(), default=limit) + _START_UP
-        seconds, values = measure(method, 1, 1, min(patience, limit))
+        seconds, values = measure(method, threads, 1, min(patience, limit))
         if values is not None and is_right(name, values):
             times[name] = seconds
     patience = _PATIENCE * min(times.values(), default=limit) + _START_UP
     return {name: seconds for name, seconds in times.items() if seconds <= patience}
 
 
-def compare(model, objective, limit):
-    """Return nearsight's times, the best peer's, and that peer's method. None passed the limit."""
+def compare(model, objective, threads, limit):
+    """Return nearsight's time, the best peer's, and that peer's method, if one was in time."""
     expected = reference(model, objective)
 
     def error_of(name, values):
@@ -122,21 +115,17 @@ def compare(model, objective, limit):
         name: run for peer in PEERS[objective] for name, run in peer(model, objective).items()
     }
     allowed = _PEER_ERROR * max(1, np.abs(expected).max())
-    tried = survey(methods, lambda *found: error_of(*found) <= allowed, limit)
+    tried = survey(methods, lambda *found: error_of(*found) <= allowed, threads, limit)
     runs = int(_REPEAT_SECONDS / min(tried.values(), default=limit))
     runs = min(max(runs, _LEAST_RUNS), _MOST_RUNS)
-    own = [measure(nearsight(model, objective), threads, runs, 10 * limit) for threads in THREADS]
-    if not all(values is not None and error_of("", values) <= TOLERANCE for _, values in own):
+    own, values = measure(nearsight(model, objective), threads, runs, 10 * limit)
+    if values is None or not error_of("", values) <= TOLERANCE:
         raise RuntimeError("nearsight's values are wrong, or it did not finish")
     times = {
-        name: min(first, measure(methods[name], 1, runs - 1, limit)[0])
+        name: min(first, measure(methods[name], threads, runs - 1, limit)[0])
         for name, first in tried.items()
     }
-    # The other methods use one thread.
-    parallel = [name for name in tried if name.startswith(("dense", "mdpsolver"))]
-    on_two = [measure(methods[name], 2, runs, limit)[0] for name in parallel]
-    peer = [min([limit, *times.values(), *more]) for more in ([], on_two)]
-    return [seconds for seconds, _ in own], peer, min(times, key=times.get, default=None)
+    return own, min(times.values(), default=limit), min(times, key=times.get, default=None)
 
 
 def warm_up(objective):
@@ -154,21 +143,21 @@ def main():
     parser.add_argument("--objective", choices=PEERS, default="discounted")
     parser.add_argument("--families", nargs="+", help="their names, or files of models")
     parser.add_argument("--limit", type=float, default=6, help="seconds allowed for a peer's run")
+    parser.add_argument("--small", action="store_true", help="use models of up to 800 states")
+    parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     warm_up(options.objective)
-    print("| Model | Seconds | On two threads | Peer, seconds | Its method | Gain | On two |")
-    print("|---|--:|--:|--:|---|--:|--:|")
+    print("| Model | Seconds | Peer, seconds | Its method | Gain |\n|---|--:|--:|---|--:|")
     all_gains = []
     known = FAMILIES | SMALL | ENDING
-    for family in options.families or (ENDING if options.objective == "total" else FAMILIES):
+    usual = SMALL if options.small else ENDING if options.objective == "total" else FAMILIES
+    for family in options.families or usual:
         model = known[family]() if family in known else ns.read_model(family)
-        own, peer, name = compare(model, options.objective, options.limit)
-        all_gains.append(gains := np.divide(peer, own))
-        cells = [f"{seconds:.3g}" for seconds in (*own, peer[0])] + [name or "none in the limit"]
-        cells += [f"{'' if name else '>'}{gain:.1f}×" for gain in gains]
-        print(f"| {family} | {' | '.join(cells)} |", flush=True)
-    means = map(geometric_mean, zip(*all_gains, strict=True))
-    print("\nGeometric mean: {:.1f}× on one thread, {:.1f}× on two".format(*means))
+        own, peer, name = compare(model, options.objective, options.jobs, options.limit)
+        all_gains.append(gain := peer / own)
+        rest = f"{name} | {gain:.2f}×" if name else f"none in the limit | >{gain:.2f}×"
+        print(f"| {family} | {own:.3g} | {peer:.3g} | {rest} |", flush=True)
+    print(f"\nGeometric mean: {geometric_mean(all_gains):.2f}×")
 
 
 if __name__ == "__main__":

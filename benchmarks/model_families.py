@@ -331,4 +331,9 @@ SMALL = {
     "small_queue": domains.queue,
     "small_sailing": partial(sailing, 25),
     "small_ordering": partial(ordering, 150),
+    "small_replacement": partial(replacement, 500),
+    "small_tandem_queues": partial(tandem_queues, 20),
+    "small_savings": partial(savings, 50),
+    "small_fleet": partial(fleet, 4),
+    "tiny_garnet": partial(domains.garnet, n_states=20),
 }

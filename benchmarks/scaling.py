@@ -9,7 +9,6 @@ import argparse
 import multiprocessing
 import resource
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 import nearsight as ns
@@ -27,23 +26,24 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
-def measure(family, states, jobs):
-    ns.solve(FAMILIES[family](2000))
+def measure(family, states, settings):
+    ns.solve(FAMILIES[family](2000), **settings)
     idle = peak_megabytes()
     model = FAMILIES[family](states)
-    start = time.perf_counter()
-    solution = ns.solve(model, jobs=jobs)
-    seconds = time.perf_counter() - start
+    runs = [ns.solve(model, **settings) for _ in range(3 if states < 10**6 else 1)]
+    solution = min(runs, key=lambda run: run.seconds)
     moves = model.transitions
     matrix = (moves.data.nbytes + moves.indices.nbytes + moves.indptr.nbytes) / 1e6
-    return moves.nnz, matrix, peak_megabytes() - idle, seconds, solution.status
+    return moves.nnz, matrix, peak_megabytes() - idle, solution.seconds, solution.status
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--average", action="store_true")
     options = parser.parse_args()
+    settings = {"jobs": options.jobs, "average": options.average}
     print(
         "| Model | States | Transitions | Matrix MB | Peak MB | Peak / matrix | Seconds | Status |"
     )
@@ -51,7 +51,7 @@ def main():
     for family in options.families:
         for states in (10**4, 10**5, 10**6):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                job = pool.submit(measure, family, states, options.jobs)
+                job = pool.submit(measure, family, states, settings)
                 transitions, matrix, peak, seconds, status = job.result()
             print(
                 f"| {family} | {states:,} | {transitions:,} | {matrix:,.0f} | {peak:,.0f} "

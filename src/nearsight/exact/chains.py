@@ -87,7 +87,8 @@ class Chain:
 
     def rough_total(self, rewards: Floats, share: float) -> Floats:
         """Do as `total`, but leave a residual of up to that share of the largest reward."""
-        return _finite(_found(self._system.solve(rewards, share)))
+        found = None if self._is_small else self._unchecked_system.solve(rewards, share)
+        return _finite(_found(self._system.solve(rewards, share) if found is None else found))
 
     def visits(self, start: Floats, *, precision: float = 1e-13) -> Floats:
         """Return the expected discounted visits to each state, from the distribution `start`."""
@@ -170,12 +171,16 @@ class Chain:
             small := small_system(self.moves, self.discount, self._exit_probabilities)
         ):
             return small
-        equations = Equations(self._packed, self.discount, self._exit_probabilities)
-        system = LinearSystem(equations, self._threads, WorkCounter())
+        system = self._unchecked_system
         trusted = not self._is_small and (system.is_exact or self._has_short_episodes(system))
         if not (trusted or system.make_exact()):
             raise SolverError(_TOO_LONG)
         return system
+
+    @cached_property
+    def _unchecked_system(self) -> LinearSystem:
+        equations = Equations(self._packed, self.discount, self._exit_probabilities)
+        return LinearSystem(equations, self._threads, WorkCounter())
 
     def _has_short_episodes(self, system: LinearSystem) -> bool:
         """Any steps whose residual is below 1/2 are at least half the expected steps."""

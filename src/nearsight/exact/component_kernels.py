@@ -207,7 +207,7 @@ def _choose_rows(
             lead = backup - solved.values[place] + error
             residual, part.rewards[row] = max(residual, lead), min(lead, 0.0)
             if backup - TIE * abs(backup) > best:
-                best, chosen, rounding = backup, row, error
+                best, chosen, rounding = backup, np.uint64(row), error
         residual = max(residual, solved.values[place] - best + rounding)
         solved.rows[place], part.rewards[chosen] = part.origins[chosen], 0.0
     return residual
@@ -253,7 +253,7 @@ def _solve_cycle(
 @kernel
 def solve_components(
     first: int, last: int, model: Ordered, floor: float, solved: Solved, part: Part
-) -> tuple[int, int]:
+) -> tuple[np.uint64, np.uint64]:
     """Solve the components that begin in a range of places. No cycle may pay nothing for ever.
 
     Returns the range of the first component that sweeps did not solve, or else an empty range at
@@ -269,6 +269,6 @@ def solve_components(
         else:
             is_solved = _solve_cycle(model, begin, end, floor, solved, part)
         if not is_solved:
-            return np.int64(begin), np.int64(end)
+            return begin, end
         begin = end
-    return np.int64(begin), np.int64(begin)
+    return begin, begin

@@ -1,9 +1,9 @@
-"""The compiled searches of a large model's graph. In these graphs every stored entry is a link."""
+"""The compiled searches of a large model's graph."""
 
 import numpy as np
 
-from nearsight.core.aliases import Bools, Ints
-from nearsight.exact.kernels import kernel
+from nearsight.core.aliases import Bools, Floats, Ints
+from nearsight.exact.kernels import SparseRows, kernel
 
 _FINISHED = 2**32 - 1
 _ONE = np.uint64(1)
@@ -54,7 +54,7 @@ def find_components(
                 break
             depth -= 1
             state, link = np.uint64(path[depth, 0]), np.uint64(path[depth, 1])
-            visit = np.int64(path[depth, 2])
+            visit = path[depth, 2]
     for member in range(len(labels)):
         labels[member] = _FINISHED - lowest[member]
 
@@ -112,3 +112,43 @@ def drop_dead_ends(
                 if counts[row_states[row]] == 0:
                     queue[waiting] = row_states[row]
                     waiting += 1
+
+
+@kernel
+def link_states(
+    table: SparseRows, first_row: Ints, kept: Bools, first_link: Ints, links: Ints
+) -> None:
+    """List for each state the successors of its kept rows."""
+    link = np.uint64(0)
+    for state in range(np.uint64(len(first_row) - 1)):
+        for row in range(np.uint64(first_row[state]), np.uint64(first_row[state + _ONE])):
+            if kept[row]:
+                for entry in range(table.starts[row], table.stops[row]):
+                    links[link] = table.successors[entry]
+                    link += np.uint64(table.probabilities[entry] > 0)
+        first_link[state + _ONE] = link
+
+
+@kernel
+def choose_rows_towards(
+    table: SparseRows,
+    first_row: Ints,
+    endings: Floats,
+    distances: Floats,
+    allowed: Bools,
+    rows: Ints,
+) -> None:
+    """Choose the allowed row that can get nearer and gets nearest on average, if there is one."""
+    for state in range(np.uint64(len(rows))):
+        least = np.inf
+        for row in range(np.uint64(first_row[state]), np.uint64(first_row[state + _ONE])):
+            expected, advances = -endings[row], endings[row] > 0
+            for entry in range(table.starts[row], table.stops[row]):
+                probability, distance = (
+                    table.probabilities[entry],
+                    distances[table.successors[entry]],
+                )
+                expected += probability * distance
+                advances |= (probability > 0) & (distance < distances[state])
+            if allowed[row] & advances & (expected < least):
+                least, rows[state] = expected, row

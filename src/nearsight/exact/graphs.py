@@ -13,16 +13,21 @@ from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
 from nearsight.exact import backups
-from nearsight.exact.backups import best_rows, reduce_rows, unsigned
+from nearsight.exact.backups import best_rows, packed, reduce_rows, unsigned
 
 
 def state_graph(model: Model, kept: Bools | None = None) -> csr_array:
     """Link each state to those that its kept rows can lead to. A link may be stored twice."""
-    moves, first_row = model.transitions, model.first_row
-    if kept is not None and not kept.all():
-        moves, first_row = moves[np.flatnonzero(kept)], np.append(0, np.cumsum(kept))[first_row]
-    parts = moves.data, moves.indices, moves.indptr[first_row]
-    return _links(csr_array(parts, shape=(model.n_states, model.n_states)))
+    moves, first_row, shape = model.transitions, model.first_row, (model.n_states, model.n_states)
+    kept = np.ones(model.n_rows, bool) if kept is None else kept
+    if _is_small(moves):
+        moves = _links(moves[np.flatnonzero(kept)])
+        borders, links = moves.indptr[np.append(0, np.cumsum(kept))[first_row]], moves.indices
+    else:
+        borders, links = np.zeros(len(first_row), np.uint32), np.empty(moves.nnz + 1, np.uint32)
+        _kernels().link_states(packed(moves, model.rewards), first_row, kept, borders, links)
+        borders, links = _signed(borders, moves), _signed(links[: borders[-1]], moves)
+    return csr_array((np.ones(len(links), bool), links, borders), shape=shape)
 
 
 def steps_to(graph: csr_array, targets: Bools) -> Floats:
@@ -110,8 +115,13 @@ def rows_towards(model: Model, distances: Floats, allowed: Bools) -> Ints:
 
     An ending counts as distance -1. The choice is arbitrary in a state with no such row.
     """
+    distances = np.minimum(distances, float(model.n_states))
+    if not _is_small(model.transitions):
+        rows = np.where(model.terminal, NO_ACTION, model.first_row[:-1])
+        parts = packed(model.transitions, model.rewards), model.first_row, model.endings
+        _kernels().choose_rows_towards(*parts, distances, allowed, rows)
+        return rows
     links = _links(model.transitions)
-    distances = np.minimum(distances, model.n_states)
     own = np.repeat(distances[model.row_states], np.diff(links.indptr))
     advancing = (model.endings > 0) | _any_in_row(links, distances[links.indices] < own)
     expected = model.transitions @ distances - model.endings
@@ -125,6 +135,10 @@ def _links(matrix: csr_array) -> csr_array:
     links = matrix.copy()
     links.eliminate_zeros()
     return links
+
+
+def _signed(indices: Ints, like: csr_array) -> Ints:
+    return indices.view(np.int32) if like.indptr.dtype == np.int32 else indices.astype(np.int64)
 
 
 def _is_small(graph: csr_array) -> bool:
@@ -169,10 +183,14 @@ def _drop_dead_ends(model: Model, into: csc_array, kept: Bools, spared: Bools | 
 
 def rows_of_states(model: Model, states: Ints) -> tuple[Ints, Ints]:
     """Return the rows of `states` in their order, and where each state's begin among those."""
-    counts = model.first_row[1:][states] - model.first_row[states]
-    first_row = np.append(0, np.cumsum(counts))
-    shifts = np.repeat(model.first_row[states] - first_row[:-1], counts)
-    return np.arange(first_row[-1]) + shifts, first_row
+    return _ranges(model.first_row, states)
+
+
+def _ranges(borders: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    """Join the chosen ranges between `borders`, and return their new borders too."""
+    counts = borders[1:][chosen] - borders[chosen]
+    joined = np.append(0, np.cumsum(counts))
+    return np.arange(joined[-1]) + np.repeat(borders[chosen] - joined[:-1], counts), joined
 
 
 def only_rows(model: Model, rows: Ints) -> Model:
@@ -231,14 +249,12 @@ class Merged:
             return rows
         played = self.old_rows[rows[rows != NO_ACTION]]
         played = played[played != NO_ACTION]
-        expanded = np.full(original.n_states, NO_ACTION, np.int64)
-        roaming = np.flatnonzero(self.roaming)
-        expanded[original.row_states[roaming[::-1]]] = roaming[::-1]
         owners = np.zeros(original.n_states, bool)
         owners[original.row_states[played]] = True
         distances = steps_to(state_graph(original, self.roaming), owners)
-        leaving = np.isfinite(distances)
-        expanded[leaving] = rows_towards(original, distances, self.roaming)[leaving]
+        expanded = rows_towards(original, distances, self.roaming)
+        staying = np.flatnonzero(self.roaming & np.isinf(distances)[original.row_states])[::-1]
+        expanded[original.row_states[staying]] = staying
         expanded[original.row_states[played]] = played
         return expanded
 
@@ -248,7 +264,8 @@ def _ended_at(model: Model, rows: Bools) -> Model:
     if not rows.any():
         return model
     moves = model.transitions
-    probabilities = np.where(np.repeat(rows, np.diff(moves.indptr)), 0.0, moves.data)
+    probabilities = moves.data.copy()
+    probabilities[_ranges(moves.indptr, np.flatnonzero(rows))[0]] = 0.0
     moves = csr_array((probabilities, moves.indices, moves.indptr), shape=moves.shape)
     return replace(model, transitions=moves, endings=np.where(rows, 1.0, model.endings))
 
@@ -267,8 +284,13 @@ def merge_free_loops(model: Model) -> Merged:
     is_leader[firsts] = True
     leaders, groups = np.flatnonzero(is_leader), (np.cumsum(is_leader) - 1)[firsts[components]]
     row_groups = groups[model.row_states]
-    kept = np.flatnonzero(~roaming)
-    kept = kept[np.argsort(row_groups[kept], kind="stable")]
+    staying = np.full(len(leaders), NO_ACTION)
+    staying[row_groups[roaming]] = np.flatnonzero(roaming)
+    is_kept = ~roaming
+    is_kept[staying[staying != NO_ACTION]] = True
+    kept = np.flatnonzero(is_kept)
+    # A stable sort by this key puts staying last, so that a way out wins a tie with it.
+    kept = kept[np.argsort(2 * row_groups[kept] + roaming[kept], kind="stable")]
     moves = model.transitions[kept]
     parts = moves.data, groups.astype(moves.indices.dtype)[moves.indices], moves.indptr
     merged = Model(
@@ -281,6 +303,7 @@ def merge_free_loops(model: Model) -> Merged:
         first_row=np.append(0, np.cumsum(np.bincount(row_groups[kept], minlength=len(leaders)))),
         row_actions=model.row_actions[kept],
     )
-    stoppers = np.bincount(row_groups[roaming], minlength=len(leaders)) > 0
-    old_rows = np.insert(kept, merged.first_row[1:][stoppers], NO_ACTION)
-    return Merged(model, with_free_endings(merged, stoppers), groups, old_rows, roaming)
+    stays = roaming[kept]
+    return Merged(
+        model, _ended_at(merged, stays), groups, np.where(stays, NO_ACTION, kept), roaming
+    )
