@@ -2,8 +2,9 @@
 
 import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,13 +23,12 @@ from nearsight.core.streams import Budget
 from nearsight.exact.occupancy import best_mixture
 from nearsight.learners.prices import Pricing, time_pricing
 from nearsight.simulation import scoring
-from nearsight.tasks.registry import task_class
 from nearsight.tasks.simulator_task import SimulatorTask
+from nearsight.tasks.small_simulators import listed_model, sampled_model, solved_within
 
-# A simulator is listed if it has at most so many states, found within so many reports of progress.
-_MOST_STATES, _MOST_REPORTS = 20_000, 400
 # There are at most so many trainings, and so many more for each limit.
 _ROUNDS, _ROUNDS_A_LIMIT = 6, 4
+_CALIBRATIONS = 4
 # Prices are in units of the reward's size. They may grow by this factor in a round, up to the
 # second number. A penalty starts at the third.
 _GROWTH, _HIGHEST_PRICE, _FIRST_PENALTY = 4.0, 500.0, 20.0
@@ -39,30 +39,20 @@ _CONFIRMING = (2, 8)
 _MEASURING, _CONFIRMATION, _TRAINING = ((0, 7, use) for use in range(3))
 
 
-def listed_solution(task: SimulatorTask, run: Run) -> Solution | None:
-    """Solve a simulator exactly, if it is quick to list and its model is the same problem."""
-    simulator, objective, reports = task.problem, run.objective, count()
-    is_cut = simulator.max_steps and not (objective.is_average or objective.steps)
-    is_planned = not run.discount == run.planning_discount == run.lookahead_weight
-    if is_cut or is_planned or simulator.observe or simulator.solver:
-        return None
-
-    def watch(stage: str, done: float) -> None:
-        run.progress(stage, done)
-        if next(reports) > _MOST_REPORTS:
-            raise InputError("it takes too long to list")
-
-    try:
-        model = Model.from_simulator(simulator, max_states=_MOST_STATES, progress=watch)
-        exact = task_class(model)(problem=model, objective=task.objective).opened()
-    except InputError:
-        return None
-    if any("truncates" in remark for remark in model.notes):
-        return None
-    bound = replace(exact.objective, limits=objective.limits)
-    found: Solution = exact.within_limits(None, replace(run, objective=bound))
-    note(f"the simulator has only {model.n_states:,} states, so it was listed and solved exactly")
-    return replace(found, values=None, relative_values=None)
+def limited_solution(task: SimulatorTask, solver: Solver | None, run: Run) -> Solution:
+    """Meet the run's limits. Unless a solver is given, use a model if there are few states."""
+    if solver is None and (model := listed_model(task.problem, run)):
+        found = solved_within(model, run.objective.limits, run)
+        note(
+            f"the simulator has only {model.n_states:,} states, so it was listed and solved exactly"
+        )
+        return found
+    search = partial(_Search, task, solver or task.default_solver(), run)
+    if solver is None and (model := sampled_model(task.problem, run)):
+        with suppress(InputError):  # The model may lack a state, or be too rough for the limits.
+            return search().by_model(model)
+    task.before_search(solver or task.default_solver(), run)
+    return search().by_learning()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -87,7 +77,7 @@ class _Candidate(NamedTuple):
     score: Score
 
 
-class LimitedLearning:
+class _Search:
     """Trains a solver several times, each time nearer to the limits.
 
     Most solvers learn from rewards with prices on the measures. Those are the prices of the best
@@ -110,14 +100,33 @@ class LimitedLearning:
         self._candidates: list[_Candidate] = []
         self._limit_prices = np.zeros(len(self._limits))
 
-    def solution(self) -> Solution:
-        """Return the best policy that was found and confirmed, or refuse the limits."""
+    def by_model(self, model: Model) -> Solution:
+        """Solve an estimated model, with each limit moved by the error that play shows in it."""
+        limits = self._limits
+        for _ in range(_CALIBRATIONS):
+            found = solved_within(model, limits, self._run)
+            assert found.policy is not None
+            assert found.score is not None
+            score, prices = self._measured(found.policy), [one.prices for one in self._pricings]
+            is_repeat = any(one.score.mean == score.mean for one in self._candidates)
+            estimated = replace(found, method="sampled model", bound=None, loss_bound=None)
+            self._candidates.append(_Candidate(estimated, found.policy, prices, score))
+            if is_repeat or not self._has_rounds_left():
+                break
+            limits = tuple(_calibrated(one, found.score, score) for one in self._limits)
+        return replace(self._solution(), prices=found.prices)
+
+    def by_learning(self) -> Solution:
+        """Return the best policy that was learned and confirmed, or refuse the limits."""
         free = self._trained(self._limit_prices).score
         if not all(_room(one, free, sure=True) >= 0 for one in self._limits):
             units = np.abs(self._weights) @ np.abs(self._totals(free)) + np.abs(self._floors)
             size = abs(free.mean) or abs(self._measured(None).mean) or 1.0
             search = self._by_penalties if self._solver._ranks_by_play else self._by_prices
             search(np.where(units > 0, units, 1.0), size)
+        return self._solution()
+
+    def _solution(self) -> Solution:
         winner, confirmed = self._confirmed()
         found, policy = winner.solution, winner.policy
         fit = Fit(policy=policy, status=found.status, iterations=found.iterations)
@@ -144,7 +153,11 @@ class LimitedLearning:
                 most *= _GROWTH
             elif likely and mixture.value - likely[0].score.mean <= _CLOSE * abs(mixture.value):
                 return
-            self._trained(self._limit_prices)
+            # The same policy again means that no price gives one in between.
+            if self._trained(self._limit_prices).score.mean in (
+                one.mean for one in scores if likely
+            ):
+                return
 
     def _by_penalties(self, units: Floats, size: float) -> None:
         """Tighten and steepen the penalties of the limits that are missed, until none is."""
@@ -259,6 +272,12 @@ def _room(limit: Limit, score: Score, *, sure: bool = False) -> float:
     value = measured.interval[not limit.is_lower] if sure else measured.mean
     room = limit.sign * (value - limit.value) + TIE * abs(limit.value)
     return -math.inf if math.isnan(room) else room
+
+
+def _calibrated(limit: Limit, modelled: Score, played: Score) -> Limit:
+    error = _room(limit, modelled) - _room(limit, played)
+    shift = limit.sign * (error + 1.5 * _margin(limit, played))
+    return replace(limit, value=limit.value + shift) if math.isfinite(shift) else limit
 
 
 def _margin(limit: Limit, score: Score) -> float:

@@ -94,13 +94,9 @@ class SimulatorTask(Task):
         return time_pricing(self.problem, run)
 
     def within_limits(self, solver: Solver | None, run: Run) -> Solution:
-        from nearsight.tasks.limited_learning import LimitedLearning, listed_solution
+        from nearsight.tasks.limited_learning import limited_solution
 
-        if solver is None and (found := listed_solution(self, run)):
-            return found
-        solver = solver or self.default_solver()
-        self.before_search(solver, run)
-        return LimitedLearning(self, solver, run).solution()
+        return limited_solution(self, solver, run)
 
     def solve(self, solver: Solver, run: Run) -> Solution:
         if not run.is_trial:

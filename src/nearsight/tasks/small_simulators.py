@@ -1,0 +1,101 @@
+"""Models of simulators with few states, on which limits are met better than prices can meet them.
+
+Prices only give policies that are best at some price. With few states those lie far apart, and the
+best policy within a limit is often between two of them.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from nearsight.core.policy import TabularPolicy
+from nearsight.simulation.table_play import PlayedTable
+from nearsight.core.aliases import Label, State
+from nearsight.core.errors import InputError
+from nearsight.core.measures import Limit
+from nearsight.core.model import Model
+from nearsight.core.results import Solution
+from nearsight.core.simulator import Simulator
+from nearsight.core.solver import Run
+from nearsight.core.states import state_label
+from nearsight.jit.generators import ScenarioGenerator
+from nearsight.jit.measures import Name, measure
+from nearsight.simulation.play import checked_result
+from nearsight.tasks.registry import task_class
+
+# Listing gives up after so many states, or so many reports of progress.
+_MOST_STATES, _MOST_REPORTS = 20_000, 400
+# Sampling tries each action so many times, and gives up after so many states or steps.
+_SAMPLES, _MOST_SAMPLED_STATES, _MOST_SAMPLED_STEPS = 256, 300, 600_000
+_STRATIFIED_DRAWS = 8
+
+
+def listed_model(simulator: Simulator, run: Run, most_states: int = _MOST_STATES) -> Model | None:
+    """Return a simulator's model, if it is quick to list and is the same problem."""
+    objective, reports = run.objective, count()
+    is_cut = simulator.max_steps and not (objective.is_average or objective.steps)
+    is_planned = not run.discount == run.planning_discount == run.lookahead_weight
+    if is_cut or is_planned or simulator.observe or simulator.solver:
+        return None
+
+    def watch(stage: str, done: float) -> None:
+        run.progress(stage, done)
+        if next(reports) > _MOST_REPORTS:
+            raise InputError("it takes too long to list")
+
+    try:
+        model = Model.from_simulator(simulator, max_states=most_states, progress=watch)
+    except InputError:
+        return None
+    return None if any("truncates" in remark for remark in model.notes) else model
+
+
+def sampled_model(simulator: Simulator, run: Run) -> Model | None:
+    """Estimate the model, by trying every action in every state on one Latin hypercube of draws."""
+    rng, names = np.random.default_rng(run.seed), list(map(Name.of, simulator._measures))
+    strata = rng.permuted(np.tile(np.arange(_SAMPLES), (_STRATIFIED_DRAWS, 1)), axis=1).T
+    draws = ScenarioGenerator((strata + 0.5) / _SAMPLES)
+    known: dict[tuple[Label, Label], list[Any]] = {}
+
+    def sampled(state: State, action: Label) -> list[Any]:
+        tally, states = Counter[Any](), {}
+        for sample in range(_SAMPLES):
+            draws.begin(sample)
+            result = simulator.step(state, action, draws)
+            reached, reward, terminated, truncated = checked_result(result, state)
+            if truncated or len(known) * _SAMPLES > _MOST_SAMPLED_STEPS:
+                raise InputError("it cannot be sampled")
+            states[label := state_label(reached)] = reached
+            tally[label, reward, terminated, *(measure(result, name) for name in names)] += 1
+        return [
+            (
+                times / _SAMPLES,
+                states[label],
+                reward,
+                ended,
+                dict(zip(simulator._measures, amounts, strict=True)),
+            )
+            for (label, reward, ended, *amounts), times in tally.items()
+        ]
+
+    def outcomes(state: State, action: Label) -> list[Any]:
+        if (pair := (state_label(state), action)) not in known:
+            known[pair] = sampled(state, action)
+        return known[pair]
+
+    return listed_model(replace(simulator, outcomes=outcomes), run, _MOST_SAMPLED_STATES)
+
+
+def solved_within(model: Model, limits: tuple[Limit, ...], run: Run) -> Solution:
+    """Solve a simulator's model under limits. Values by state are left out, as for a simulator."""
+    task = task_class(model)(
+        problem=model, objective=replace(run.objective, limits=limits)
+    ).opened()
+    found: Solution = task.within_limits(None, replace(run, objective=task.objective))
+    policy = found.policy
+    if type(policy) is TabularPolicy:
+        policy = PlayedTable(policy.states, policy.action_labels, policy.choices, policy.layout)
+    return replace(found, policy=policy, values=None, relative_values=None)
