@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.policy import TabularPolicy
-from nearsight.simulation.table_play import PlayedTable
 from nearsight.core.aliases import Label, State
 from nearsight.core.errors import InputError
 from nearsight.core.measures import Limit
 from nearsight.core.model import Model
+from nearsight.core.policy import TabularPolicy
 from nearsight.core.results import Solution
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run
@@ -24,6 +23,7 @@ from nearsight.core.states import state_label
 from nearsight.jit.generators import ScenarioGenerator
 from nearsight.jit.measures import Name, measure
 from nearsight.simulation.play import checked_result
+from nearsight.simulation.table_play import PlayedTable
 from nearsight.tasks.registry import task_class
 
 # Listing gives up after so many states, or so many reports of progress.
