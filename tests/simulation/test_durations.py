@@ -120,6 +120,6 @@ def test_the_call_centre_loses_calls_by_erlangs_formula():
     centre = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "call_centre.py"))
     terms = [6.0**busy / math.factorial(busy) for busy in range(6)]
     answered = 1 - terms[-1] / sum(terms)
-    score = ns.evaluate(centre["problem"], centre["today"], average=True, steps=30_000, rng=0)
+    score = ns.evaluate(centre["problem"], centre["today"], average=True, steps=60_000, rng=0)
     assert score.mean == pytest.approx(2 * answered * 10.4, abs=3 * score.stderr)
     assert score.measures["answered/calls"].mean == pytest.approx(answered, abs=0.01)

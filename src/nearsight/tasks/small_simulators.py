@@ -13,6 +13,7 @@ import numpy as np
 
 from nearsight.core.aliases import Label, State
 from nearsight.core.errors import InputError
+from nearsight.core.listed_outcomes import Name, measure
 from nearsight.core.measures import Limit
 from nearsight.core.model import Model
 from nearsight.core.policy import TabularPolicy
@@ -21,7 +22,6 @@ from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run
 from nearsight.core.states import state_label
 from nearsight.jit.generators import ScenarioGenerator
-from nearsight.jit.measures import Name, measure
 from nearsight.simulation.play import checked_result
 from nearsight.simulation.table_play import PlayedTable
 from nearsight.tasks.registry import task_class
