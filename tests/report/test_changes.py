@@ -56,6 +56,15 @@ def test_expected_rewards_alone_give_no_spread():
     assert "spread" not in page_of(ns.solve(model, discount=0.5), problem=model).rows
 
 
+def test_steps_of_different_lengths_get_no_margins_that_ignore_them():
+    table = {"state": ["a", "a"], "action": ["fast", "slow"], "next_state": ["a", "a"]}
+    table |= {"probability": [1, 1], "reward": [2, 5], "hours": [1, 4]}
+    model = ns.read_model(table, columns={"duration": "hours"})
+    page = page_of(ns.solve(model, average=True, current={"a": "slow"}), problem=model)
+    assert page.rows["changes"][1] == ["a", "slow", "fast", "100%"]
+    assert "margins" not in page.rows
+
+
 def test_a_long_table_lists_the_states_nearest_the_start():
     model = ns.Model.from_function(lambda n, _: [(1, max(n - 1, 0), 1)], start=500, actions=1)
     page = page_of(ns.solve(model, discount=0.5), problem=model)

@@ -60,7 +60,8 @@ def model_changes(
     theirs, ours = before.choices[states], after.choices[states]
     changes = _listed(model, states, theirs, ours, before.occupancy[states])
     better, worse = after.action_values[states, ours], after.action_values[states, theirs]
-    if not all(np.isfinite(numbers).all() for numbers in (gain, better, worse)):
+    # These action values count steps, so they do not hold where steps take different times.
+    if model.duration or not all(np.isfinite(numbers).all() for numbers in (gain, better, worse)):
         return changes
     parts = changes.shares * (better - worse)
     # The shares leave out how long an episode lasts, which the whole gain supplies.

@@ -86,7 +86,8 @@ def with_evidence(report: Report) -> Report:
     problem, policy = report.problem, found.policy
     if policy is None or found.score is None:
         return report
-    if isinstance(problem, Model):
+    # Margins count steps, so they do not hold where steps take different times.
+    if isinstance(problem, Model) and (found.horizon or not problem.duration):
         try:
             why = report.why or explain_policy(problem, policy, found._objective)
         except SolverError as error:
