@@ -66,7 +66,7 @@ class Pricing:
         learned = policy
         while hasattr(learned, "learned"):
             learned = learned.learned
-        looks_ahead = hasattr(learned, "simulator")
+        looks_ahead = hasattr(learned, "lookahead_weight")
         return PricedPolicy(learned=policy, pricing=self) if looks_ahead else policy
 
 

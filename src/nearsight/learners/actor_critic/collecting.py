@@ -26,6 +26,8 @@ STREAMS = 8
 PAUSED = 3
 # The play loop compares so many steps with plain Python, on a tape of its own.
 _CHECKED_STEPS = 64
+# Long runs begin short, since an untrained policy may let a queue or a stock run away.
+_FIRST_RUN_STEPS = 100
 
 
 class Experience(NamedTuple):
@@ -129,6 +131,8 @@ def collecting(
     _correlate(np.zeros((1, 1)), np.zeros(1), 0.0)
     compiles = Play(simulator, player).is_compiled
     longest = training_limit(simulator, run.objective) or np.inf
+    if run.objective.is_average:
+        longest = _FIRST_RUN_STEPS
     settings = [
         (actor, run.discount, longest, child_seed(run.seed, 1, number)) for number in range(STREAMS)
     ]

@@ -41,10 +41,15 @@ TRACE_DECAY = 0.9
 ACTOR_RATE, CRITIC_RATE, DIVERGENCE = 1e-3, 1e-3, 0.02
 # A batch holds this share of all the steps so far, within these limits.
 FIRST_BATCH, BATCH_SHARE, LARGEST_BATCH = 1024, 1 / 64, 32_768
-FIRST_PASSES, FEWEST_PASSES, MINIBATCH = 8, 3, 16
-ENTROPY_PULL, ENTROPY_STEPS, MASK_PULL = 0.01, 300_000, 0.1
+# The first batches are passed over so often, in minibatches of this size. Both follow the square
+# root of a batch's growth, the passes down and the size up.
+FIRST_PASSES, FEWEST_PASSES, FIRST_MINIBATCH = 8, 3, 128
+# See `Pulls`. That of entropy has halved after so many steps.
+ENTROPY_PULL, ENTROPY_STEPS, MASK_PULL = 0.05, 60_000, 0.1
+# The horizon is 1 / (1 - discount).
 FIRST_HORIZON, HORIZON_DOUBLING_STEPS = 20, 50_000
-PERSISTENCE, PERSISTENT_STEPS, PERSISTENT_EPISODES = 0.9, 50_000, 150
+# Noise persists for so many episodes or steps, and for fewer where no goal has been found.
+PERSISTENCE, PERSISTENT_EPISODES, PERSISTENT_STEPS, GOALLESS_STEPS = 0.9, 150, 50_000, 12_000
 AVERAGED_BATCHES = 8
 
 
@@ -114,6 +119,7 @@ class Learner:
         self._rate, self._mean_reward, self._last_step = ACTOR_RATE, Moments(1), 0
         # Those since play first showed that one action is better than another.
         self._informed_steps = self._informed_episodes = 0
+        self._has_terminated = False
         self._first_deviations = head.log_deviations.copy()
         self._episode_lengths: set[float] = set()
         has_clock = bool(simulator.max_steps) or not simulator.explicit_states
@@ -131,10 +137,8 @@ class Learner:
     @property
     def persistence(self) -> float:
         """At first the actor holds to its random choices for a while, and so gets further."""
-        past = (
-            self._informed_steps / PERSISTENT_STEPS,
-            self._informed_episodes / PERSISTENT_EPISODES,
-        )
+        steps = PERSISTENT_STEPS if self._has_terminated else GOALLESS_STEPS
+        past = self._informed_steps / steps, self._informed_episodes / PERSISTENT_EPISODES
         return PERSISTENCE * max(1 - max(past) ** 2, 0.0)
 
     @property
@@ -163,6 +167,7 @@ class Learner:
         critic, inputs = self._critic, scaled(scaling, played.seen, scaling.width)
         advantages, targets = self._advantages_and_targets(played, inputs)
         self.steps, self._batches = self.steps + len(inputs), self._batches + 1
+        self._has_terminated |= TERMINATED in played.endings
         if self._informed_steps or np.ptp(played.rewards) or len(self._episode_lengths) > 1:
             self._informed_steps += len(inputs)
             self._informed_episodes += len(played.returns)
@@ -211,10 +216,9 @@ class Learner:
 
     def _minibatches(self, count: int) -> Ints:
         """Shuffle a batch several times. Early steps are few, and so each is used more often."""
-        passes = round(
-            max(FEWEST_PASSES, FIRST_PASSES * math.sqrt(FIRST_BATCH / max(count, FIRST_BATCH)))
-        )
-        size = min(int(math.sqrt(count * MINIBATCH)), count)
+        growth = math.sqrt(max(count / FIRST_BATCH, 1))
+        passes = round(max(FIRST_PASSES / growth, FEWEST_PASSES))
+        size = min(int(FIRST_MINIBATCH * growth), count)
         shuffled = [self._rng.permutation(count)[: count // size * size] for _ in range(passes)]
         return np.concatenate(shuffled).reshape(-1, size)
 

@@ -9,6 +9,8 @@ from nearsight.learners.actor_critic.network import Singles, single, vectorised
 
 # An input is clipped at this many standard deviations from its mean.
 _FARTHEST = 10.0
+# Running moments rest mostly on the latest one in so many of all the batches.
+_FORGETTING = 8
 
 
 class Scaling(NamedTuple):
@@ -44,7 +46,10 @@ class Moments:
 
     def add(self, rows: Floats) -> None:
         self._batches += 1
-        share, shift = 2 / (self._batches + 1), rows.mean(axis=0) - self.mean
+        share, shift = (
+            _FORGETTING / (self._batches + _FORGETTING - 1),
+            rows.mean(axis=0) - self.mean,
+        )
         within = (1 - share) * self.deviation**2 + share * rows.var(axis=0)
         self.deviation = np.sqrt(within + share * (1 - share) * shift**2)
         self.mean = self.mean + share * shift
