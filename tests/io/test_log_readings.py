@@ -177,9 +177,9 @@ def test_steps_of_different_lengths_are_asked_about_but_a_clock_is_not(name):
 def test_counts_by_period_are_not_added_up():
     rows = [(1, "seat", "offer", 40, "seat", 9), (2, "seat", "offer", 20, "seat", 9)]
     table = pd.DataFrame(rows, columns=["period", "s", "a", "r", "sp", "count"])
-    _, by_period, pooled = advice(table)
+    by_period, pooled = advice(table)
     assert len(ns.read_log(table, **pooled)) == 18
-    model = ns.read_model(table, start="seat", **by_period)
+    model = ns.read_model(table, start="seat", columns=by_period["columns"])
     assert ns.solve(model, discount=1).score.mean == pytest.approx(60)
 
 

@@ -1,5 +1,6 @@
 """Logs whose rows have their next states: a transition a row, or a count of each."""
 
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +27,7 @@ from nearsight.io.logs.rows import (
     row_states,
 )
 from nearsight.io.tables.cells import Cells
-from nearsight.io.tables.columns import how_to_name, plain_name
+from nearsight.io.tables.columns import plain_name
 from nearsight.io.tables.numbers import any_number
 from nearsight.io.tables.unused import PERIOD_NAMES, ask_about, ask_about_endings, question
 from nearsight.logs.episodes import (
@@ -218,9 +219,8 @@ def _ask_about_periods(cells: Cells) -> None:
         name = header.names[column]
         is_period = plain_name(name) in PERIOD_NAMES or column in header.find_all("time")
         if is_period and cells.peek(column).n_unique() > 1:
-            reading = (
-                f"the model changes with it: give --kind model, and {how_to_name('time', name)}"
-            )
+            flags, columns = f"--kind model --column {shlex.quote(f'time={name}')}", {"time": name}
+            reading = f"the model changes with it: give {flags} (in Python, read_model, {columns=})"
             raise question(header, column, "gives the counts of each period apart", reading)
 
 
