@@ -4,6 +4,7 @@
 """
 
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -127,14 +128,19 @@ def _by_inversion(name: str, distribution: Distribution) -> Callable[..., Any]:
     """Return the method of a scenario. Unusual arguments are left to NumPy, and so are errors."""
     numpys = getattr(np.random.Generator, "integers" if name == "between" else name)
     signature, invert = signature_of(distribution), distribution.invert
-    count, is_valid, kind = len(signature.parameters) - 1, distribution.is_valid, distribution.kind
+    is_valid, kind = distribution.is_valid, distribution.kind
+    defaults = {name: one.default for name, one in signature.parameters.items() if name != "size"}
+    later = [list(defaults.items())[count:] for count in range(len(defaults) + 1)]
+    later_names = [frozenset(dict(pairs)) for pairs in later]
 
     def draw_one(rng: ScenarioGenerator, *given: Any) -> Any:
         return kind(invert(rng, *given)) if is_valid(*given) else numpys(rng, *given)  # type: ignore[misc]
 
     def draw(rng: ScenarioGenerator, *given: Any, **named: Any) -> Any:
-        if len(given) == count and not named and _NUMBERS.issuperset(map(type, given)):
-            return draw_one(rng, *given)
+        if (count := len(given)) <= len(defaults) and later_names[count].issuperset(named):
+            numbers = (*given, *itertools.starmap(named.get, later[count]))
+            if _NUMBERS.issuperset(map(type, numbers)):
+                return draw_one(rng, *numbers)
         try:
             bound = signature.bind(*given, **named)
         except TypeError:

@@ -7,7 +7,7 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 
-from nearsight.jit.lowering import INLINED
+from nearsight.jit.lowering import INLINED, Pipeline
 
 
 class _Cache(FunctionCache):
@@ -48,5 +48,6 @@ def specialised(function: Any, *examples: Any) -> Callable[..., Any]:
 
 
 # A kernel that allocates nothing need not count references to its arrays.
-lean_kernel = kernel(error_model="numpy", _nrt=False)
-lean_part = numba.njit(error_model="numpy", _nrt=False, **INLINED)
+LEAN: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+lean_kernel = kernel(**LEAN, pipeline_class=Pipeline)
+lean_part = numba.njit(**LEAN, **INLINED)

@@ -7,6 +7,7 @@ Where Python's arithmetic would raise, or give a number that 64 bits cannot hold
 raises. Its caller then plays that part again in Python.
 """
 
+import gc
 import math
 import operator
 from collections.abc import Callable
@@ -146,7 +147,13 @@ def _is_in(function: Any, module: Any) -> bool:
     return getattr(function, "__self__", None) is module
 
 
-class _HelperLibrary(JITCodeLibrary):
+class _Library(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """Leave it all to the optimisation of the final module."""
+        module.data_layout = self._codegen._data_layout
+
+
+class _HelperLibrary(_Library):
     """Holds code that is only ever linked into its callers."""
 
     def _optimize_final_module(self) -> None:
@@ -156,7 +163,7 @@ class _HelperLibrary(JITCodeLibrary):
         self._finalized = True
 
 
-class _WholeLibrary(JITCodeLibrary):
+class _WholeLibrary(_Library):
     """Keeps its helpers private, so that saved code never meets another's under the same name."""
 
     def _optimize_final_module(self) -> None:
@@ -202,6 +209,16 @@ class Pipeline(CompilerBase):
         self.add_passes(passes)
         passes.finalize()
         return [passes]
+
+    def compile_extra(self, function: Any) -> Any:
+        """Compile without looking for garbage, which would take a tenth of the time."""
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def add_passes(self, passes: Any) -> None:
         """Subclasses add their own."""

@@ -185,6 +185,6 @@ def _move_entries_by_loop(
 
 
 def _compiled_mover() -> Callable[..., Any]:
-    from nearsight.jit.kernel_cache import kernel
+    from nearsight.jit.kernel_cache import lean_kernel
 
-    return kernel(error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(_move_entries_by_loop)
+    return lean_kernel(_move_entries_by_loop)

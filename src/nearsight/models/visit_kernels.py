@@ -12,7 +12,7 @@ import numpy as np
 from nearsight.core.aliases import Floats, Ints, Label, State
 from nearsight.core.listed_outcomes import fourth_flag
 from nearsight.jit.forms import COMPILED_FORMS
-from nearsight.jit.kernel_cache import kernel
+from nearsight.jit.kernel_cache import LEAN, kernel
 from nearsight.models.blocks import Block
 from nearsight.models.definition import Definition
 from nearsight.models.packing import Packing
@@ -26,7 +26,7 @@ _TILE = 4**_TILED_WORDS
 _MIXER = 0x5851F42D4C957F2D
 
 # These allocate nothing, and counting references to their arrays would take most of their time.
-_lean = kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_lean = kernel(**LEAN, forceinline=True, no_cpython_wrapper=True)
 
 
 class HashTable(NamedTuple):
@@ -103,7 +103,7 @@ def number_of(table: HashTable, keys: Ints, line: int) -> int:
     return number
 
 
-@kernel(_nrt=False, no_cfunc_wrapper=True)
+@kernel(**LEAN)
 def _add_all(table: HashTable, rows: Ints) -> None:
     for line in range(len(rows)):
         number_of(table, rows, line)
