@@ -138,7 +138,8 @@ def test_a_loop_is_kept_and_survives_damage_and_a_folder_that_cannot_be_made(tmp
 
 @pytest.mark.parametrize("ending", ["nbi", "nbc"])
 def test_a_kernel_mends_a_truncated_file(write, tmp_path, monkeypatch, ending):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    numba.config.reload_config()
     source = write("def add(x):\n    return x + 1", "kernels.py")
 
     def fresh():
