@@ -102,3 +102,8 @@ def test_every_candidate_failing_is_an_error_that_gives_a_reason(noisy):
 
     with pytest.raises(SolverError, match=r"no planning discount gave a score.*infeasible"):
         search_with_settings(run, noisy=noisy)
+
+
+def test_an_exact_gain_too_small_to_show_means_keep():
+    found = exactly(lambda at: 0.559416 + 4e-7 * (at < 0.9))
+    assert (found.verdict, found.planning_discount) == ("keep", 0.99)

@@ -6,7 +6,7 @@ curve through all the scores so far, so a round may also try the neighbours of g
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 
 import numpy as np
@@ -61,18 +61,19 @@ def _halve(runner: TrialRunner, space: Space, seed: int) -> None:
     runner.run(requests, deadline=time_shares.FIRST_ROUND * runner.max_seconds)
     width = len(by_point(runner.trials))
     for number in count(1):
-        total = len(runner.trials) + runner.trials_left
-        reserved = 2 * _pairs(total)
-        if (spare := runner.trials_left - reserved) < 2 or width == 1 == len(space.lattice(2)):
-            return
         if _looks_deterministic(runner.trials):
             # Running a candidate again would tell nothing new.
             spacing = 1 / max(len(grid) - 1, 1)
             refine(runner, space, runner.trials[0].seed, spacing=spacing, spare=2 * FEWEST_PAIRS)
             return
+        total = len(runner.trials) + runner.trials_left
+        reserved = 2 * _pairs(total)
+        if (spare := runner.trials_left - reserved) < 2 or width == 1 == len(space.lattice(2)):
+            return
         width = max(math.ceil(width / 2), FINALISTS)
         rounds_left = 1 + math.ceil(math.log2(width / FINALISTS))
-        points = Standings(space, runner.trials).promising(width)[:spare]
+        if not (points := Standings(space, runner.trials).promising(width)[:spare]):
+            return
         requests = _on_seeds(points, max(spare // rounds_left // len(points), 1), seed, number)
         if not runner.run(requests, deadline=runner.max_seconds * (1 - reserved / total)):
             return
@@ -89,6 +90,9 @@ class Standings:
         size = LATTICE_SIZE if space.axes or self._unreliable else 2 * LATTICE_SIZE - 1
         self._points = space.lattice(size, [point.planning_discount for point in self._runs])
         self._places = space.places(self._points)
+        self._suspects = self._unreliable and self._unreliable | {
+            one for one in self._points if _is_among_unreliable(one, self._runs, self._unreliable)
+        }
         self._curve = SmoothCurve(self._observations(trials))
         self._means = dict(zip(self._points, self._curve.means(self._places), strict=True))
         if _looks_deterministic(trials):
@@ -97,17 +101,16 @@ class Standings:
 
     def ranking(self) -> list[Point]:
         """Return the candidates that have scored, the best first and the unreliable last."""
-        suspects = _between_unreliable(list(self._runs), self._unreliable) - {self._space.baseline}
 
         def standing(point: Point) -> tuple[float, bool, float]:
             risk = failure_rate(self._runs[point]) if point in self._unreliable else 0.0
-            return risk, point in suspects, -self._means[point]
+            return risk, point in self._suspects, -self._means[point]
 
         return sorted((one for one in self._runs if finite_scores(self._runs[one])), key=standing)
 
     def promising(self, width: int) -> list[Point]:
         """Choose the next round. The baseline's settings get their own places in it."""
-        reliable = [point for point in self._points if point not in self._unreliable]
+        reliable = [point for point in self._points if point not in self._suspects]
         lower = [point for point in reliable if not self._space.is_undiscounted(point)]
         if not (self._space.axes and lower):
             return self._best_of(reliable, width)
@@ -125,6 +128,8 @@ class Standings:
 
     def _best_of(self, points: Sequence[Point], width: int) -> list[Point]:
         """Choose the leader, and those with the highest upper confidence bounds that lie apart."""
+        if not points:
+            return []
         chosen = [next((one for one in self.ranking() if one in points), points[0])]
         bounds, place = self._upper_bounds(chosen[0]), self._space.place
         apart = 0.0 if self._space.planning_discounts else SPACING * self._curve.length
@@ -147,7 +152,7 @@ class Standings:
         worst, rows = min(finite_scores(trials), default=0.0), []
         for number, one_round in enumerate(_rounds(trials)):
             for point, runs in by_point(one_round).items():
-                scores = [] if point in self._unreliable else finite_scores(runs)
+                scores = [] if point in self._suspects else finite_scores(runs)
                 mean = (sum(scores) + worst * (len(runs) - len(scores))) / len(runs)
                 rows.append((self._space.place(point), number, len(runs), mean))
         return Observations(*map(np.array, zip(*rows, strict=True)))
@@ -186,22 +191,20 @@ def _rounds(trials: Sequence[Trial]) -> list[list[Trial]]:
     return list(rounds.values())
 
 
-def _between_unreliable(points: Sequence[Point], unreliable: set[Point]) -> set[Point]:
-    """Return those whose neighbours on both sides fail, and which may only have been lucky."""
-    line = sorted(points, key=lambda point: (point.settings, point.planning_discount))
-    return {
-        point
-        for lower, point, higher in zip(line, line[1:], line[2:], strict=False)
-        if lower.settings == higher.settings and {lower, higher} <= unreliable
-    }
+def _is_among_unreliable(point: Point, tried: Iterable[Point], unreliable: set[Point]) -> bool:
+    """Whether runs fail at discounts just above and just below, so its own may have been lucky."""
+    line = sorted(one for one in tried if one.settings == point.settings)
+    below, above = [one for one in line if one < point], [one for one in line if one > point]
+    fails_below = not below or not unreliable.isdisjoint(below[-2:])
+    return fails_below and not unreliable.isdisjoint(above[:2])
 
 
 def _looks_deterministic(trials: Sequence[Trial]) -> bool:
     """Whether repeated runs all agree, and not merely because there are few possible scores."""
     groups = by_point(trials).values()
-    repeats = sum(len(finite_scores(runs[1:])) for runs in groups)
+    repeats = [score for runs in groups for score in finite_scores(runs[1:])]
     agree = all(run.score == runs[0].score for runs in groups for run in runs)
-    return agree and repeats >= 3 and len(set(finite_scores(trials))) > 3
+    return agree and len(set(repeats)) >= 2 and len(set(finite_scores(trials))) > 3
 
 
 def _confirm(runner: TrialRunner, baseline: Point, challengers: list[Point], seed: int) -> Point:

@@ -34,13 +34,13 @@ def refine(runner: TrialRunner, space: Space, seed: int, *, spacing: float, spar
     """Climb from the best peaks of the trials so far, until only `spare` trials are left."""
     points = space.lattice(FINEST_SIZE, [trial.planning_discount for trial in runner.trials])
     places, position = space.places(points), {point: at for at, point in enumerate(points)}
-    step = spacing / 2
+    step, is_on_a_ridge = spacing / 2, False
     while step > 0.5 / FINEST_SIZE and runner.trials_left > spare:
         scores = {
             position[point_of(trial)]: -math.inf if trial.score is None else trial.score
             for trial in runner.trials
         }
-        peaks = _peaks(places, scores, reach=2.5 * step)
+        peaks = _peaks(places, scores, reach=2.5 * step)[: 1 if is_on_a_ridge else PEAKS]
         around = [index for peak in peaks for index in _neighbours(places, peak, step)]
         new: list[Point] = [points[index] for index in around if index not in scores]
         requests = [Request(point, seed) for point in dict.fromkeys(new)]
@@ -48,7 +48,7 @@ def refine(runner: TrialRunner, space: Space, seed: int, *, spacing: float, spar
         # On one axis the peak is now bracketed. On several, it may lie further along a ridge.
         top = max(scores.values())
         climbed = any(trial.score is not None and trial.score > top for trial in ran)
-        if not (climbed and space.axes):
+        if not (is_on_a_ridge := climbed and bool(space.axes)):
             step /= 2
 
 
@@ -61,7 +61,7 @@ def _peaks(places: Floats, scores: Mapping[int, float], *, reach: float) -> list
         level = any(tied(scores[index], scores[peak]) for peak in peaks)
         if scores[index] > -math.inf and not level and (distances > reach).all():
             peaks.append(index)
-    return peaks[:PEAKS]
+    return peaks
 
 
 def _neighbours(places: Floats, centre: int, step: float) -> list[int]:

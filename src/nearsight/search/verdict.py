@@ -17,7 +17,7 @@ from nearsight.search.space import Point
 from nearsight.search.trials import Request, point_of
 
 # A gain shown to be under this share of the baseline's size is not worth a change.
-MARGIN = 0.001
+MARGIN, EXACT_MARGIN = 0.001, 1e-5
 # Fewer pairs than this can agree by luck too easily when scores take few values.
 FEWEST_PAIRS = 3
 # The paths of the seeds that choose a challenger, and of those that test it.
@@ -125,14 +125,17 @@ def decide_exactly(
         return sorted(best, key=lambda point: (-point.planning_discount, len(point.settings)))
 
     best = best_of(scores)
-    chosen, score = best[0], exact_score(scores[best[0]])
+    undiscounted = [point for point in scores if point.planning_discount == discount]
+    baseline = best_of(undiscounted)[0] if undiscounted else None
+    is_slight = baseline and math.isclose(scores[baseline], scores[best[0]], rel_tol=EXACT_MARGIN)
+    chosen = baseline if baseline and is_slight else best[0]
+    score = exact_score(scores[chosen])
     if chosen.planning_discount == discount:
         return Decision(
             "keep" if complete else "unclear", chosen, score, chosen, score, NO_GAIN, best
         )
-    if not (undiscounted := [point for point in scores if point.planning_discount == discount]):
+    if baseline is None:
         return Decision("lower", chosen, score, Point(discount), None, None, best)
-    baseline = best_of(undiscounted)[0]
     gain = exact_score(scores[chosen] - scores[baseline])
     return Decision("lower", chosen, score, baseline, exact_score(scores[baseline]), gain, best)
 
