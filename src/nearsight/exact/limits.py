@@ -9,7 +9,7 @@ import heapq
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from nearsight.core.model import Model
 from nearsight.core.policy import Layout, Policy, policy_from_rows
 from nearsight.core.schedule import ScheduledPolicy, ScheduleRecorder
 from nearsight.core.solver import Run
+from nearsight.exact.backups import is_small
 from nearsight.exact.occupancy import ROUNDING, Column, OccupancyProgram, Relaxation
 
 MOST_DECISIONS = 20_000_000
@@ -47,7 +48,7 @@ def solve_within_limits(model: Model, limits: Sequence[Limit], run: Run) -> Limi
             f"{decisions:,}; shorten the horizon, or ask for the average"
         )
     search = _Search(model, limits, run)
-    root = search.relaxed(search.constraints)
+    root = search.relaxed(search.constraints, precision=1e-7 if is_small(model) else 2e-4)
     if root is None:
         raise LimitError(search.why_impossible())
     search.round(root)
@@ -73,7 +74,7 @@ class _Search:
         self._names = sorted({name for pair in parts for name in pair if name is not None})
         self.program = OccupancyProgram(model, self._names, run)
         self.goal = np.eye(len(self._names) + 2)[0]
-        self.program.columns.append(free := self.program.best(self.goal))
+        self.program.columns.append(free := self.program.better(self.goal, frozenset(), -np.inf))
         # The unit of each constraint is the size of the amounts in it.
         weights = np.array([self._weights(one) for one in limits])
         self._units = np.abs(weights) @ np.abs(free.totals)
@@ -83,8 +84,8 @@ class _Search:
         size = model.transitions.nnz + model.n_rows + _LEAST_WORK_A_SOLVE / 20
         self._most_work = _WORK / (_LEAST_WORK_A_SOLVE + size * (run.objective.steps or 1))
 
-    def relaxed(self, constraints: Floats, **how: object) -> Relaxation | None:
-        found = self.program.relaxed(self.goal, constraints, **how)  # type: ignore[arg-type]
+    def relaxed(self, constraints: Floats, **how: Any) -> Relaxation | None:
+        found = self.program.relaxed(self.goal, constraints, **how)
         for column in found.columns if found else ():
             self._offer(column)
         return found
@@ -100,7 +101,7 @@ class _Search:
             if not (missed := np.minimum(self.constraints @ column.totals, 0.0)).any():
                 return
             tightened[:, -1] += missed * 1.5**attempt
-            relaxation = self.relaxed(tightened, precision=_LATER_GAP / 20)
+            relaxation = self.relaxed(tightened, precision=_LATER_GAP / 5, is_proven=False)
 
     def branch(self, root: Relaxation) -> bool:
         """Split the policies by one decision at a time. Return whether none is left unexplored."""

@@ -17,9 +17,10 @@ from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
 from nearsight.core.solver import Run
 from nearsight.exact.average import solve_average
-from nearsight.exact.backups import best_rows
+from nearsight.exact.backups import best_rows, is_small
 from nearsight.exact.bellman import Bellman, magnitude
 from nearsight.exact.chains import Chain
+from nearsight.exact.discounted import auto
 from nearsight.exact.evaluation import LongRun
 from nearsight.exact.graphs import only_rows
 from nearsight.exact.solver import solve_return
@@ -28,6 +29,8 @@ from nearsight.exact.solver import solve_return
 ROUNDING = 1e-8
 # With prices, a loop may gain for ever at discount 1. This discount keeps every total finite.
 _NEARLY_ONE = 1 - 1e-11
+# For an average on a large model, most columns come from this discount and tolerance a step.
+_ROUGH_DISCOUNT, _ROUGH_TOLERANCE = 1 - 1e-6, 1e-6
 _MOST_COLUMNS = 500
 _NOTHING_BANNED: frozenset[int] = frozenset()
 
@@ -127,6 +130,7 @@ class OccupancyProgram:
         self.work = 0
         objective, self._values = run.objective, np.zeros(model.n_states)
         self._discount = objective.discount if objective.steps else min(run.discount, _NEARLY_ONE)
+        self._has_rough_solves = objective.is_average and not is_small(model)
         final = objective.final_rewards
         self._final = np.where(model.terminal, 0.0, 0.0 if final is None else final)
 
@@ -136,6 +140,7 @@ class OccupancyProgram:
         constraints: Floats,
         *,
         precision: float = 1e-7,
+        is_proven: bool = True,
         banned: frozenset[int] = _NOTHING_BANNED,
         columns: Sequence[Column] | None = None,
         cutoff: float = -np.inf,
@@ -143,36 +148,50 @@ class OccupancyProgram:
         """Maximise ``goal @ totals`` subject to ``constraints @ totals >= 0``, over mixtures.
 
         It begins from `columns`. It returns None if no mixture meets the constraints, or if none
-        can beat `cutoff`.
+        can beat `cutoff`. Unless it `is_proven`, that and the bound may rest on rough solves.
         """
         found, bound = self.columns if columns is None else list(columns), np.inf
         if not found:
-            found.append(self.best(goal, banned))
+            found.append(self.better(goal, banned, -np.inf))
         while True:
             totals = np.array([one.totals for one in found])
             slacks = totals @ constraints.T
             if (slacks.min(axis=1, initial=0) < -ROUNDING).all():
                 nearest = nearest_mixture(slacks)
                 if nearest.value < -ROUNDING:
-                    found.append(self.best(weights := nearest.prices @ constraints, banned))
+                    weights = nearest.prices @ constraints
+                    found.append(self.better(weights, banned, 0.0 if is_proven else -np.inf))
                     if weights @ found[-1].totals < -ROUNDING or len(found) > _MOST_COLUMNS:
                         return None
                     continue
             mixture = best_mixture(totals @ goal, slacks)
-            column = self.best(weights := goal + mixture.prices @ constraints, banned)
-            bound = min(bound, float(weights @ column.totals))
-            if bound <= cutoff:
+            weights = goal + mixture.prices @ constraints
+            enough = mixture.value + precision * abs(mixture.value) if is_proven else -np.inf
+            column = self.better(weights, banned, enough)
+            value = float(weights @ column.totals)
+            bound = value if self._has_rough_solves else min(bound, value)
+            if bound <= cutoff and (value <= enough or not self._has_rough_solves):
                 return None
             is_known = (totals == column.totals).all(axis=1).any()
-            is_close = bound - mixture.value <= precision * abs(bound)
+            is_close = bound - mixture.value <= precision * abs(mixture.value)
             relaxation = Relaxation(list(found), mixture, max(bound, mixture.value))
             if not is_known:
                 found.append(column)
-            if is_known or is_close or len(found) > _MOST_COLUMNS or not self._run.seconds_left:
+            if is_known or is_close:
                 return relaxation
+            if len(found) > _MOST_COLUMNS or not self._run.seconds_left:
+                bound = float(weights @ self._best(weights, banned).totals)
+                return relaxation._replace(bound=max(bound, mixture.value))
 
-    def best(self, weights: Floats, banned: frozenset[int] = _NOTHING_BANNED) -> Column:
-        """Return the policy with the highest ``weights @ totals``."""
+    def better(self, weights: Floats, banned: frozenset[int], enough: float) -> Column:
+        """Return a policy whose ``weights @ totals`` is above `enough`, or else the highest."""
+        if self._has_rough_solves:
+            column = self._best(weights, banned, is_rough=True)
+            if weights @ column.totals > enough:
+                return column
+        return self._best(weights, banned)
+
+    def _best(self, weights: Floats, banned: frozenset[int], *, is_rough: bool = False) -> Column:
         self.work += 1
         self._run.progress("meeting the limits", self.work / (self.work + 30))
         model, run = self.model, self._run
@@ -182,7 +201,11 @@ class OccupancyProgram:
         size, kept = magnitude(rewards) or 1.0, np.flatnonzero(allowed[0])
         priced = replace(model, rewards=rewards / size)
         priced = only_rows(priced, kept) if banned else priced
-        if run.objective.is_average:
+        if is_rough:
+            bellman = Bellman(priced, _ROUGH_DISCOUNT, run.jobs)
+            rough = auto(bellman, self._values, _ROUGH_TOLERANCE / (1 - _ROUGH_DISCOUNT))
+            rows, self._values = rough.rows, rough.estimate()
+        elif run.objective.is_average:
             rows = solve_average(Bellman(priced, 1.0, run.jobs), "auto", 1e-9).rows
         else:
             bellman, tolerance = Bellman(priced, self._discount, run.jobs), 1e-9
