@@ -15,13 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from nearsight.core.aliases import Bools, Floats, Ints
-from nearsight.learners.actor_critic.network import Singles, single, vectorised
+from nearsight.learners.actor_critic.network import Singles, single, vectorised_part
 
 # Of half the usual range of a quantity.
 _FIRST_DEVIATION = 0.5
 # A mean far beyond an end has no gradient, since all its draws are clipped alike. So beyond this
 # many standard deviations it is pulled back, with this strength.
 _SLACK, _PULL = 2.0, 0.01
+# A quantity goes on trying its neighbours unaided, so its entropy counts for less than a choice's.
+_QUANTITY_ENTROPY = 0.1
 
 
 class Head(NamedTuple):
@@ -75,7 +77,7 @@ class Pulls(NamedTuple):
     mask: float
 
 
-@vectorised
+@vectorised_part
 def likeliest(head: Head, outputs: Singles, limits: Floats, action: Floats) -> None:
     """Write the action that a policy takes once it has stopped exploring."""
     options, start = head.options, 0
@@ -90,7 +92,7 @@ def likeliest(head: Head, outputs: Singles, limits: Floats, action: Floats) -> N
         action[len(options) + at] = _quantity(head, at, outputs[start + at], limits)
 
 
-@vectorised
+@vectorised_part
 def sample(head: Head, outputs: Singles, limits: Floats, draws: Floats, action: Floats) -> float:
     """Turn standard normal `draws` into the head's own, in place, and write the action they give.
 
@@ -116,7 +118,7 @@ def sample(head: Head, outputs: Singles, limits: Floats, draws: Floats, action: 
     return log_chance
 
 
-@vectorised
+@vectorised_part
 def log_chance_of(head: Head, outputs: Singles, limits: Floats, draws: Floats) -> float:
     """Return what `sample` would have, and replace the options' outputs by their probabilities."""
     options, log_deviations = head.options, head.log_deviations
@@ -131,7 +133,7 @@ def log_chance_of(head: Head, outputs: Singles, limits: Floats, draws: Floats) -
     return log_chance
 
 
-@vectorised
+@vectorised_part
 def write_slopes(
     head: Head,
     outputs: Singles,
@@ -167,10 +169,10 @@ def write_slopes(
         high = (limits[start + len(centre) + at] - centre[at]) / spread[at]
         excess = mean - min(max(mean, low - _SLACK * deviation), high + _SLACK * deviation)
         outputs[start + at] = (weight * error - _PULL * excess / deviation) / deviation
-        deviation_slopes[at] += weight * (error**2 - 1) + pulls.entropy
+        deviation_slopes[at] += weight * (error**2 - 1) + _QUANTITY_ENTROPY * pulls.entropy
 
 
-@vectorised
+@vectorised_part
 def _quantity(head: Head, at: int, draw: float, limits: Floats) -> float:
     _, centre, spread, is_whole, _ = head
     low, high = limits[at - 2 * len(centre)], limits[at - len(centre)]
@@ -180,7 +182,7 @@ def _quantity(head: Head, at: int, draw: float, limits: Floats) -> float:
     return min(max(value, low), high)
 
 
-@vectorised
+@vectorised_part
 def _softmax(outputs: Singles, limits: Floats, start: int, end: int) -> None:
     """Replace the outputs of one choice by probabilities.
 

@@ -8,6 +8,7 @@ can be called from Python or from compiled code, and releases the interpreter's 
 import math
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,7 +17,10 @@ from nearsight.jit.kernel_cache import kernel
 Singles = NDArray[np.float32]
 single = np.float32
 # Sums may be reordered, so that loops are vectorised. NaN and infinity keep their meanings.
-vectorised = kernel(fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
+_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+vectorised = kernel(**_OPTIONS)
+# For what only kernels call. It compiles sooner.
+vectorised_part = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
 
@@ -129,7 +133,7 @@ def ascend(weights: Singles, gradient: Singles, adam: Adam, rate: float) -> None
         weights[at] += size * means[at] / (np.sqrt(squares[at]) + single(1e-7))
 
 
-@vectorised
+@vectorised_part
 def _affine(inputs: Singles, layer: Singles) -> Singles:
     count, width = len(inputs), layer.shape[1]
     if count > 1:
@@ -147,7 +151,7 @@ def _affine(inputs: Singles, layer: Singles) -> Singles:
     return sums
 
 
-@vectorised
+@vectorised_part
 def _write_gradient(layer: Singles, inputs: Singles, slopes: Singles) -> None:
     np.dot(inputs.T, slopes, layer[:-1])
     biases = layer[-1]
@@ -157,7 +161,7 @@ def _write_gradient(layer: Singles, inputs: Singles, slopes: Singles) -> None:
             biases[unit] += slopes[row, unit]
 
 
-@vectorised
+@vectorised_part
 def _tanh(sums: Singles) -> Singles:
     """Apply tanh in place, to within 0.0001, by Lambert's continued fraction, which vectorises."""
     flat, limit = sums.reshape(sums.size), single(4.97)
@@ -171,7 +175,7 @@ def _tanh(sums: Singles) -> Singles:
     return sums
 
 
-@vectorised
+@vectorised_part
 def _through_tanh(slopes: Singles, activations: Singles) -> Singles:
     flat, values = slopes.reshape(slopes.size), activations.reshape(slopes.size)
     for at in range(len(flat)):
@@ -179,7 +183,7 @@ def _through_tanh(slopes: Singles, activations: Singles) -> Singles:
     return slopes
 
 
-@vectorised
+@vectorised_part
 def _add(total: Singles, more: Singles) -> None:
     flat, values = total.reshape(total.size), more.reshape(total.size)
     for at in range(len(flat)):

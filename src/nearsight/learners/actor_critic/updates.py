@@ -19,6 +19,7 @@ from nearsight.learners.actor_critic.network import (
     forward,
     single,
     vectorised,
+    vectorised_part,
 )
 
 # A step stops pulling once its action has become this much more, or less, likely than it was.
@@ -109,7 +110,7 @@ def improve_critic(
         ascend(network.weights, backward(network, inputs, hidden, values), optimiser, rate)
 
 
-@vectorised
+@vectorised_part
 def _rows(matrix: Singles, positions: Ints) -> Singles:
     rows = np.empty((len(positions), matrix.shape[1]), single)
     for row in range(len(positions)):
