@@ -10,7 +10,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Set
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -99,6 +98,7 @@ class StateCodec:
         """Compare forms. A plain tuple equals a named one, but only one class in each place."""
         if form == wanted:
             return True
+        kind: Any
         (kind, inner), (wanted_kind, wanted_inner) = form or (None, {}), wanted or (None, {})
         if wanted_kind is None and hasattr(kind, "_fields"):
             wanted_kind = self._named_tuples.setdefault(place, kind)
@@ -208,7 +208,8 @@ def _is_own_key(state: Any) -> bool:
         hash(state)
     except TypeError:
         return False
-    return bool(state.__dataclass_params__.eq) and all(field.compare for field in fields(state))
+    is_compared = type(state).__dataclass_params__.eq  # type: ignore[union-attr]
+    return bool(is_compared) and all(field.compare for field in fields(state))
 
 
 def _written_out(state: Any) -> str:
@@ -340,19 +341,18 @@ def parts_of(state: Any) -> Sequence[Any]:
         return state
     if isinstance(state, Mapping):
         return [state[key] for key in sorted(state, key=str)]
-    return [getattr(state, name) for name in _field_names(type(state))]
+    return [getattr(state, name) for name in _field_names(state)]
 
 
 def _part_names(state: Any) -> tuple[Any, ...] | None:
     """Return a record's keys or fields, and None for anything else."""
     if isinstance(state, Mapping):
         return tuple(sorted(state, key=str))
-    return _field_names(type(state)) if is_dataclass(state) else getattr(state, "_fields", None)
+    return _field_names(state) if is_dataclass(state) else getattr(state, "_fields", None)
 
 
-@cache
-def _field_names(kind: type) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind))
+def _field_names(state: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(state))
 
 
 def _form(state: Any, is_whole: Callable[[Any], bool] = lambda _: False) -> Any:

@@ -126,7 +126,7 @@ def _parts_of_object(value: Any) -> list[Any]:
         rows = value.tocsr()
         return [rows.data, rows.indices, rows.indptr]
     if hasattr(kind, "__array__"):  # A table of pandas or Polars, with its labels
-        labels = (getattr(value, name, None) for name in ("index", "columns"))
+        labels: Any = (getattr(value, name, None) for name in ("index", "columns"))
         return [np.asarray(value), *(list(one) for one in labels if hasattr(one, "__len__"))]
     if is_dataclass(value):
         state = _attributes(value) if is_users(kind) else None

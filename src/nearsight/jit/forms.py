@@ -39,7 +39,7 @@ def _refuse_without_words(message: str, first: object, second: object) -> None:
 
 
 # What to compile in the place of a function. None leaves it to an overload, or to its own kernel.
-COMPILED_FORMS: dict[Callable[..., Any], Callable[..., Any] | None] = {
+COMPILED_FORMS: dict[Any, Callable[..., Any] | None] = {
     refuse: _refuse_without_words,
     **dict.fromkeys((item_at, tuple_like, rounded_like, read_numbers, write_numbers)),
     **dict.fromkeys((plain_length, fourth_flag, measure, with_measures_of)),

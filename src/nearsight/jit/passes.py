@@ -246,8 +246,8 @@ def _make_records(code: _Code) -> None:
         function, call = code.constant(one.value.func), one.value
         if call.vararg or call.varkwarg:
             continue
-        if isinstance(function, RecordClass) and (members := _fields(code, one, function.cls)):
-            one.value = code.record(one, function.kind, members)
+        if isinstance(function, RecordClass) and (fields := _fields(code, one, function.cls)):
+            one.value = code.record(one, function.kind, fields)
         elif (function is dict and (call.args or call.kws)) or function is dataclasses.replace:
             one.value = code.record(one, DICTIONARY, dict(call.kws))
             if call.args:
@@ -276,7 +276,7 @@ def _only_ends_results(name: str, uses: dict[str, list[Any]], *seen: str) -> boo
         if isinstance(value, ir.Var):
             copy = statement.target.name
             return copy in seen or _only_ends_results(copy, uses, name, *seen)
-        items = value.items if value and getattr(value, "op", "") == "build_tuple" else ()
+        items: Any = value.items if value and getattr(value, "op", "") == "build_tuple" else ()
         return len(items) in (4, 5) and items[-1].name == name
 
     return all(map(is_such_a_use, uses[name]))

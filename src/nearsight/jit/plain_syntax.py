@@ -78,7 +78,8 @@ class _Restating(ast.NodeTransformer):
                 one.value = _call("tuple", _eager(one.value))
         match node:
             case ast.Call(ast.Name("min" | "max" | "sorted" as name), [_, *_]) if _key_of(node):
-                node.func.id, node.args = f"nearsight_{name}_by_key", [_keyed_items(node)]
+                node.func = ast.Name(f"nearsight_{name}_by_key", ast.Load())
+                node.args = [_keyed_items(node)]
                 node.keywords = [one for one in node.keywords if one.arg != "key"]
             case ast.Call(ast.Attribute(owner, "tolist"), [], []):
                 return _call("list", owner)
@@ -179,7 +180,7 @@ def _key_of(call: ast.Call) -> Any:
 def _keyed_items(call: ast.Call) -> Any:
     """Turn the arguments of ``min(items, key=f)`` into ``[(item, f(item)) for item in items]``."""
     key, name = _key_of(call), "_item"
-    value = ast.Call(key, [ast.Name(name, ast.Load())], [])
+    value: ast.expr = ast.Call(key, [ast.Name(name, ast.Load())], [])
     if isinstance(key, ast.Lambda) and len(key.args.args) == 1:
         name, value = key.args.args[0].arg, key.body
     items = call.args[0] if len(call.args) == 1 else ast.List(call.args, ast.Load())

@@ -9,11 +9,11 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 
+from nearsight.core.listed_outcomes import is_scalar
 from nearsight.models.tape import (
     CURSOR,
     CUT,
@@ -131,13 +131,11 @@ class UniformDraw:
     def __neg__(self) -> "UniformDraw":
         return UniformDraw(self.tape, self.at, -self.scale, -self.shift)
 
-    def __eq__(self, other: object) -> Any:
-        if (isinstance(other, np.ndarray) and other.ndim) or not isinstance(
-            other, Real | np.ndarray
-        ):
-            return NotImplemented
+    def __eq__(self, other: Any) -> Any:
         if type(other) is UniformDraw:
             return other is self or self._refuse()
+        if not is_scalar(other):
+            return NotImplemented
         return self.scale == 0 and self.shift == other
 
     @property  # type: ignore[misc]

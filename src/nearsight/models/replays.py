@@ -190,9 +190,9 @@ def simulated_fields(
     for remark in simulator.notes:
         note(remark)
     replays, tape = _Replays(simulator), np.zeros(TAPE_LENGTH)
-    source: dict[str, Any] = {"outcomes": simulator.outcomes}
+    source: dict[str, Any] = {"outcomes": simulator.outcomes, "actions": simulator.actions}
     if source["outcomes"] is None:
-        source = {
+        source |= {
             "outcomes": replays.outcomes,
             "compilable": _compilable(simulator.step),
             "workspace": (tape,),
@@ -200,7 +200,6 @@ def simulated_fields(
         }
     definition = Definition(
         starts=replays.starts(),
-        actions=simulator.actions,
         legal=simulator.legal,
         duration=simulator.duration,
         allowed=simulator.allowed,

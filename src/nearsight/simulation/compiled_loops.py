@@ -37,7 +37,7 @@ class Played(NamedTuple):
 
     Attributes
     ----------
-    count
+    n_steps
         The steps that it played.
     largest_reward, extreme_states
         The size of the largest reward; the state before the one that paid it, and that one.
@@ -46,7 +46,7 @@ class Played(NamedTuple):
     state: State
     episode: int
     step: int
-    count: int
+    n_steps: int
     largest_reward: float
     extreme_states: tuple[State, State]
 
@@ -116,17 +116,17 @@ class CheckedLoop:
                 failure = error
             else:
                 if all(self._agrees(fast, state, played.step) for state in self._due(played)):
-                    code.compiled_steps += played.count
+                    code.compiled_steps += played.n_steps
                     return played
                 code.fast, code.obstacle = None, _DIFFERS
             rng.bit_generator.state = rng_before
         played = Played(*self.plain(*arguments))
-        code.plain_looks += played.count * self._player.looks
+        code.plain_looks += played.n_steps * self._player.looks
         if isinstance(failure, IndexError):  # missed by a function that the user compiled
             failure.add_note("in a function of the simulator; NUMBA_DISABLE_JIT=1 shows the line")
             raise failure
         if failure:
-            code.count_failure(failure, played.count)
+            code.count_failure(failure, played.n_steps)
         return played
 
     def _compiled(self) -> tuple[Callable[..., Any] | None, str]:
@@ -148,7 +148,7 @@ class CheckedLoop:
         """Pick a thin sample of states to check, and those more extreme than any before."""
         code, due = self._code, []
         size = max(map(abs, _numbers(played.state).tolist()), default=0.0)
-        code.unchecked_steps += played.count
+        code.unchecked_steps += played.n_steps
         if code.unchecked_steps > _STEPS_BETWEEN_CHECKS or size > _RECORD * code.largest_state:
             code.unchecked_steps, code.largest_state = 0, max(size, code.largest_state)
             due.append(played.state)
