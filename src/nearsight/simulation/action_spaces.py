@@ -53,7 +53,7 @@ class ListedActions(ActionSpace):
 
         def checked(state: State, action: Action) -> Action:
             choice, options = _position(labels, count, action), list_options(state)
-            if choice < 0 or (len(options) < count and choice not in options):
+            if choice < 0 or (len(options) < count and not _is_among(choice, options)):
                 _refuse_choice(action, state, labels, options)
             return label(choice)
 
@@ -241,6 +241,17 @@ def _position_by_loop(labels: Any, count: int, action: Action) -> int:
     return -1
 
 
+def _is_among(choice: int, options: Ints) -> bool:
+    return choice in options
+
+
+def _is_among_by_loop(choice: int, options: Ints) -> bool:
+    found = False
+    for at in range(len(options)):
+        found |= options[at] == choice
+    return found
+
+
 def _refuse_choice(action: Action, state: State, labels: Any, options: Ints) -> None:
     legal = [labels[option] if labels else option for option in options.tolist()]
     raise InputError(
@@ -267,6 +278,7 @@ def _true_positions_by_loop(mask: Any) -> Ints:
 
 COMPILED_FORMS |= {
     _position: _position_by_loop,
+    _is_among: _is_among_by_loop,
     _refuse_choice: _refuse_choice_without_words,
     _true_positions: _true_positions_by_loop,
 }

@@ -6,7 +6,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.jit.forms import COMPILED_FORMS
-from nearsight.jit.kernel_cache import kernel, lean_kernel, lean_part
+from nearsight.jit.kernel_cache import lean_kernel, lean_part
 
 # The columns of a row that holds an outcome. The numbers that describe its next state follow.
 SLOT, CHANCE, REWARD, GOES_ON, HEAD = range(5)
@@ -64,12 +64,16 @@ def row_key(rows: Floats, row: int, counted: Floats) -> Any:
     return key
 
 
-@kernel()
 def row_keys(rows: Floats, counted: Floats) -> Ints:
     keys = np.empty(len(rows), np.uint64)
+    _write_keys(rows, counted, keys)
+    return keys
+
+
+@lean_kernel
+def _write_keys(rows: Floats, counted: Floats, keys: Ints) -> None:
     for row in range(len(rows)):
         keys[row] = row_key(rows, row, counted)
-    return keys
 
 
 @lean_kernel

@@ -11,7 +11,7 @@ from nearsight.core.pool import Pool
 from nearsight.core.seeds import child_seed
 from nearsight.core.solver import no_progress
 from nearsight.core.streams import GOING_ON, TRUNCATED, Budget, Stream, Stretch
-from nearsight.jit.kernel_cache import kernel
+from nearsight.jit.kernel_cache import kernel, lean_kernel
 from nearsight.simulation.products import normal_equations
 
 UNLIMITED = 2**62
@@ -61,20 +61,22 @@ class EpisodeTotals:
     def add(self, stretch: Stretch) -> Floats:
         """Return a row of totals for each episode that ends in the stream's next stretch."""
         paid, discounting = amounts(stretch, self._n_measures), (self._discount, self._is_timed)
-        rows, self._weight = _ended_rows(
-            paid, stretch.endings, *discounting, self._weight, self.running
-        )
+        rows = np.empty((np.count_nonzero(stretch.endings != GOING_ON), len(self.running)))
+        totals = self._weight, self.running, rows
+        self._weight = _sum_episodes(paid, stretch.endings, *discounting, totals)
         return rows
 
 
-@kernel()
-def _ended_rows(
-    paid: Floats, endings: Ints, discount: float, is_timed: bool, weight: float, running: Floats
-) -> tuple[Floats, float]:
-    count = ended = 0
-    for ending in endings:  # np.count_nonzero is slow to compile.
-        count += ending != GOING_ON
-    rows = np.empty((count, len(running)))
+@lean_kernel
+def _sum_episodes(
+    paid: Floats,
+    endings: Ints,
+    discount: float,
+    is_timed: bool,
+    totals: tuple[float, Floats, Floats],
+) -> float:
+    """Add to the running row, move it to `rows` at each ending, and return the next weight."""
+    (weight, running, rows), ended = totals, 0
     for step in range(len(endings)):
         running[STEPS] += 1
         running[UNDISCOUNTED] += paid[step, 0]
@@ -87,7 +89,7 @@ def _ended_rows(
             for column in range(len(running)):
                 rows[ended, column], running[column] = running[column], 0.0
             ended, weight = ended + 1, 1.0
-    return rows, weight
+    return weight
 
 
 class Batch:

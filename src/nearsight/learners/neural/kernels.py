@@ -7,7 +7,7 @@ import numpy as np
 from nearsight.core.aliases import Floats, Ints
 from nearsight.jit.float_lanes import LANES, divide, load, multiply_add, spread, square_root, store
 from nearsight.jit.forms import COMPILED_FORMS
-from nearsight.jit.kernel_cache import kernel, lean_kernel, lean_part
+from nearsight.jit.kernel_cache import lean_kernel, lean_part
 from nearsight.simulation.lookahead_kernels import CHANCE, GOES_ON, REWARD, SLOT, row_key
 
 # Hinges are evaluated this many at a time, which keeps the processor's multipliers busy.
@@ -115,17 +115,19 @@ def _place(inputs: Floats, position: int, scaling: Floats, rows: Floats, row: in
         inputs[_u((position - lane) * size + index * LANES + lane)] = number
 
 
-@kernel()
 def network_values(network: Network, points: Floats) -> Floats:
     """Return the value of each row, less the constant."""
-    inputs, values = (
-        np.zeros((len(points) + LANES) * points.shape[1], np.float32),
-        np.empty(len(points) + LANES, np.float32),
-    )
+    inputs = np.zeros((len(points) + LANES) * points.shape[1], np.float32)
+    values = np.empty(len(points) + LANES, np.float32)
+    _write_values(network, points, inputs, values)
+    return values[: len(points)].astype(np.float64)
+
+
+@lean_kernel
+def _write_values(network: Network, points: Floats, inputs: Floats, values: Floats) -> None:
     for row in range(len(points)):
         _place(inputs, row, network.scaling, points, row)
     _evaluate(network, inputs, len(points), values)
-    return values[: len(points)].astype(np.float64)
 
 
 @lean_kernel
