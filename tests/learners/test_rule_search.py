@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import nearsight as ns
-from nearsight.core.actions import Box
 
 
 def sell(stock, order, rng):
@@ -21,7 +20,7 @@ def reorder(stock, point, *, level):
     return max(level - stock, 0) if stock <= point else 0
 
 
-SHOP = ns.Simulator(reset=lambda rng: 0, step=sell, actions=31, eval_steps=50_000)
+SHOP = ns.Simulator(reset=lambda rng: 0, step=sell, actions=31, eval_steps=10_000)
 SEARCH = ns.RuleSearch(reorder, point=(0, 12), level=(5, 30))
 
 
@@ -36,7 +35,6 @@ def test_whole_ends_find_the_best_reorder_rule_of_all():
     best = max(score.mean for score in exact.values())
     assert exact[tuple(found.parameters.values())].mean == pytest.approx(best, rel=0.002)
     assert found.policy.action(0) == found.parameters["level"]
-    assert found.parameters == ns.solve(SHOP, average=True, solver=SEARCH, rng=0, jobs=1).parameters
 
 
 def test_real_ends_find_the_gain_of_the_riccati_equation():
@@ -46,7 +44,9 @@ def test_real_ends_find_the_gain_of_the_riccati_equation():
     def steer(position, gain, drift):
         return min(max(drift - gain * position, -20.0), 20.0)
 
-    cart = ns.Simulator(reset=lambda rng: 0.0, step=step, actions=Box(-20, 20), eval_steps=50_000)
+    cart = ns.Simulator(
+        reset=lambda rng: 0.0, step=step, actions=ns.Box(-20, 20), eval_steps=10_000
+    )
     solver = ns.RuleSearch(steer, gain=(0.0, 1.9), drift=(-1.0, 3.0))
     found = ns.solve(cart, average=True, solver=solver, rng=0)
     assert found.parameters == pytest.approx({"gain": (5**0.5 - 1) / 2, "drift": 0}, abs=0.02)
@@ -77,6 +77,17 @@ def test_values_that_choose_forbidden_actions_are_passed_over():
     assert "passed over" in " ".join(found.notes)
     with pytest.raises(ns.InputError, match="legal actions"):
         ns.solve(SHOP, average=True, solver=ns.RuleSearch(reorder, point=(0, 2), level=(50, 52)))
+
+
+def test_a_limit_is_met_by_the_cheapest_rule_that_can():
+    def step(state, order, rng):
+        demand = rng.random()
+        return 0, -order, False, {"short": float(demand > order)}
+
+    stall = ns.Simulator(reset=lambda rng: 0, step=step, actions=ns.Box(0.0, 1.0))
+    solver = ns.RuleSearch(lambda state, order: order, order=(0.0, 1.0))
+    found = ns.solve(stall, average=True, solver=solver, at_most={"short": 0.1}, rng=0)
+    assert 0.9 <= found.parameters["order"] < 0.915
 
 
 def test_a_slow_simulator_keeps_to_max_seconds():

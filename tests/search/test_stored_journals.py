@@ -40,8 +40,9 @@ def test_the_same_command_succeeds_and_loses_no_stored_trial(name, tmp_path, mon
     begun, found, is_earlier = path.read_bytes(), tune(), header.get("engine") != ENGINE
     assert (finished := path.read_bytes()).startswith(begun)
     sign = -1 if found["minimize"] else 1
-    for kept, trial in zip(found["trials"], trials, strict=False):
-        assert kept["score"] == (trial["score"] and sign * trial["score"])
+    kept = {(one["planning_discount"], one["seed"], one["score"]) for one in found["trials"]}
+    for one in trials:
+        assert (one["planning_discount"], one["seed"], one["score"] and sign * one["score"]) in kept
     earlier = [one for one in found["trials"] if one["stage"] == "earlier"]
     assert len(earlier) == is_earlier * len(trials) < len(found["trials"])
     assert sum("started afresh" in note for note in found["notes"]) == is_earlier
