@@ -18,7 +18,7 @@ from statistics import geometric_mean
 import numpy as np
 from ending_families import ENDING, draining, thin_ice
 from exact_peers import PEERS, TOLERANCE, nearsight, quantecon
-from model_families import FAMILIES, SMALL, dense, ordering, sailing
+from model_families import FAMILIES, SMALL, absorbing, dense, ordering, sailing
 from threadpoolctl import threadpool_limits
 
 import nearsight as ns
@@ -153,6 +153,8 @@ def main():
     usual = SMALL if options.small else ENDING if options.objective == "total" else FAMILIES
     for family in options.families or usual:
         model = known[family]() if family in known else ns.read_model(family)
+        if options.objective != "total" and model.terminal.any():
+            model = absorbing(model)  # The peers have no terminal states.
         own, peer, name = compare(model, options.objective, options.jobs, options.limit)
         all_gains.append(gain := peer / own)
         rest = f"{name} | {gain:.2f}×" if name else f"none in the limit | >{gain:.2f}×"

@@ -80,7 +80,7 @@ def mdpsolver(model, objective):
         def prepare(threads):
             # A solved model would start its next run from the answer.
             problem = mdpsolver.model()
-            problem.mdp(discount=model.discount, **tables)
+            problem.mdp(discount=0.5, **tables)  # An average ignores it.
 
             def solve():
                 problem.solve(algorithm, TOLERANCE, criterion=objective, parallel=threads > 1)

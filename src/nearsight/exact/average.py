@@ -28,7 +28,7 @@ from nearsight.exact.bellman import (
 from nearsight.exact.discounted import MAX_POLICIES, auto
 from nearsight.exact.ending_policies import best_ending_policy
 from nearsight.exact.evaluation import gain_changes, policy_gains
-from nearsight.exact.graphs import end_components, merge_free_loops, only_rows, ordered_components
+from nearsight.exact.graphs import end_components, merge_free_loops, only_rows
 
 _METHODS = ("auto", "policy-iteration")
 # The best policy at a discount near 1 is seldom far from the best on average. The second one
@@ -78,8 +78,7 @@ def _is_mostly_acyclic(bellman: Bellman) -> bool:
             (successors[borders[:-1]] == states) & (successors[borders[1:] - 1] == states)
         ).any():
             return False
-    components = ordered_components(borders, successors)[1]
-    return bool(np.bincount(components).max() < model.n_states / 2)
+    return bool(np.bincount(bellman.components[1]).max() < model.n_states / 2)
 
 
 def _solve_absorbing(bellman: Bellman, tolerance: float) -> Optimum | None:
@@ -95,18 +94,16 @@ def _solve_absorbing(bellman: Bellman, tolerance: float) -> Optimum | None:
         return None
     gain = max([model.rewards.max(), *_ended(model)])
     if gain:
-        looping = end_components(model, np.ones(model.n_rows, bool))[1]
+        looping = end_components(model, np.ones(model.n_rows, bool), bellman.components[1])[1]
         gain = max([model.rewards[looping].max(initial=-np.inf), *_ended(model)])
     if gain and model.can_end:
         return None
-    merged = merge_free_loops(replace(model, rewards=model.rewards - gain))
-    if not merged.model.can_end:
-        return None
-    found = solve_by_components(bellman.on(merged.model), tolerance)
+    shifted = bellman.on(replace(model, rewards=model.rewards - gain))
+    shifted.components = bellman.components
+    found = solve_by_components(shifted, tolerance)
     if found is None or found.loss_bound == np.inf:
         return None
-    gains, bias = np.full(model.n_states, gain), found.values[merged.groups]
-    return Optimum(merged.expand(found.rows), gains, EPSILON * abs(gain), bias)
+    return Optimum(found.rows, np.full(model.n_states, gain), EPSILON * abs(gain), found.values)
 
 
 @dataclass(frozen=True, eq=False)

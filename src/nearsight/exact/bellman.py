@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from nearsight.core.policy import NO_ACTION
 from nearsight.core.schedule import Schedule
 from nearsight.core.solver import no_progress
 from nearsight.exact.backups import EPSILON, ROW, Lookahead, kernels
+from nearsight.exact.graphs import ordered_components
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -58,7 +60,14 @@ class Bellman(Lookahead):
 
     def on(self, model: Model) -> Bellman:
         """Return the operator of another model, whose work counts with this one's."""
+        if model is self.model:
+            return self
         return Bellman(model, self.discount, self.jobs, self.counter)
+
+    @cached_property
+    def components(self) -> tuple[Ints, Ints]:
+        """The states in topological order, and each one's strongly connected component."""
+        return ordered_components(self.first_entry, self.table.successors)
 
     def step(self, values: Floats) -> ValueBounds:
         return self.bounds(values, *self.greedy(values, self.discount))

@@ -24,7 +24,7 @@ from nearsight.exact.bellman import (
     relative_rounding,
 )
 from nearsight.exact.linear_systems import Equations, LinearSystem
-from nearsight.exact.small_systems import DENSE_STATES, SmallSystem, small_system
+from nearsight.exact.small_systems import SmallSystem, small_system
 
 if TYPE_CHECKING:
     from nearsight.exact.kernels import SparseRows
@@ -37,6 +37,8 @@ _PATIENCE = 250
 _LONGEST_SWEPT = 1e5
 # NumPy copies up to this many entries before SciPy has checked its arguments.
 _FEW_ENTRIES = 15_000
+# Up to this many states, nothing is faster than a direct solve.
+_TINY_STATES = 200
 _SHRINK = 1e-7
 # After a correction this small a share of the values, the next would be lost in rounding.
 _NEGLIGIBLE = 1e-8
@@ -134,7 +136,7 @@ class Chain:
         return 1 - self.discount + self.discount * self.endings
 
     def _by_sweeps(self, rewards: Floats, values: Floats) -> Floats | None:
-        if len(rewards) <= DENSE_STATES or "_system" in vars(self):
+        if len(rewards) <= _TINY_STATES or "_system" in vars(self):
             return None
         horizon = RemainingSteps.of(self.discount, self.endings.min(), self.endings.max())
         if horizon.longest > _LONGEST_SWEPT or not (settled := self.settle(rewards, values)):

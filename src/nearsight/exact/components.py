@@ -13,7 +13,7 @@ from nearsight.exact import component_kernels as kernels
 from nearsight.exact.backups import LAST_DIGITS, row_advantages
 from nearsight.exact.bellman import Bellman, Optimum, magnitude
 from nearsight.exact.ending_policies import best_ending_policy
-from nearsight.exact.graphs import ordered_components, rows_of_states, rows_sure_to_end
+from nearsight.exact.graphs import merge_free_loops, rows_of_states, rows_sure_to_end
 
 # The kernel returns after this many states, so that Python can notice Ctrl-C.
 _STATES_PER_CALL = 50_000
@@ -24,9 +24,19 @@ _NEGLIGIBLE = 1e-12
 
 
 def solve_by_components(bellman: Bellman, tolerance: float) -> Optimum | None:
-    """Solve a model whose free loops are merged, or return None if a value may not be finite."""
-    model, first_entry = bellman.model, bellman.first_entry
-    order, components = ordered_components(first_entry, bellman.table.successors)
+    """Maximise the total reward, or return None if some value may not be finite."""
+    merged = merge_free_loops(bellman.model, bellman.components[1])
+    smaller = bellman.on(merged.model)
+    if merged.model.n_states == bellman.model.n_states:
+        smaller.components = bellman.components
+    found = _solve_merged(smaller, tolerance) if merged.model.can_end else None
+    return found and Optimum(
+        merged.expand(found.rows), found.values[merged.groups], found.loss_bound
+    )
+
+
+def _solve_merged(bellman: Bellman, tolerance: float) -> Optimum | None:
+    model, (order, components) = bellman.model, bellman.components
     places = np.empty_like(order)
     places[order] = np.arange(model.n_states, dtype=order.dtype)
     parts = bellman.table, model.first_row, np.ascontiguousarray(model.endings)

@@ -27,7 +27,7 @@ MAX_SWEEPS = 1_000_000
 MAX_POLICIES = 10_000
 # A small model that needs more policies than this is worth loading the kernels for.
 PLAIN_POLICIES = 30
-_ROUGH_POLICIES = 30
+_FEWEST_ROUGH_POLICIES, _MOST_ROUGH_POLICIES = 3, 30
 _SWEEPS_PER_CHECK = 32
 _SWEEPS_PER_POLICY = 100
 # Evaluating a policy further than this is wasted while it may still change.
@@ -181,7 +181,7 @@ def _solve_small(bellman: Bellman, values: Floats) -> ValueBounds:
     # From a cold start, sweeps evaluate the first policies well enough. That saves time if a
     # direct solve costs more than a greedy step.
     is_costly = model.n_states > DENSE_STATES and model.transitions.nnz < 10 * model.n_states**2
-    for _ in range(_ROUGH_POLICIES if is_costly and not values.any() else 0):
+    for policies in range(_MOST_ROUGH_POLICIES if is_costly and not values.any() else 0):
         bellman.counter.use("modified-policy-iteration")
         chain, values = Chain.of(model, found.rows, bellman.discount), found.backed_up
         chain.moves.data *= bellman.discount
@@ -189,7 +189,7 @@ def _solve_small(bellman: Bellman, values: Floats) -> ValueBounds:
             values = chain.moves @ values
             values += chain.rewards
         rows, found = found.rows, bellman.step(values)
-        if np.array_equal(rows, found.rows):
+        if policies >= _FEWEST_ROUGH_POLICIES and np.array_equal(rows, found.rows):
             break
     return _iterate_policies(bellman, found, 0.0, PLAIN_POLICIES)
 

@@ -84,10 +84,11 @@ def closed_classes(moves: csr_array, endings: Floats) -> Ints:
     return np.where(is_open[classes], -1, classes)
 
 
-def end_components(model: Model, allowed: Bools) -> tuple[Ints, Bools]:
+def end_components(model: Model, allowed: Bools, strong: Ints | None = None) -> tuple[Ints, Bools]:
     """Find the largest sets of states within which `allowed` rows can travel for ever.
 
     Returns a number for each state, shared only within such a set, and the rows that stay inside.
+    Knowing the model's `strong` components spares a search.
     """
     components: Ints = np.arange(model.n_states, dtype=np.int32)
     kept = allowed & (model.endings == 0)
@@ -97,17 +98,17 @@ def end_components(model: Model, allowed: Bools) -> tuple[Ints, Bools]:
     # A row that only waits joins no two states, and would hide that its state is a dead end.
     waiting = kept & ~_crosses(links, model.row_states, components)
     kept &= ~waiting
-    while True:
-        components = _components(state_graph(model, kept))
+    while kept.any():
+        components = _components(state_graph(model, kept)) if strong is None else strong
         leaving = kept & _crosses(links, components[model.row_states], components)
         kept &= ~leaving
-        if not kept.any():
-            return np.arange(model.n_states), waiting
-        if not leaving.any():
+        if strong is None and not leaving.any():
             return components, kept | waiting
-        if not _is_small(links):
+        strong = None
+        if kept.any() and not _is_small(links):
             into = links.tocsc() if into is None else into
             _drop_dead_ends(model, into, kept)
+    return np.arange(model.n_states), waiting
 
 
 def rows_towards(model: Model, distances: Floats, allowed: Bools) -> Ints:
@@ -270,8 +271,8 @@ def _ended_at(model: Model, rows: Bools) -> Model:
     return replace(model, transitions=moves, endings=np.where(rows, 1.0, model.endings))
 
 
-def merge_free_loops(model: Model) -> Merged:
-    components, roaming = end_components(model, model.rewards == 0)
+def merge_free_loops(model: Model, strong: Ints | None = None) -> Merged:
+    components, roaming = end_components(model, model.rewards == 0, strong)
     if components.max() == model.n_states - 1:
         old_rows = np.where(roaming, NO_ACTION, np.arange(model.n_rows))
         return Merged(

@@ -24,18 +24,16 @@ from nearsight.exact.graphs import (
 
 def solve_undiscounted(bellman: Bellman, method: str, tolerance: float) -> Optimum:
     """Maximise the total reward from every state."""
-    merged = merge_free_loops(bellman.model)
-    bellman, found = bellman.on(merged.model), None
-    if method == "auto" and not is_small(merged.model):
+    if method == "auto" and not is_small(bellman.model):
         from nearsight.exact.components import solve_by_components
 
-        found = solve_by_components(bellman, tolerance)
-    if found is None:
-        rows, values, bound = _solve_around_traps(bellman, method, tolerance)
-        if bound is not None:
-            bound += LAST_DIGITS * magnitude(values[np.isfinite(values)])
-        found = Optimum(rows, values, bound)
-    return Optimum(merged.expand(found.rows), found.values[merged.groups], found.loss_bound)
+        if found := solve_by_components(bellman, tolerance):
+            return found
+    merged = merge_free_loops(bellman.model)
+    rows, values, bound = _solve_around_traps(bellman.on(merged.model), method, tolerance)
+    if bound is not None:
+        bound += LAST_DIGITS * magnitude(values[np.isfinite(values)])
+    return Optimum(merged.expand(rows), values[merged.groups], bound)
 
 
 def _solve_around_traps(
