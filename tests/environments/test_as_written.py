@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -187,3 +188,20 @@ def test_a_fault_is_reported_with_its_place_and_leaves_no_worker(fault, message)
         ns.solve(Faulty(fault), discount=1, max_seconds=3)
     assert time.monotonic() - started < 50
     assert children() <= others
+
+
+def test_trials_resume_from_a_journal_and_give_the_same_result_on_a_cluster(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    env = gymnasium.make("CartPole-v1")
+    settings = {"discount": 1, "planning_discounts": [0.5], "max_trials": 2, "eval_steps": 300}
+    tune = partial(ns.tune, env, solver=ns.ActorCritic(iterations=2), rng=0, **settings)
+    first, resumed = (tune(journal=tmp_path / "trials.jsonl") for _ in "ab")
+    assert resumed.trials == first.trials  # Even their seconds, since none is run again.
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=1, scheduler_kwargs=scheduler, **local) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        remote = tune(executor=client.get_executor())
+    assert [one.score for one in remote.trials] == [one.score for one in first.trials]

@@ -67,3 +67,8 @@ def test_a_counted_table_takes_the_first_action_where_it_has_none(load):
 def test_a_network_renews_the_same_parts(load, kind, simulator, renewed):
     chosen = map(load(kind, simulator).action, product(range(5), repeat=2))
     assert ["".join(sorted(parts)) or "-" for parts in chosen] == renewed.split()
+
+
+def test_an_actor_pushes_a_cart_under_its_pole_with_no_environment_at_hand(load):
+    policy = load("actor")
+    assert [policy.action([0, 0, lean, 5 * lean], step=0) for lean in (-0.1, 0.1)] == [0, 1]

@@ -81,7 +81,8 @@ def count_observations(form: Form) -> float:
 
 def categories_of(form: Form | None) -> Ints:
     """Return the position, lowest value and number of values of each number that is a category."""
-    rows, start = [], 0
+    rows: list[tuple[int, int, float]] = []
+    start = 0
     for field in fields_of(form or ()):
         if field.is_choice:
             positions = range(start, start + field.low.size)

@@ -113,7 +113,8 @@ class _TableCheck:
         for _ in range(steps):
             if age >= _LONGEST_EPISODE:
                 shown, age = env.restart(None), 0
-            state, options = observed(shown), actions
+            state: Any = observed(shown)
+            options = actions
             if env.is_masked:
                 mask = shown[1]
                 if self.masks.setdefault(state, mask).tobytes() != mask.tobytes():

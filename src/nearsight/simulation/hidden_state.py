@@ -72,7 +72,7 @@ def _long_columns(table: Any) -> Iterator[Floats]:
 def _is_irregular(series: Floats) -> bool:
     """Measurements often change direction, which a formula or a cumulative table seldom does."""
     changes = np.diff(series)
-    return np.mean(changes[1:] * changes[:-1] < 0) > 0.15
+    return bool(np.mean(changes[1:] * changes[:-1] < 0) > 0.15)
 
 
 def state_finder(simulator: Simulator, limits: Callable[[State], Any]) -> Callable[[Any], State]:
@@ -115,11 +115,11 @@ def _source(values: Floats, seen: Floats) -> tuple[int, float, float, bool] | No
     """Find a column that gives the values, as it is or else times a slope plus an offset."""
     is_whole = not (values % 1).any()
     for column in np.flatnonzero((seen == values[:, None]).all(axis=0)):
-        return column, 1.0, 0.0, is_whole
+        return int(column), 1.0, 0.0, is_whole
     for column in np.flatnonzero(np.ptp(seen, axis=0) * np.ptp(values)):
         slope, offset = np.polyfit(seen[:, column], values, 1)
         if np.allclose(slope * seen[:, column] + offset, values):
-            return column, slope, offset, is_whole
+            return int(column), slope, offset, is_whole
     return None
 
 

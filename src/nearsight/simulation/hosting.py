@@ -78,7 +78,8 @@ def leasing(simulator: Simulator) -> Callable[..., Lease]:
     """
     if (host := host_of(simulator)) is None:
         return Workers(lambda: simulator).lease
-    shell = replace(simulator, reset=_itself, step=_itself)
+    unplayed: Any = _itself
+    shell = replace(simulator, reset=unplayed, step=unplayed)
     return lambda *call: host.workers.lease(_beside, shell, *call)
 
 

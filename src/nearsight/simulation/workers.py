@@ -2,8 +2,7 @@
 
 A worker is a fork, and so holds the environment exactly as it was set up, even if no copy of it
 can be made. Whatever play does to the object, to its module or to the global generators stays in
-that process, and a worker that hangs can be stopped. Where there is no fork, a new interpreter is
-sent the environment by pickle.
+that process, and a worker that hangs can be stopped.
 """
 
 import faulthandler
@@ -12,7 +11,6 @@ import math
 import os
 import pickle
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -33,7 +31,6 @@ import cloudpickle
 from nearsight.core.errors import InputError, SolverError
 from nearsight.core.pool import interrupts_held
 
-CAN_FORK = hasattr(os, "fork")
 # A call of the user's code has hung once it has taken longer than the job has left, within these
 # numbers of seconds.
 LEAST_PATIENCE, MOST_PATIENCE = 1.0, 60.0
@@ -141,7 +138,7 @@ class Worker:
     def __init__(self, make: Callable[[], Any]) -> None:
         self._cause: Exception | None = None
         with _starting, interrupts_held():
-            self._requests, self._replies, end = (_forked if CAN_FORK else _spawned)(make)
+            self._requests, self._replies, end = _forked(make)
             self._end = weakref.finalize(self, end)
             _everyone.add(self)
             if job := _job.get():
@@ -210,8 +207,7 @@ def _forked(make: Callable[[], Any]) -> tuple[IO[bytes], IO[bytes], Callable[[],
     os.close(their_requests)
     os.close(their_replies)
     pipes = os.fdopen(requests, "wb"), os.fdopen(replies, "rb")
-    kill, wait = partial(os.kill, pid, signal.SIGKILL), partial(os.waitpid, pid, 0)
-    return *pipes, partial(_end, kill, wait, *pipes)
+    return *pipes, partial(_end, pid, *pipes)
 
 
 def _leave_parent(*pipes: int) -> None:
@@ -224,38 +220,16 @@ def _leave_parent(*pipes: int) -> None:
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
 
 
-def _spawned(make: Callable[[], Any]) -> tuple[IO[bytes], IO[bytes], Callable[[], None]]:
-    try:
-        message = cloudpickle.dumps(make)
-    except Exception as error:
-        raise InputError(
-            f"the environment cannot be sent to a worker process ({error}); give its class, or a "
-            "function that makes it"
-        ) from None
-    program = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as w; w.serve_parent()"
-    child: Any = subprocess.Popen(
-        [sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    )
-    pickle.dump(message, child.stdin)
-    pipes = child.stdin, child.stdout
-    return *pipes, partial(_end, child.kill, child.wait, *pipes)
-
-
-def _end(kill: Callable[[], Any], wait: Callable[[], Any], *pipes: IO[bytes]) -> None:
-    for action in (kill, wait, *(pipe.close for pipe in pipes)):
+def _end(pid: int, *pipes: IO[bytes]) -> None:
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    for pipe in pipes:
         with suppress(OSError):
-            action()
+            pipe.close()
 
 
 # The rest runs in the worker.
-
-
-def serve_parent() -> None:
-    """Serve on the standard streams, and send whatever the environment prints to the third."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    message = pickle.load(sys.stdin.buffer)
-    _Server(lambda: pickle.loads(message)(), sys.stdin.buffer, replies).serve()
 
 
 class _Server:
