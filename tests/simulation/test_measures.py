@@ -1,6 +1,7 @@
 """Measures, and limits on them, on simulators and on the models that are made from code."""
 
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -142,7 +143,8 @@ def test_a_rule_is_tuned_to_the_best_of_its_kind_within_the_limit():
     ]
     best = max(one.mean for one in scores if one.measures["sold/demand"].mean >= 0.9)
     search = ns.RuleSearch(rule, low=(0, 4), high=(4, 8))
-    found = ns.solve(SHOP, average=True, at_least=FILL, solver=search, eval_steps=2000, rng=0)
+    brief = replace(SHOP, eval_steps=20_000)
+    found = ns.solve(brief, average=True, at_least=FILL, solver=search, rng=0)
     assert ns.evaluate(model, found.policy, average=True).mean == pytest.approx(best)
 
 

@@ -161,9 +161,13 @@ def _default_effort(simulator: Simulator, policies: Sequence[Policy | None]) -> 
     streams = [_some_stream(simulator, one) for one in policies]
     # A pair plays twice as long, because advice to switch must not overlook a rare loss.
     steps = simulator.eval_steps or len(policies) * min(map(_steps_for_the_work, streams))
-    is_compiled = all(getattr(one, "is_compiled", False) for one in streams)
+    is_compiled = all(plays_compiled(simulator, one) for one in policies)
     extension = _COMPILED_EXTENSION if is_compiled else _PLAIN_EXTENSION
     return Effort(steps=steps, most_steps=0 if simulator.steady_endings else extension * steps)
+
+
+def plays_compiled(simulator: Simulator, policy: Policy | None) -> bool:
+    return bool(getattr(_some_stream(simulator, policy), "is_compiled", False))
 
 
 def _steps_for_the_work(stream: Stream) -> int:

@@ -44,7 +44,7 @@ def fingerprint(subject: Any) -> str:
     if isinstance(subject, Simulator):
         # An environment keeps its rules out of sight, but they show in its play.
         played = transitions(subject, None, seed=0, max_steps=subject.max_steps)
-        subject = [subject, list(islice(played, _PLAYED_STEPS))]
+        subject = [subject, [one._replace(result=None) for one in islice(played, _PLAYED_STEPS)]]
     return digest(subject, _parts)
 
 

@@ -28,14 +28,16 @@ from nearsight.tasks.small_simulators import listed_model, sampled_model, solved
 
 # There are at most so many trainings, and so many more for each limit.
 _ROUNDS, _ROUNDS_A_LIMIT = 6, 4
-_CALIBRATIONS = 4
+# An estimated model is solved so many times at most, and dropped if its score errs by this share.
+_CALIBRATIONS, _ROUGH = 4, 0.05
 # Prices are in units of the reward's size. They may grow by this factor in a round, up to the
 # second number. A penalty starts at the third.
 _GROWTH, _HIGHEST_PRICE, _FIRST_PENALTY = 4.0, 500.0, 20.0
 # The search ends once a policy within the limits is this close to the best mixture of policies.
 _CLOSE = 0.005
 # A candidate is tried on these multiples of the usual amount of play, while a limit is in doubt.
-_CONFIRMING = (2, 8)
+# The last is only for one that is compiled, and well ahead of the next candidate.
+_CONFIRMING = (2, 8, 32)
 _MEASURING, _CONFIRMATION, _TRAINING = ((0, 7, use) for use in range(3))
 
 
@@ -108,6 +110,9 @@ class _Search:
             assert found.policy is not None
             assert found.score is not None
             score, prices = self._measured(found.policy), [one.prices for one in self._pricings]
+            rough = _ROUGH * abs(score.mean)
+            if not score.interval[0] - rough <= found.score.mean <= score.interval[1] + rough:
+                raise InputError("the samples missed something that matters, such as a rare loss")
             is_repeat = any(one.score.mean == score.mean for one in self._candidates)
             estimated = replace(found, method="sampled model", bound=None, loss_bound=None)
             self._candidates.append(_Candidate(estimated, found.policy, prices, score))
@@ -225,10 +230,15 @@ class _Search:
 
     def _confirmed(self) -> tuple[_Candidate, Score]:
         """Return the best candidate whose intervals, on fresh seeds, lie within the limits."""
-        for number, candidate in enumerate(self._likely(doubt=-1.0)):
+        likely = self._likely(doubt=-1.0)
+        for number, candidate in enumerate(likely):
             for pricing, prices in zip(self._pricings, candidate.prices, strict=True):
                 pricing.prices[:] = prices
-            for multiple in _CONFIRMING:
+            mean, others = candidate.score.mean, [one.score.mean for one in likely[number + 1 :]]
+            is_ahead = mean - max(others, default=-math.inf) > 2 * _CLOSE * abs(mean)
+            is_quick = scoring.plays_compiled(self._task.problem, candidate.policy)
+            has_time = self._run.deadline == math.inf
+            for multiple in _CONFIRMING if is_ahead and is_quick and has_time else _CONFIRMING[:-1]:
                 score = self._played(candidate.policy, multiple, *_CONFIRMATION, number, multiple)
                 if all(_room(one, score, sure=True) >= 0 for one in self._limits):
                     return candidate, score

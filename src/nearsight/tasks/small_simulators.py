@@ -48,7 +48,7 @@ def listed_model(simulator: Simulator, run: Run, most_states: int = _MOST_STATES
 
     try:
         model = Model.from_simulator(simulator, max_states=most_states, progress=watch)
-    except InputError:
+    except Exception:  # If it is a fault of the simulator's own, learning will meet it too.
         return None
     return None if any("truncates" in remark for remark in model.notes) else model
 
