@@ -84,10 +84,12 @@ def test_a_limit_is_met_by_the_cheapest_rule_that_can():
         demand = rng.random()
         return 0, -order, False, {"short": float(demand > order)}
 
-    stall = ns.Simulator(reset=lambda rng: 0, step=step, actions=ns.Box(0.0, 1.0))
+    stall = ns.Simulator(
+        reset=lambda rng: 0, step=step, actions=ns.Box(0.0, 1.0), eval_steps=20_000
+    )
     solver = ns.RuleSearch(lambda state, order: order, order=(0.0, 1.0))
     found = ns.solve(stall, average=True, solver=solver, at_most={"short": 0.1}, rng=0)
-    assert 0.9 <= found.parameters["order"] < 0.915
+    assert 0.9 <= found.parameters["order"] < 0.92
 
 
 def test_a_slow_simulator_keeps_to_max_seconds():

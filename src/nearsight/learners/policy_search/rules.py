@@ -36,6 +36,8 @@ from nearsight.simulation.play import policy_streams
 
 # The budget, in multiples of the steps that a policy is scored on. `max_seconds` may buy more.
 _COMPILED_BUDGET, _PLAIN_BUDGET, _MOST_BUDGETS = 200, 8, 10
+# The budget is cut into few runs, since each costs as much to begin as thousands of compiled steps.
+_RUNS_A_PARAMETER = 500
 _SPREAD_SHARE, _EVOLUTION_SHARE = 0.25, 0.4
 _FEWEST_POINTS, _MOST_POINTS, _MOST_NEIGHBOURS, _MOST_MOVES = 8, 256, 32, 3
 _SPREADING, _EVOLVING, _MOVING = range(3)
@@ -201,7 +203,8 @@ class _Search:
             steps *= _COMPILED_BUDGET if is_compiled else _PLAIN_BUDGET
             if affordable < math.inf:
                 steps = int(min(time_shares.TRAINING * affordable, _MOST_BUDGETS * steps))
-            return steps, max(min(SHORTEST_RUN, steps // 1000), length, 1)
+            runs = _RUNS_A_PARAMETER * (2 + len(self._low))
+            return steps, max(steps // runs, length, 1)
         raise self._refusals[0]
 
     def _score(self, point: Floats, seed: int, steps: int, progress: Progress) -> tuple[float, int]:
