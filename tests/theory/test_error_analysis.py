@@ -119,7 +119,10 @@ def test_the_interval_of_growth_is_students():
     [
         ({"solver": ExactSolver()}, "fitted-value-iteration"),
         ({}, "features"),
-        ({"solver": FittedValueIteration(CONSTANT), "planning_discounts": [1]}, "does not apply"),
+        (
+            {"solver": FittedValueIteration(CONSTANT), "planning_discounts": [1]},
+            "horizon is endless",
+        ),
     ],
 )
 def test_what_cannot_be_analysed_is_refused(settings, message):

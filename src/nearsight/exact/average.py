@@ -11,6 +11,7 @@ from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
 from nearsight.exact.backups import (
     EPSILON,
+    LAST_DIGITS,
     action_values,
     best_rows,
     is_small,
@@ -61,7 +62,9 @@ def solve_average(bellman: Bellman, method: str, tolerance: float) -> Optimum:
 
     if method == "auto":
         policy = best_at(_OPENING_DISCOUNT, 0.0, zeros)
-        if policy.span > tolerance and policy.has_one_gain:
+        # No policy narrows the span below the rounding in its bias.
+        floor = LAST_DIGITS * magnitude(policy.bias)
+        if policy.span > max(tolerance, floor) and policy.has_one_gain:
             policy = best_at(_CLOSING_DISCOUNT, policy.gains[0], policy.bias)
     else:
         policy = _evaluated(model, best_rows(model, model.rewards)[1], tolerance, jobs)

@@ -3,7 +3,7 @@
 Small models never import this module, which spares them Numba's start-up.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -11,6 +11,8 @@ from numba import njit
 from nearsight.core.aliases import Floats, Ints
 from nearsight.jit import kernel_cache
 from nearsight.jit.instructions import multiply_add, prefetch
+from nearsight.jit.kernel_cache import LEAN
+from nearsight.jit.lowering import INLINED
 
 # Numba freezes these into its cache, so they are not imported. A test keeps them in step.
 NO_ACTION = -1
@@ -20,15 +22,8 @@ _AHEAD, _STREAMED = 16, np.uint64(128)
 # Adding a plain 1 to an unsigned index would make it signed.
 _ONE, _TWO, _FOUR = np.array([1, 2, 4], np.uint64)
 
-# Kernels allocate nothing, and without Numba's runtime they count no references either.
-_OPTIONS: dict[str, Any] = {
-    "_nrt": False,
-    "error_model": "numpy",
-    "fastmath": {"contract"},
-    "no_cfunc_wrapper": True,
-}
-kernel = kernel_cache.kernel(**_OPTIONS)
-inlined = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+kernel = kernel_cache.kernel(**LEAN, fastmath={"contract"})
+inlined = njit(**LEAN, **INLINED, fastmath={"contract"})
 # The compiler must not fuse or reorder these operations.
 strict = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -262,7 +257,7 @@ def _add_product(
     return total, lost + (error + multiply_add(factor, high, -product) + factor * low)
 
 
-@kernel_cache.kernel(_nrt=False, no_cfunc_wrapper=True)
+@kernel_cache.kernel(**LEAN)
 def advantages(
     table: SparseRows,
     owners: Ints,

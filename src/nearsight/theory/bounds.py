@@ -231,7 +231,9 @@ def break_even_epsilon(
     """
     gap = horizon_gap(planning_discount, discount)
     if gap == 0:
-        raise InputError(f"nothing breaks even unless planning_discount is below {discount}")
+        raise InputError(
+            f"a break-even error needs a planning_discount below the discount, {discount}"
+        )
     cost = sparse_reward_bound(
         planning_discount=planning_discount,
         discount=discount,

@@ -25,7 +25,7 @@ ROWS_AT_ONCE = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class Certificates:
-    """Limits on how far below optimal a policy is, in any state. Each holds by itself.
+    """Four proven bounds on how far below optimal a policy is, in any state.
 
     Attributes
     ----------
@@ -51,7 +51,7 @@ class Certificates:
 
     @property
     def least(self) -> float:
-        """The best of them."""
+        """The smallest of the four bounds."""
         return min(bound for bound in vars(self).values() if bound is not None)
 
 

@@ -35,7 +35,7 @@ FADED = 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class StepError:
-    """The fitted values less their targets, over the states of one iteration.
+    """Statistics of one iteration's errors, which are the fitted values minus their targets.
 
     Attributes
     ----------
@@ -206,7 +206,7 @@ def _checked_discounts(planning_discounts: Sequence[float]) -> list[float]:
     discounts = sorted({check_fraction("planning_discount", each) for each in planning_discounts})
     if not discounts or discounts[-1] == 1:
         raise InputError(
-            f"Assumption 4 does not apply at 1: give planning discounts below it, got {discounts}"
+            f"the horizon is endless at discount 1; give planning discounts below 1, got {discounts}"
         )
     return discounts
 

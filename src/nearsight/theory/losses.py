@@ -43,7 +43,7 @@ BISECTIONS = 24
 
 @dataclass(frozen=True, kw_only=True)
 class LossSplit:
-    """A policy's loss and its two causes, each the largest over states.
+    """A policy's loss and its two parts, each taken in the state where it is largest.
 
     Attributes
     ----------
@@ -196,11 +196,11 @@ def bound_profile(
     jobs: int = 1,
     progress: Progress = no_progress,
 ) -> list[BoundRow]:
-    """Fit at each planning discount, and set what the policy loses beside what can be proven."""
+    """Fit at each planning discount, and compare the policy's true loss with each bound."""
     for planning in planning_discounts:
         check_planning_discount(planning, discount)
     if not isinstance(solver, ModelSolver):
-        raise InputError(f"bounds need a solver of models, and {solver._name} is none")
+        raise InputError(f"bounds need a solver of models, and {solver._name} is not one")
     best, paid, table = optimal_values(check_model(model), discount), reward_rates(model), []
     for done, planning in enumerate(planning_discounts):
         run = Run.planned(

@@ -39,7 +39,7 @@ def range_over(model: Model, numbers: Floats) -> Range:
 
 
 def reward_range(model: Model) -> tuple[float, float]:
-    """Return the `min_reward` and `max_reward` to give a bound: with 0, if episodes can end."""
+    """Return the model's `min_reward` and `max_reward`. If episodes can end, 0 counts too."""
     least, most = range_over(check_model(model), model.rewards)
     return least, most
 
