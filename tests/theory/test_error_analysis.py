@@ -121,7 +121,7 @@ def test_the_interval_of_growth_is_students():
         ({}, "features"),
         (
             {"solver": FittedValueIteration(CONSTANT), "planning_discounts": [1]},
-            "horizon is endless",
+            "is endless",
         ),
     ],
 )

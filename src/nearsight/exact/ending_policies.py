@@ -69,7 +69,8 @@ def _opening_policy(bellman: Bellman, tolerance: float) -> EndingPolicy:
 
     The first policies often never end, so their equations are much easier at a lower discount.
     """
-    model, values = bellman.model, np.zeros(bellman.model.n_states)
+    model = bellman.model
+    values: Floats = np.zeros(model.n_states)
     for discount, slack in _OPENINGS:
         found = auto(
             Bellman(model, discount, bellman.jobs, bellman.counter), values, slack * tolerance

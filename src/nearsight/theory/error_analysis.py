@@ -206,7 +206,7 @@ def _checked_discounts(planning_discounts: Sequence[float]) -> list[float]:
     discounts = sorted({check_fraction("planning_discount", each) for each in planning_discounts})
     if not discounts or discounts[-1] == 1:
         raise InputError(
-            f"the horizon is endless at discount 1; give planning discounts below 1, got {discounts}"
+            f"the horizon is endless at 1; give planning discounts below 1, got {discounts}"
         )
     return discounts
 
