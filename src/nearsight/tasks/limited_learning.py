@@ -179,7 +179,11 @@ class _Search:
             for at, (limit, room) in enumerate(zip(limits, rooms, strict=True)):
                 if room < 0:
                     value = limit.value + limit.sign * min(-room, 3 * _margin(limit, score))
-                    limits[at] = replace(limit, value=value, penalty=_GROWTH * limit.penalty)
+                    penalty = _GROWTH * limit.penalty
+                    if -room > 10 * _margin(limit, score):  # The free score may be near 0.
+                        size = abs(self._measured(None).mean)
+                        penalty = max(penalty, _FIRST_PENALTY * size / units[at])
+                    limits[at] = replace(limit, value=value, penalty=penalty)
 
     def _has_rounds_left(self) -> bool:
         return len(self._candidates) < self._rounds and self._run.seconds_left > 0
