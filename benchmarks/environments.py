@@ -3,8 +3,9 @@
     python benchmarks/environments.py --seconds 60 --seeds 5
     python benchmarks/environments.py CartPole-v1 --peer
 
-A name is a Gymnasium ID, or `module:ID`. `--peer` gives Stable-Baselines3's PPO the same time with
-each of several vector settings. `--tune` searches for the planning discount.
+A name is a Gymnasium ID, `module:ID` or `module:Class`. For the last of the default names, put a
+clone of github.com/r2barati/or-gym-inventory on the PYTHONPATH. `--peer` gives Stable-Baselines3's
+PPO the same time with each of several vector settings. `--tune` searches for the planning discount.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import warnings
 from functools import partial
 from importlib import import_module
 from itertools import count
+from pkgutil import resolve_name
 
 import gymnasium
 import numpy as np
@@ -21,7 +23,8 @@ import nearsight as ns
 
 NAMES = [
     *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Pendulum-v1", "MountainCarContinuous-v0"),
-    *(f"or_gymnasium:{name}" for name in ("BinPacking-v0", "Knapsack-v3", "InvManagement-v1")),
+    *("or_gymnasium:BinPacking-v0", "or_gymnasium:Knapsack-v3"),
+    "inventory_management:InvManagementLostSalesEnv",
 ]
 # Copies of the environment, whether each has a process, the steps of each in a batch, and the
 # minibatch. The first are the library's defaults for a batch and a minibatch.
@@ -31,6 +34,10 @@ PEER_SETTINGS = [
     (64, False, 64, 1024),
     (2, True, 1024, 512),
 ]
+
+
+def make(name):
+    return gymnasium.make(name) if "-v" in name else resolve_name(name)()
 
 
 def episodes(env, rule, steps, seed):
@@ -88,7 +95,7 @@ def base_stock(env):
 
 def learned(name, seed, options):
     env, settings = (
-        gymnasium.make(name),
+        make(name),
         {"discount": 1, "max_seconds": options.seconds, "rng": seed},
     )
     if options.tune:
@@ -118,7 +125,7 @@ def learning_rate(name, seconds):
     def progress(stage, share):
         times[stage] = time.monotonic() - began
 
-    env = gymnasium.make(name)
+    env = make(name)
     found = ns.solve(
         env, discount=1, solver=solver, max_seconds=seconds, iterate="last", progress=progress
     )
@@ -132,7 +139,7 @@ def peer(name, seconds, copies, has_processes, length, minibatch):
     vectors = import_module("stable_baselines3.common.vec_env")
     import_module("torch").set_num_threads(1)  # Its networks are too small to gain from more.
     kind = vectors.SubprocVecEnv if has_processes else vectors.DummyVecEnv
-    envs = vectors.VecNormalize(kind([partial(gymnasium.make, name)] * copies))
+    envs = vectors.VecNormalize(kind([partial(make, name)] * copies))
     model = library.PPO("MlpPolicy", envs, n_steps=length, batch_size=minibatch, seed=0)
     began = time.monotonic()
     while time.monotonic() - began < seconds:
@@ -148,7 +155,7 @@ def race(name, options):
     rates = []
     for side, train in sides.items():
         rate, rule = train()
-        score = mean_return(episodes(gymnasium.make(name), rule, options.steps, 0))
+        score = mean_return(episodes(make(name), rule, options.steps, 0))
         print(f"  {side}: {rate:,.0f} steps a second, return {score:.5g}", flush=True)
         rates.append(rate)
     print(f"  {rates[0] / max(rates[1:]):.1f} times the peer's fastest")
