@@ -116,9 +116,18 @@ class _Search:
             is_repeat = any(one.score.mean == score.mean for one in self._candidates)
             estimated = replace(found, method="sampled model", bound=None, loss_bound=None)
             self._candidates.append(_Candidate(estimated, found.policy, prices, score))
-            if is_repeat or not self._has_rounds_left():
+            used, limits = (
+                limits,
+                tuple(_calibrated(one, found.score, score) for one in self._limits),
+            )
+            # The policy stays best if it meets the new limits, and none is notably looser.
+            is_settled = all(
+                _room(new, found.score) >= 0
+                and new.sign * (old.value - new.value) <= _margin(new, score)
+                for old, new in zip(used, limits, strict=True)
+            )
+            if is_repeat or is_settled or not self._has_rounds_left():
                 break
-            limits = tuple(_calibrated(one, found.score, score) for one in self._limits)
         return replace(self._solution(), prices=found.prices)
 
     def by_learning(self) -> Solution:

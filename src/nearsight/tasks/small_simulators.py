@@ -4,7 +4,7 @@ Prices only give policies that are best at some price. With few states those lie
 best policy within a limit is often between two of them.
 """
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -31,6 +31,8 @@ _MOST_STATES, _MOST_REPORTS = 20_000, 400
 # Sampling tries each action so many times, and gives up after so many states or steps.
 _SAMPLES, _MOST_SAMPLED_STATES, _MOST_SAMPLED_STEPS = 256, 300, 600_000
 _STRATIFIED_DRAWS = 8
+# So many more samples go far into the tails. They weigh next to nothing, and only find rare states.
+_TAIL_SAMPLES, _TAIL_WEIGHT, _FURTHEST_LOGIT = 48, 1e-12, 20
 
 
 def listed_model(simulator: Simulator, run: Run, most_states: int = _MOST_STATES) -> Model | None:
@@ -56,29 +58,34 @@ def listed_model(simulator: Simulator, run: Run, most_states: int = _MOST_STATES
 def sampled_model(simulator: Simulator, run: Run) -> Model | None:
     """Estimate the model, by trying every action in every state on one Latin hypercube of draws."""
     rng, names = np.random.default_rng(run.seed), list(map(Name.of, simulator._measures))
-    strata = rng.permuted(np.tile(np.arange(_SAMPLES), (_STRATIFIED_DRAWS, 1)), axis=1).T
-    draws = ScenarioGenerator((strata + 0.5) / _SAMPLES)
+    usual = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
+    tails = 1 / (1 + np.exp(np.linspace(-_FURTHEST_LOGIT, _FURTHEST_LOGIT, _TAIL_SAMPLES)))
+    levels = [
+        rng.permuted(np.tile(one, (_STRATIFIED_DRAWS, 1)), axis=1).T for one in (usual, tails)
+    ]
+    draws = ScenarioGenerator(np.vstack(levels))
+    weights = [1 / _SAMPLES] * _SAMPLES + [_TAIL_WEIGHT] * _TAIL_SAMPLES
     known: dict[tuple[Label, Label], list[Any]] = {}
 
     def sampled(state: State, action: Label) -> list[Any]:
-        tally, states = Counter[Any](), {}
-        for sample in range(_SAMPLES):
+        tally, states = defaultdict[Any, float](float), {}
+        for sample, weight in enumerate(weights):
             draws.begin(sample)
             result = simulator.step(state, action, draws)
             reached, reward, terminated, truncated = checked_result(result, state)
             if truncated or len(known) * _SAMPLES > _MOST_SAMPLED_STEPS:
                 raise InputError("it cannot be sampled")
             states[label := state_label(reached)] = reached
-            tally[label, reward, terminated, *(measure(result, name) for name in names)] += 1
+            tally[label, reward, terminated, *(measure(result, name) for name in names)] += weight
         return [
             (
-                times / _SAMPLES,
+                chance,
                 states[label],
                 reward,
                 ended,
                 dict(zip(simulator._measures, amounts, strict=True)),
             )
-            for (label, reward, ended, *amounts), times in tally.items()
+            for (label, reward, ended, *amounts), chance in tally.items()
         ]
 
     def outcomes(state: State, action: Label) -> list[Any]:
