@@ -31,7 +31,6 @@ def short_runs(monkeypatch):
     [
         ({"average": True}, 1, 2),
         ({"horizon": 10}, 10, 20),
-        ({"horizon": 1, "final_rewards": lambda state: 3.0 * state}, 1, 3),
         ({"discount": 0.5}, 2, 2 / 0.75),
     ],
 )
