@@ -36,7 +36,7 @@ PATHS = 8
 # Planning starts short-sighted, because a poor policy may have no finite values at all.
 FIRST_HORIZON, HORIZON_GROWTH, LONGEST_HORIZON = 12.0, 1.25, 1e7
 # The states that an iteration fits to, and how they and the network grow.
-FIRST_STATES, MOST_STATES, GROWTH = 1500, 24_000, 1.08
+FIRST_FITTED, MOST_FITTED, GROWTH = 1500, 24_000, 1.08
 # The share of the residuals that a step sets out to remove.
 STEP_SHARE = 0.7
 # By default a decision looks at about this many next states, within these numbers of scenarios.
@@ -78,13 +78,18 @@ class Learner:
     ----------
     met
         The numbers of the states that the latest iteration fitted to.
+    planning_horizon
+        Values are fitted at no higher a discount than ``1 - 1 / planning_horizon``.
+    ending_rate
+        The most endings a step that any batch has had. It is 0 if episodes never end, and is given
+        a usual value while rewards are all equal, since an ending may then still be found.
     """
 
     def __init__(self, simulator: Simulator, settings: Settings, run: Run) -> None:
         self.simulator, self.settings, self.run = simulator, settings, run
         self.rng = np.random.default_rng(child_seed(run.seed, 0))
         self.iteration, self.damping, self.ending_rate = 0, 1.0, 0.0
-        self.horizon = FIRST_HORIZON if run.current is None else 100.0
+        self.planning_horizon = FIRST_HORIZON if run.current is None else 100.0
         self.paths: dict[int, LoopStream] = {}
         self.walk_starts: list[State] = []
         self._next_scenarios, self._slight_gains = 3, 0
@@ -102,7 +107,7 @@ class Learner:
 
     @property
     def discount(self) -> float:
-        return min(self.run.planning_discount, 1 - 1 / self.horizon)
+        return min(self.run.planning_discount, 1 - 1 / self.planning_horizon)
 
     @property
     def has_settled(self) -> bool:
@@ -136,7 +141,7 @@ class Learner:
             if self.ending_rate:
                 logs += self._random_walks(states)
             growth = _SETTLED_HORIZON_GROWTH if self._slight_gains else HORIZON_GROWTH
-            self.horizon = min(growth * self.horizon, LONGEST_HORIZON)
+            self.planning_horizon = min(growth * self.planning_horizon, LONGEST_HORIZON)
             self._fit(logs, pool.map, has_run_away=has_run_away)
         is_surprised = self.scenarios.explain_surprise(self.policy(), self.run.progress)
         # Where episodes end, a better ending may still be found, however steady the policy is.
@@ -187,7 +192,7 @@ class Learner:
         play = policy.play(
             Learning(at_random, exploration - at_random, 1 / steps_per_state, self.scenarios.backup)
         )
-        wanted = self.settings.steps or self.effort * min(FIRST_STATES * self._growth, MOST_STATES)
+        wanted = self.settings.steps or self.effort * min(FIRST_FITTED * self._growth, MOST_FITTED)
         steps = math.ceil(wanted * steps_per_state / PATHS)
         streams = [
             play.open(
@@ -217,7 +222,7 @@ class Learner:
 
     def _episode_limit(self, path: int) -> int:
         """Return how long an episode of a path may last. Short ones keep play near the start."""
-        length, discount = 8 * self.horizon * 0.8**path, self.run.discount
+        length, discount = 8 * self.planning_horizon * 0.8**path, self.run.discount
         if discount < 1:
             length = min(length, 10 / (1 - discount) * 0.7**path)
         if not self.run.objective.is_average:
@@ -230,10 +235,13 @@ class Learner:
         The states that they pass are among the next starts, which spreads those further. Without
         endings, states are often unbounded, and such walks would only run away.
         """
-        play = self.policy().play(Learning(1.0, 0.0, 1.0, self.scenarios.backup))
+        play = self.policy().play(
+            Learning(at_random=1.0, logged=1.0, scenarios=self.scenarios.backup)
+        )
         stream = play.open(child_seed(self.run.seed, self.iteration, PATHS), max_steps=None)
         starts, logs, passed = self._far_apart([*self.walk_starts, *states]), [], []
-        for stream.state in starts:
+        for start in starts:
+            stream.state = start
             for _ in range(3):
                 stream.advance(3, 1)
                 logs.append(latest_log(stream))

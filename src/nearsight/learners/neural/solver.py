@@ -21,9 +21,10 @@ from nearsight.simulation.greedy import MOST_SAVED_SCENARIOS
 
 ITERATIONS, TRIAL_ITERATIONS = 45, 22
 MOST_NUMBERS = 1000
-# A table is first tried in this iteration. It ends the run no sooner than the second, so that
-# play has had time to meet rare events.
-_FIRST_TABLE, _FINAL_TABLE = 9, 27
+# A table is tried in this iteration, and again each time that the count has tripled.
+_FIRST_TABLE = 9
+# An exact table ends the run no sooner than this, so that play has had time to meet rare events.
+_FINAL_TABLE = 27
 
 
 @dataclass(frozen=True, kw_only=True)
