@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -75,7 +76,7 @@ class _Candidate(NamedTuple):
 
     solution: Solution
     policy: Policy
-    prices: list[Floats]
+    prices: Sequence[Floats]
     score: Score
 
 
@@ -135,7 +136,9 @@ class _Search:
         free = self._trained(self._limit_prices).score
         if not all(_room(one, free, sure=True) >= 0 for one in self._limits):
             units = np.abs(self._weights) @ np.abs(self._totals(free)) + np.abs(self._floors)
-            size = abs(free.mean) or abs(self._measured(None).mean) or 1.0
+            # Without the limits, doing nothing may be best, and its score tells nothing of sizes.
+            at_random = scoring.random_score(self._task.problem, free, self._run).mean
+            size = max(abs(free.mean), abs(at_random) / 10) or 1.0
             search = self._by_penalties if self._solver._ranks_by_play else self._by_prices
             search(np.where(units > 0, units, 1.0), size)
         return self._solution()
