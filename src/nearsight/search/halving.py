@@ -183,7 +183,8 @@ def _pairs(budget: int) -> int:
 
 def _rounds(trials: Sequence[Trial]) -> list[list[Trial]]:
     """Group together the trials of seeds that ran the same candidates."""
-    by_seed, rounds = defaultdict(list), defaultdict(list)
+    by_seed: dict[int, list[Trial]] = defaultdict(list)
+    rounds: dict[frozenset[Point], list[Trial]] = defaultdict(list)
     for trial in trials:
         by_seed[trial.seed].append(trial)
     for runs in by_seed.values():

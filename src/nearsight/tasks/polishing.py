@@ -75,7 +75,8 @@ def polished(
     playing = replace(run, jobs=1, progress=no_progress, deadline=math.inf, current=None)
     scores = _from_the_start(PolicyScores.of_weights(task.problem, learned, playing), scoring, run)
     if scores.policy is run.current:  # Each stage of a search needs seeds of its own.
-        run = replace(run, seed=child_seed(run.seed, zlib.crc32(scores.policy.weights.tobytes())))
+        start: Any = scores.policy
+        run = replace(run, seed=child_seed(run.seed, zlib.crc32(start.weights.tobytes())))
     candidate, runner = _searched(scores, scoring, run, executor, journal)
     steps = max(_COMPARISON_SHARE * runner.steps, scoring)
     after, before, improvement = _compared(scores, candidate, steps, run, _COMPARING)
