@@ -28,6 +28,7 @@ from .io.policies.files import save_policy as save_policy
 from .learners.action_values.fitted_q import FittedQIteration as FittedQIteration
 from .learners.action_values.lspi import LSPI as LSPI
 from .learners.actor_critic.solver import ActorCritic as ActorCritic
+from .learners.boxes.solver import PairedComparisons as PairedComparisons
 from .learners.boxes.solver import PathwiseGradient as PathwiseGradient
 from .learners.counted_model import CountedModel as CountedModel
 from .learners.features import Bins as Bins

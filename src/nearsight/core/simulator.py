@@ -19,6 +19,10 @@ from nearsight.core.streams import GreedyPlay, Stream
 
 OWN_FEATURES = "own"
 MOST_ACTIONS = 100_000
+USE_A_BOX = (
+    "if the actions are quantities or vectors of them, give their ranges instead, as in "
+    "actions=Box((0, 0), (30, 30), integer=True)"
+)
 _FUNCTIONS = "reset", "step", "outcomes", "legal", "allowed", "observe", "features", "lookahead"
 
 
@@ -146,9 +150,12 @@ class Simulator:
 
 
 def _checked_actions(actions: Any) -> int | Sequence[Label]:
-    if not isinstance(actions, Collection):
-        return check_count("actions", actions, most=MOST_ACTIONS)
-    check_count("the number of actions", len(actions), most=MOST_ACTIONS)
+    is_listed = isinstance(actions, Collection)
+    name, count = ("the number of actions", len(actions)) if is_listed else ("actions", actions)
+    if (count := check_count(name, count)) > MOST_ACTIONS:
+        raise InputError(f"{name} must be at most {MOST_ACTIONS:,}, got {count:,}; {USE_A_BOX}")
+    if not is_listed:
+        return count
     labels = actions.tolist() if isinstance(actions, np.ndarray) else actions
     with suppress(TypeError):  # a label that cannot be hashed
         if not isinstance(labels, str | Set) and len(set(labels)) == len(labels):

@@ -23,6 +23,8 @@ from nearsight.models.box_points import NONE_ALLOWED, BoxPoints
 _TRIED_POINTS = 2000
 # Halving a line this often finds the edge of the allowed actions to a millionth of its length.
 _HALVINGS = 20
+# Ends that depend on the state may lie this much further apart than a sample of states shows.
+_MARGIN = 1.5
 
 
 def action_space(simulator: Simulator) -> ActionSpace:
@@ -149,6 +151,25 @@ class BoxActions(BoxPoints, ActionSpace):
             return decode(numbers)
 
         return project if self._has_joint_limits else clip
+
+    def counts(self, ends: Floats) -> Floats:
+        """Return how many whole values each number may take, given the ends in some states."""
+        return 1 + np.ptp(ends, axis=1).max(axis=0) * (1 if self.is_fixed else _MARGIN) // 1
+
+    def level_placer(self) -> Callable[[Floats, Ints, Floats], None]:
+        """Return ``place(ends, levels, numbers)``, which turns levels into numbers, in place.
+
+        Each number has so many `levels`, from its low end to its high end. Those of whole numbers
+        are at least 1 apart, so the last may lie beyond the end.
+        """
+        least_stride = 1.0 if self.box.integer else 0.0
+
+        def place(ends: Floats, levels: Ints, numbers: Floats) -> None:
+            for at in range(len(levels)):
+                stride = (ends[1, at] - ends[0, at]) / max(levels[at] - 1, 1)
+                numbers[at] = ends[0, at] + max(stride, least_stride) * numbers[at]
+
+        return place
 
     def _anchor_finder(self) -> Callable[[State, Floats, Floats], Floats]:
         """Return a function that finds an allowed point, given a vector that is not allowed."""

@@ -1,14 +1,12 @@
 """A simulator whose actions are the numbers or vectors of a `Box`."""
 
-from nearsight.core.errors import InputError
 from nearsight.core.iterates import Iterations, SimulatorSolver
 from nearsight.core.notes import note
 from nearsight.core.policy import Policy
 from nearsight.core.solver import Run, Solver
 from nearsight.core.streams import Budget
-from nearsight.learners.boxes.grid import Grid, learned_on_grid
+from nearsight.learners.boxes.grid import OnGrid
 from nearsight.simulation import scoring
-from nearsight.simulation.horizon import cut_at_horizon
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.simulator_task import CHOOSING, SimulatorTask, _staged
 
@@ -21,15 +19,8 @@ class BoxTask(SimulatorTask):
 
     def iterations(self, solver: Solver, run: Run) -> Iterations:
         """Give a solver that tries every action a list of the box's points."""
-        if not isinstance(solver, SimulatorSolver) or solver._takes_box:
-            return super().iterations(solver, run)
-        simulator = cut_at_horizon(self.problem, self.objective)
-        if (grid := Grid.of(simulator, run)) is None:
-            raise InputError(
-                f"{solver._name} tries every action, and this Box holds too many; leave out the "
-                "solver"
-            )
-        return learned_on_grid(solver, simulator, run, grid)
+        needs_list = isinstance(solver, SimulatorSolver) and not solver._takes_box
+        return super().iterations(OnGrid(solver) if needs_list else solver, run)  # type: ignore[arg-type]
 
     def returned_policy(self, policy: Policy, run: Run) -> Policy:
         """Return the user's own rule if it is clearly better than what was learned."""

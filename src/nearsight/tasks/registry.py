@@ -26,6 +26,7 @@ SOLVERS = {
     "neural-policy-iteration": "learners.neural.solver:NeuralPolicyIteration",
     "actor-critic": "learners.actor_critic.solver:ActorCritic",
     "pathwise-gradient": "learners.boxes.solver:PathwiseGradient",
+    "paired-comparisons": "learners.boxes.solver:PairedComparisons",
     "best-of-methods": "learners.boxes.trial:BestOfMethods",
     "fitted-value-iteration": "learners.linear.solver:FittedValueIteration",
     "lambda-policy-iteration": "learners.linear.solver:LambdaPolicyIteration",

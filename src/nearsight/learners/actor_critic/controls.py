@@ -53,8 +53,24 @@ class Controls(NamedTuple):
         return low.min(axis=0), high.max(axis=0)
 
 
-def controls_of(simulator: Simulator) -> Controls:
-    return _controls(action_space(simulator), simulator)
+def controls_of(simulator: Simulator, levels: Ints = _NO_CHOICES) -> Controls:
+    """Given `levels`, each number of a `Box` is a choice among so many, and not a quantity."""
+    if isinstance(space := action_space(simulator), BoxActions) and len(levels):
+        return _of_levels(space, levels)
+    return _controls(space, simulator)
+
+
+def _of_levels(space: BoxActions, levels: Ints) -> Controls:
+    find_ends, place, project = space.end_finder(), space.level_placer(), space.projector()
+
+    def decode(state: State, limits: Floats, row: int, vector: Floats) -> Action:
+        ends = find_ends(state)
+        place(ends, levels, vector)
+        return project(state, ends, vector)
+
+    return Controls(
+        levels, _NO_QUANTITIES.astype(bool), np.ones(levels.sum()), _keep_limits, decode
+    )
 
 
 @singledispatch

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from nearsight.learners.actor_critic.network import Network, layers, single
 from nearsight.learners.actor_critic.scaling import Scaling
 from nearsight.simulation.hidden_state import state_finder
 
+_MOST_DIRECTIONS = 32
 _LAYERS = "first", "second", "output", "direct"
 _CLOSURES = "_controls", "_state_behind"
 
@@ -92,7 +94,7 @@ class ActorPolicy(Policy):
 
     @cached_property
     def _controls(self) -> Controls:
-        return controls_of(self.simulator)
+        return controls_of(self.simulator, self.actor.head.options)
 
     @cached_property
     def _state_behind(self) -> Callable[[Any], State]:
@@ -125,10 +127,32 @@ class ActorPolicy(Policy):
         scaling = scaling._replace(factor=np.append(scaling.factor[:-1], 0.0))
         return replace(self, actor=self.actor._replace(scaling=scaling))
 
+    @property
+    def weights(self) -> Floats:
+        return self.actor.network.weights.astype(float)
+
+    def _with_weights(self, weights: Floats) -> "ActorPolicy":
+        network = self.actor.network.with_weights(weights.astype(single))
+        return replace(self, actor=self.actor._replace(network=network))
+
+    def _search_directions(self, simulator: Simulator, seed: int) -> Floats:
+        """Shift each output, and stretch it. If those ways are too many, mix them."""
+        network, rows = self.actor.network, []
+        for output, is_stretch in product(range(network.outputs), (False, True)):
+            rows.append(np.zeros_like(network.weights))
+            changes = layers(network.with_weights(rows[-1]))[2:]
+            for change, layer in zip(changes, layers(network)[2:], strict=True):
+                change[:-1, output] = is_stretch * layer[:-1, output]
+            changes[0][-1, output] = not is_stretch
+        if len(rows) <= _MOST_DIRECTIONS:
+            return np.array(rows, float)
+        mixes = np.random.default_rng(seed).normal(size=(len(rows), _MOST_DIRECTIONS))
+        return np.linalg.qr(mixes)[0].T @ rows
+
     def _player(self, simulator: Simulator) -> Player | None:
         if not _offer_the_same(self.simulator, simulator):
             return None
-        actor, controls = self.actor, controls_of(simulator)
+        actor, controls = self.actor, controls_of(simulator, self.actor.head.options)
         return actor_player(simulator, controls, lambda: (actor, Tape.blank(actor, controls)))
 
     def _record(self) -> Record:
@@ -142,6 +166,7 @@ class ActorPolicy(Policy):
             **{name: numbers.tolist() for name, numbers in scaling._asdict().items()},
             "last_step": int(last_step),
             **dict(zip(_LAYERS, matrices, strict=True)),
+            "options": head.options.tolist(),
             "action_centre": head.centre.tolist(),
             "action_spread": head.spread.tolist(),
         }
@@ -158,6 +183,7 @@ def read_actor(record: Record) -> Binder:
     scaling, network = _read_scaling(record), _read_network(record)
     centre, spread = (weights_from_json(record[f"action_{key}"]) for key in ("centre", "spread"))
     last_step = check_count("last_step", record["last_step"], least=0, most=2**62)
+    options = np.array([check_count("an option", one) for one in record.get("options", ())], int)
     saved, is_limited = record["actions"], record["limited"]
     alone = None if is_limited else _offering(_actions_from_json(record), masked=record["masked"])
 
@@ -174,7 +200,7 @@ def read_actor(record: Record) -> Binder:
                 raise InputError(
                     f"it observes {len(scaling.centre) - 1} numbers, and the problem shows {size}"
                 )
-        controls = controls_of(simulator)
+        controls = controls_of(simulator, options)
         head = Head(controls.options, centre, spread, controls.is_whole, np.zeros(0, single))
         fits = centre.shape == spread.shape == controls.is_whole.shape
         if not fits or (network.inputs, network.outputs) != (scaling.width, head.outputs):

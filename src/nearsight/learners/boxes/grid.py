@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.actions import Action
+from nearsight.core.actions import Action, Box
 from nearsight.core.aliases import Bools, Floats, Ints, State
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
@@ -22,19 +22,18 @@ from nearsight.core.policy import Policy
 from nearsight.core.problems import Binder, Outline, outline
 from nearsight.core.records import Record
 from nearsight.core.seeds import child_seed
-from nearsight.core.simulator import MOST_ACTIONS, Simulator, has_listed_actions
+from nearsight.core.simulator import MOST_ACTIONS, Simulator
 from nearsight.core.solver import Fit, Run
 from nearsight.core.states import state_vector
 from nearsight.core.streams import Player
+from nearsight.learners.policy_search.weights import search_directions, with_weights
 from nearsight.simulation.action_spaces import BoxActions
 from nearsight.simulation.play import transitions
 
-# The most points that are listed, and the most that are sifted for those that `allowed` accepts.
-MOST_POINTS, _MOST_SIFTED = 1000, 20_000
+# The most points that a usual state may allow, that are listed, and that are sifted for those.
+MOST_POINTS, _MOST_LISTED, _MOST_SIFTED = 500, 1000, 20_000
 # The levels of each number, by how many numbers an action has, if not every point can be listed.
-_LEVELS = {1: 49, 2: 15, 3: 7}
-# Ends that depend on the state may lie this much further apart than random play shows.
-_MARGIN = 1.5
+_LEVELS = {1: 49, 2: 13}
 _SAMPLED_STEPS, _SAMPLED_EPISODE, _SIFTING_STATES = 600, 100, 15
 
 
@@ -60,24 +59,20 @@ class Grid:
         limit = min(run.objective.steps or simulator.max_steps or math.inf, _SAMPLED_EPISODE)
         played = transitions(simulator, None, seed=seed, max_steps=int(limit))
         states = [step.origin for step in islice(played, _SAMPLED_STEPS)]
-        ends = np.array(list(map(space.end_finder(), states)))
-        counts = 1 + np.ptp(ends, axis=1).max(axis=0) * (1 if space.is_fixed else _MARGIN) // 1
+        counts = space.counts(np.array(list(map(space.end_finder(), states))))
         if space.box.integer and math.prod(counts.tolist()) <= _MOST_SIFTED:
             grid = cls(_all_levels(counts), space.is_fixed)
-            if space.is_fixed and simulator.allowed is not None:
-                grid = grid._sifted(simulator, states[:: _SAMPLED_STEPS // _SIFTING_STATES])
-            if len(grid.levels) <= MOST_POINTS:
+            legal = grid._functions(simulator)[1] or (lambda state: [True] * len(grid.levels))
+            masks = np.array(list(map(legal, states[:: _SAMPLED_STEPS // _SIFTING_STATES])))
+            if space.is_fixed and (masks == masks[0]).all():  # The state seems not to matter.
+                grid = replace(grid, levels=grid.levels[masks[0]])
+            if masks.sum(axis=1).mean() <= MOST_POINTS and len(grid.levels) <= _MOST_LISTED:
                 return grid
         if (most := _LEVELS.get(space.size)) is None:
             return None
         return cls(
             _all_levels(np.minimum(counts, most) if space.box.integer else [most] * space.size)
         )
-
-    def _sifted(self, simulator: Simulator, states: list[State]) -> "Grid":
-        """Leave out the points that are not allowed, if that does not depend on the state."""
-        masks = np.array(list(map(self._functions(simulator)[1], states)))
-        return replace(self, levels=self.levels[masks[0]]) if (masks == masks[0]).all() else self
 
     def listed(self, simulator: Simulator) -> Simulator:
         """Return the same problem, with positions in the list as its actions."""
@@ -104,8 +99,8 @@ class Grid:
         """Return a function from a state and a position to the action, and `legal` or None."""
         space, levels = BoxActions(simulator), self.levels.astype(float)
         find_ends, project, allowed = space.end_finder(), space.projector(), space.allowed
-        tops, size, count = np.maximum(levels.max(axis=0), 1), space.size, len(levels)
-        least_stride = 1.0 if space.box.integer else 0.0
+        counts, size, count = self.levels.max(axis=0) + 1, space.size, len(levels)
+        place = space.level_placer()
         if self.is_complete:
             points, decode = find_ends(None)[0] + levels, space.decoder()
 
@@ -118,10 +113,8 @@ class Grid:
             return lambda state, choice: decode(points[choice]), simulator.allowed and is_allowed
 
         def action_at(state: State, choice: int) -> Action:
-            ends, numbers = find_ends(state), np.empty(size)
-            for at in range(size):
-                stride = max((ends[1, at] - ends[0, at]) / tops[at], least_stride)
-                numbers[at] = ends[0, at] + stride * levels[choice, at]
+            ends, numbers = find_ends(state), levels[choice].copy()
+            place(ends, counts, numbers)
             return project(state, ends, numbers)
 
         def is_within(state: State) -> Bools:
@@ -154,7 +147,7 @@ class GridPolicy(Policy):
         return self.grid.action_finder(self.simulator)
 
     def _player(self, simulator: Simulator) -> Player | None:
-        if not _has_same_box(simulator, self.simulator):
+        if not has_same_box(simulator, self.simulator):
             return None
         if (inner := self.learned._player(self.grid.listed(simulator))) is None:
             return None
@@ -166,6 +159,17 @@ class GridPolicy(Policy):
 
         return inner._replace(decide=decide)
 
+    @property
+    def weights(self) -> Floats:
+        """Those of the learned policy, if it has any."""
+        return self.learned.weights  # type: ignore[attr-defined]
+
+    def _with_weights(self, weights: Floats) -> "GridPolicy":
+        return replace(self, learned=with_weights(self.learned, weights))
+
+    def _search_directions(self, simulator: Simulator, seed: int) -> Floats:
+        return search_directions(self.grid.listed(simulator), self.learned, seed)
+
     def _without_step(self) -> Policy | None:
         simpler = self.learned._without_step()
         return simpler and replace(self, learned=simpler)
@@ -175,7 +179,7 @@ class GridPolicy(Policy):
             "kind": "grid",
             "levels": self.grid.levels.tolist(),
             "complete": self.grid.is_complete,
-            "ends": _ends_record(self.simulator),
+            "actions": box_record(self.simulator),
             "policy": self.learned._record(),
         }
 
@@ -187,28 +191,55 @@ def read_grid(record: Record, read_record: Callable[[Record], Binder]) -> Binder
     bind_learned, levels = read_record(record["policy"]), np.array(record["levels"], np.int64)
     if levels.ndim != 2 or not 0 < len(levels) <= MOST_ACTIONS or levels.min() < 0:
         raise InputError("its levels must be lists of one length, of whole numbers from 0")
-    grid, ends = Grid(levels, bool(record["complete"])), record["ends"]
+    grid, ends = Grid(levels, bool(record["complete"])), record["actions"]
 
     def bind(problem: Outline) -> Policy:
         simulator = problem.simulator_for("looks ahead")
-        offered = "listed" if has_listed_actions(simulator) else _ends_record(simulator)
-        if offered != ends or BoxActions(simulator).size != levels.shape[1]:
-            raise InputError(f"its actions are the Box {ends}, but the problem's are {offered}")
+        check_saved_box(ends, simulator)
         learned = bind_learned(outline(grid.listed(simulator)))
         return GridPolicy(learned=learned, grid=grid, simulator=simulator)
 
     return bind
 
 
-def _ends_record(simulator: Simulator) -> Record:
-    """An end that is a function is null."""
-    box: Any = simulator.actions
+def box_record(simulator: Simulator) -> Record | None:
+    """Describe a simulator's `Box`, if it has one. An end that is a function is null."""
+    if not isinstance(box := simulator.actions, Box):
+        return None
     low, high = (None if callable(end) else np.asarray(end).tolist() for end in (box.low, box.high))
-    return {"low": low, "high": high, "integer": bool(box.integer)}
+    return {
+        "low": low,
+        "high": high,
+        "integer": bool(box.integer),
+        "size": BoxActions(simulator).size,
+    }
 
 
-def _has_same_box(one: Simulator, other: Simulator) -> bool:
-    return not has_listed_actions(one) and _ends_record(one) == _ends_record(other)
+def has_same_box(one: Simulator, other: Simulator) -> bool:
+    return one.actions is other.actions or box_record(one) == box_record(other)
+
+
+def check_saved_box(saved: Any, simulator: Simulator) -> None:
+    if (offered := box_record(simulator)) != saved:
+        raise InputError(
+            f"its actions are the Box {saved!s:.200}, but the problem's are "
+            f"{offered or 'listed'!s:.200}"
+        )
+
+
+@dataclass(frozen=True)
+class OnGrid(SimulatorSolver):
+    """A solver that tries every action, for a simulator with a `Box`."""
+
+    solver: SimulatorSolver
+
+    def _on_simulator(self, simulator: Simulator, run: Run) -> Iterations:
+        if (grid := Grid.of(simulator, run)) is None:
+            raise InputError(
+                f"{self.solver._name} tries every action, and this Box holds too many; leave out "
+                "the solver"
+            )
+        return learned_on_grid(self.solver, simulator, run, grid)
 
 
 def learned_on_grid(

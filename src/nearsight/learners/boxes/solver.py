@@ -1,4 +1,4 @@
-"""The solver that follows the slopes of `step`."""
+"""The solvers that train an actor for a `Box` by taking steps again on the same draws."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +12,56 @@ from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Fit, Run
 from nearsight.learners.actor_critic.policy import ActorPolicy
-from nearsight.learners.boxes.gradients import MOST_UNITS, Learner
+from nearsight.learners.boxes.comparisons import ComparisonLearner
+from nearsight.learners.boxes.learner import MOST_UNITS, WindowLearner
+from nearsight.learners.boxes.slopes import SlopeLearner
+from nearsight.learners.boxes.windows import FirstPlay
 
 ITERATIONS, TRIAL_ITERATIONS = 120, 80
 
 
 @dataclass(frozen=True, kw_only=True)
-class PathwiseGradient(SimulatorSolver):
+class WindowSolver(SimulatorSolver):
+    _learner: ClassVar[type[WindowLearner]]
+    _takes_box: ClassVar[bool] = True
+
+    iterations: int | None = None
+    units: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.iterations is not None:
+            check_count("iterations", self.iterations)
+        if self.units is not None:
+            check_count("units", self.units, most=MOST_UNITS)
+
+    def _on_simulator(
+        self, simulator: Simulator, run: Run, first: FirstPlay | None = None
+    ) -> Iterations:
+        if not (isinstance(simulator.actions, Box) and simulator.explicit_states):
+            raise InputError(
+                f"{type(self).__name__} needs actions that are a Box, and a step that can be taken "
+                "from any state; leave out the solver"
+            )
+        return Iterations(
+            iterates=self._iterates(simulator, run, first),
+            cap=self.iterations or (TRIAL_ITERATIONS if run.is_trial else ITERATIONS),
+            is_open_ended=self.iterations is None,
+        )
+
+    def _iterates(
+        self, simulator: Simulator, run: Run, first: FirstPlay | None
+    ) -> Iterator[Iterate]:
+        learner = self._learner(simulator, first or FirstPlay.of(simulator, run), self.units, run)
+        while True:
+            steps, earned = learner.improve()
+            fit = partial(Fit, policy=ActorPolicy.of(learner.result(), simulator))
+            yield Iterate(
+                fit, steps=steps, mean_return=earned if run.objective.is_average else None
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PathwiseGradient(WindowSolver):
     """Train a policy network for a `Box` by the slopes of `step`.
 
     It changes each number of an action and of a state a little, and takes the step again on the
@@ -34,32 +77,22 @@ class PathwiseGradient(SimulatorSolver):
     """
 
     _name: ClassVar[str] = "pathwise-gradient"
-    _takes_box: ClassVar[bool] = True
+    _learner: ClassVar[type[WindowLearner]] = SlopeLearner
 
-    iterations: int | None = None
-    units: int | None = None
 
-    def __post_init__(self) -> None:
-        if self.iterations is not None:
-            check_count("iterations", self.iterations)
-        if self.units is not None:
-            check_count("units", self.units, most=MOST_UNITS)
+@dataclass(frozen=True, kw_only=True)
+class PairedComparisons(WindowSolver):
+    """Train a policy network for a `Box` by comparing each action with others on the same draws.
 
-    def _on_simulator(self, simulator: Simulator, run: Run) -> Iterations:
-        if not (isinstance(simulator.actions, Box) and simulator.explicit_states):
-            raise InputError(
-                "PathwiseGradient needs actions that are a Box, and a step that can be taken from "
-                "any state; leave out the solver"
-            )
-        return Iterations(
-            iterates=self._iterates(simulator, run),
-            cap=self.iterations or (TRIAL_ITERATIONS if run.is_trial else ITERATIONS),
-            is_open_ended=self.iterations is None,
-        )
+    It changes one number of the action at a time, by any amount, and a value network judges the
+    two results. It suits set-up costs, and numbers that name things, such as the queue to serve.
+    A number takes one of at most 33 evenly spaced levels between its ends.
 
-    def _iterates(self, simulator: Simulator, run: Run) -> Iterator[Iterate]:
-        learner = Learner(simulator, self.units, run)
-        while True:
-            steps, earned = learner.improve()
-            policy = ActorPolicy.of(learner.averaged_actor(), simulator)
-            yield Iterate(partial(Fit, policy=policy), steps=steps, mean_return=earned)
+    Parameters
+    ----------
+    iterations, units
+        As for `PathwiseGradient`.
+    """
+
+    _name: ClassVar[str] = "paired-comparisons"
+    _learner: ClassVar[type[WindowLearner]] = ComparisonLearner

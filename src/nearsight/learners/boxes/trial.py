@@ -1,7 +1,7 @@
 """Choosing among methods for a `Box` by trying each of them.
 
 No one method suits every problem. Slopes cannot see a set-up cost, a list cannot hold many
-vectors, and sampled gradients are slow. So each trains for a short while, in rounds that double in
+vectors, and comparisons are less precise. So each trains for a short while, in rounds that double in
 length, and their policies play the same draws. The best then trains for the rest of the time.
 """
 
@@ -11,8 +11,10 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from nearsight.core import time_shares
+from nearsight.core.errors import InputError
 from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
 from nearsight.core.policy import Policy
 from nearsight.core.seeds import child_seed
@@ -20,12 +22,13 @@ from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Fit, Run
 from nearsight.learners.actor_critic.solver import ActorCritic
 from nearsight.learners.boxes.grid import Grid, learned_on_grid
-from nearsight.learners.boxes.solver import PathwiseGradient
-from nearsight.learners.neural.solver import NeuralPolicyIteration
+from nearsight.learners.boxes.solver import PairedComparisons, PathwiseGradient
+from nearsight.learners.boxes.windows import FirstPlay
+from nearsight.learners.neural.solver import MOST_NUMBERS, NeuralPolicyIteration
 from nearsight.simulation import scoring
 
 # By the end of each round, a method has had these shares of the time, or else of its iterations.
-_TIME_SHARES, _ITERATION_SHARES = (0.02, 0.04, 0.08), (0.15, 0.3, 0.5)
+_TIME_SHARES, _ITERATION_SHARES = (0.02, 0.04, 0.08), (0.4, 0.55, 0.7)
 # A method is started only if the time left is this many times what it took to start the last.
 _STARTS_LEFT = 2.5
 # A policy is rated on about so many steps, and for no more than this share of the time.
@@ -41,8 +44,8 @@ class BestOfMethods(SimulatorSolver):
     _takes_box: ClassVar[bool] = True
 
     def _on_simulator(self, simulator: Simulator, run: Run) -> Iterations:
-        # Each method has a cap of its own, which the trial keeps.
-        return Iterations(iterates=_iterates(simulator, run), cap=10**6, is_open_ended=True)
+        # The cap only scales the reports of progress, since each method's own comes first.
+        return Iterations(iterates=_iterates(simulator, run), cap=260, is_open_ended=True)
 
 
 class _Entrant:
@@ -51,7 +54,7 @@ class _Entrant:
     Attributes
     ----------
     is_complete
-        Whether a policy that it has solved for exactly is the best of all.
+        Whether it tries every action. If it also lists every state, no other can beat it.
     ratings
         What its policy earned after each round.
     """
@@ -87,7 +90,7 @@ class _Entrant:
     def _next(self) -> Iterate:
         iterate, self._count = next(self._method.iterates), self._count + 1
         self.is_over = iterate.status is not None
-        is_final = self.is_complete and iterate.status == "converged"
+        is_final = self.is_complete and iterate.status == "converged" and _has_table(iterate)
         self.latest = iterate._replace(
             fit=partial(self._named, iterate), status=iterate.status if is_final else None
         )
@@ -97,18 +100,30 @@ class _Entrant:
         return replace(iterate.fit(), method=self.name)
 
 
+def _has_table(iterate: Iterate) -> bool:
+    policy: Any = iterate.fit().policy
+    while hasattr(policy, "learned"):
+        policy = policy.learned
+    return policy.table is not None
+
+
 def _entrants(simulator: Simulator, run: Run) -> list[_Entrant]:
     """List the methods that apply, in the order in which they are worth starting."""
-    solvers: list[SimulatorSolver] = [PathwiseGradient(), ActorCritic()]
+    try:
+        first = FirstPlay.of(simulator, run)
+    except InputError:  # It needs no states of numbers, and meets any other fault for itself.
+        solver = ActorCritic()
+        return [_Entrant(solver._name, partial(solver._on_simulator, simulator, run), False)]
     entrants = [
-        _Entrant(solver._name, partial(solver._on_simulator, simulator, run), False)
-        for solver in solvers
+        _Entrant(one._name, partial(one._on_simulator, simulator, run, first), False)
+        for one in (PathwiseGradient(), PairedComparisons())
     ]
-    if simulator.observe is None and (grid := Grid.of(simulator, run)):
+    can_look_ahead = simulator.observe is None and first.states.shape[1] <= MOST_NUMBERS
+    if can_look_ahead and (grid := Grid.of(simulator, run)):
         listing = NeuralPolicyIteration()
         start = partial(learned_on_grid, listing, simulator, run, grid)
         entrants.insert(
-            0 if grid.is_complete else 1, _Entrant(listing._name, start, grid.is_complete)
+            0 if grid.is_complete else 2, _Entrant(listing._name, start, grid.is_complete)
         )
     return entrants
 
@@ -130,7 +145,7 @@ def _iterates(simulator: Simulator, run: Run) -> Iterator[Iterate]:
             yield entrant.begin()
             took = time.monotonic() - started
             yield from train(entrant, 0)
-            if run.seconds_left - (1 - 0.8) * seconds < _STARTS_LEFT * took:
+            if run.seconds_left - (1 - time_shares.TRAINING) * seconds < _STARTS_LEFT * took:
                 break
         for number in range(len(_TIME_SHARES)):
             if len(entrants) == 1:

@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import ClassVar
 
 from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
-from nearsight.core.simulator import Simulator
+from nearsight.core.notes import note
+from nearsight.core.simulator import USE_A_BOX, Simulator, action_labels
 from nearsight.core.solver import Fit, Run
 from nearsight.core.states import state_vector
 from nearsight.jit.generators import new_generator
@@ -17,7 +19,9 @@ from nearsight.learners.horizon import learned_by_step
 from nearsight.learners.neural.learner import Learner, Settings
 from nearsight.learners.neural.policy import MOST_UNITS
 from nearsight.learners.neural.table import solved_table
+from nearsight.simulation.action_spaces import option_lister
 from nearsight.simulation.greedy import MOST_SAVED_SCENARIOS
+from nearsight.simulation.play import transitions
 
 ITERATIONS, TRIAL_ITERATIONS = 45, 22
 MOST_NUMBERS = 1000
@@ -25,6 +29,8 @@ MOST_NUMBERS = 1000
 _FIRST_TABLE = 9
 # An exact table ends the run no sooner than this, so that play has had time to meet rare events.
 _FINAL_TABLE = 27
+# Learning anything from a long list takes a second for about so many of its actions.
+_LONG_LIST, _ACTIONS_A_SECOND = 1000, 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +87,7 @@ class NeuralPolicyIteration(SimulatorSolver):
                 f"NeuralPolicyIteration takes states of 1 to {MOST_NUMBERS:,} numbers, and these "
                 f"hold {size:,}; give the simulator features and use FittedValueIteration"
             )
+        _check_time_for_actions(simulator, run)
         may_settle = self.iterations is None and run.deadline == math.inf
         settings = Settings(self.units, self.scenarios, self.exploration, self.steps, may_settle)
         return Iterations(
@@ -88,6 +95,21 @@ class NeuralPolicyIteration(SimulatorSolver):
             cap=self.iterations or (TRIAL_ITERATIONS if run.is_trial else ITERATIONS),
             is_open_ended=self.iterations is None,
         )
+
+
+def _check_time_for_actions(simulator: Simulator, run: Run) -> None:
+    """Refuse a long list of actions if there is no time to try them all in enough states."""
+    if len(action_labels(simulator)) <= _LONG_LIST:
+        return
+    played, list_options = (
+        transitions(simulator, None, seed=0, max_steps=10),
+        option_lister(simulator),
+    )
+    count = max(len(list_options(step.origin)) for step in islice(played, 10))
+    if count > max(_LONG_LIST, _ACTIONS_A_SECOND * run.seconds_left):
+        raise InputError(f"{count:,} actions are too many to try within max_seconds; {USE_A_BOX}")
+    if count > _LONG_LIST:
+        note(f"trying {count:,} actions in every state is slow; {USE_A_BOX}")
 
 
 def _iterates(simulator: Simulator, settings: Settings, run: Run) -> Iterator[Iterate]:

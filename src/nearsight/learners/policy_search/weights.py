@@ -40,7 +40,8 @@ _SPLIT_RUNS = 16
 
 
 def has_weights(policy: Policy | None) -> bool:
-    return isinstance(policy, GreedyPolicy | LinearActionPolicy) or hasattr(policy, "_with_weights")
+    is_linear = isinstance(policy, GreedyPolicy | LinearActionPolicy)
+    return is_linear or (hasattr(policy, "_with_weights") and hasattr(policy, "weights"))
 
 
 def with_weights(policy: Any, weights: Floats) -> Any:

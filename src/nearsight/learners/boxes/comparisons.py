@@ -1,0 +1,225 @@
+"""Training an actor by comparing the action that it took with others, on the same draws.
+
+The actor gives each number of an action a probability for each of its levels. For each number, the
+step is taken again at one other level, and the critic's values say which was the better. Levels may
+be far apart, so this sees set-up costs, and numbers that name things in no order.
+"""
+
+import math
+
+import numpy as np
+
+from nearsight.core.aliases import Floats, Ints
+from nearsight.learners.actor_critic.network import Singles, single, vectorised
+from nearsight.learners.boxes.kernels import (
+    GOES_ON,
+    HEAD,
+    REWARD,
+    Mapping,
+    Window,
+    fitting_gradient,
+    mapped,
+)
+from nearsight.learners.boxes.learner import WindowLearner
+from nearsight.learners.boxes.windows import FirstPlay, Group, rows_of
+
+MOST_LEVELS = 33
+TRACE_DECAY = 0.9
+# Levels are less likely by a factor of e for each such share of a usual difference that they lose.
+TEMPERATURE = 0.1
+# The scales of the inputs follow play for so many updates.
+SCALING_UPDATES = 3000
+# Each of the lowest values of a whole number is an input of its own, as is an empty queue.
+MARKED_VALUES, MOST_MARKS = 3, 100
+# By how much the logit of the level that the user's rule takes is raised.
+_IMITATED_LOGIT = 6.0
+_LONGEST_LEAD, _STIFFNESS = 14.0, 100.0
+FORESIGHT, EPISODES = 3.0, 50
+
+
+class ComparisonLearner(WindowLearner):
+    shape, rates = (16, 32), (3e-3, 3e-3)
+
+    def _begin(self, first: FirstPlay) -> Ints:
+        (low, high), is_integer = first.ends.transpose(1, 0, 2), self.space.box.integer
+        levels = np.full(self.space.size, MOST_LEVELS)
+        if is_integer:
+            levels = np.minimum(levels, self.space.counts(first.ends)).astype(np.int64)
+        outputs, targets = int(levels.sum()), None
+        if self.run.current is not None:
+            strides = np.maximum((high - low) / np.maximum(levels - 1, 1), is_integer or 1e-300)
+            taken = levels.cumsum() - levels + ((first.actions - low) / strides).round().astype(int)
+            targets = np.zeros((len(taken), outputs))
+            np.put_along_axis(targets, taken, _IMITATED_LOGIT, axis=1)
+        seen, states = (self.scaling_of(rows, _marks(rows)) for rows in first[1::-1])
+        actor = self.new_mapping(seen, np.zeros(outputs), np.ones(outputs))
+        self.set_actor(actor, first.seen, targets)
+        self.critic = self.new_mapping(states, np.zeros(1), np.ones(1))
+        self._usual_gains, self._usual_reward = np.zeros(len(levels)), 0.0
+        self._has_endings = False
+        self._found: dict[Group, tuple[Floats, Floats, Floats]] = {}
+        return levels
+
+    @property
+    def _foresight(self) -> float:
+        return 10 + FORESIGHT * self.age**0.6
+
+    def _gradients(self, group: Group) -> tuple[Singles, Singles]:
+        window, rng, discount = group.window, group.rng, self.discount
+        rng.random(out=window.noise)
+        self.windows.play(group, self.actor, self.restart_chance(EPISODES * self._foresight))
+        weights = _propose(window, self.levels, rng.random(window.noise.shape))
+        later = mapped(self.critic, self.reached(group)).reshape(window.restarts.shape)
+        gains = np.zeros(window.sizes.shape)
+        for steps in self.windows.nudge(group, self.actor):
+            _compare(self.critic, window, steps, later, gains, discount)
+        temperatures = TEMPERATURE / math.sqrt(1 + self.age / 100) * self._usual_gains
+        slopes = _logit_slopes(window, self.levels, gains, weights, temperatures)
+        targets = _returns(window, later, self._usual_reward, discount)
+        self._found[group] = rows_of(gains), rows_of(weights), targets.ravel()
+        return (
+            self.actor_gradient(group, slopes),
+            fitting_gradient(self.critic, rows_of(window.states[:-1]), targets.reshape(-1, 1)),
+        )
+
+    def _adapt(self) -> None:
+        found = zip(*(self._found[group] for group in self.groups), strict=True)
+        (gains, weights, targets), outcomes = map(np.concatenate, found), self.latest("outcomes")
+        share = max(min(30 / self.updates, 1) ** 2, 0.1)
+        usual = np.sqrt((weights * gains**2).sum(axis=0) / (weights.sum(axis=0) + 1e-300))
+        self._usual_gains += share * (usual - self._usual_gains)
+        # While no action can end an episode, a constant may be taken from every reward.
+        is_last = self.latest("seen")[:, -1] + 1 == self.horizon
+        self._has_endings |= not (outcomes[:, GOES_ON] + is_last).all()
+        level = 0.0 if self._has_endings else outcomes[:, REWARD].mean()
+        self._usual_reward += share * (level - self._usual_reward)
+        if self.updates < SCALING_UPDATES:
+            centre, spread = self.critic.centre, self.critic.spread
+            critic = self.critic._replace(
+                centre=centre + share * (targets.mean() - centre),
+                spread=spread ** (1 - share) * (targets.std() or spread) ** share,
+            )
+            self.critic = self._rescaled(critic, self.latest("states"), share)
+            self.actor = self._rescaled(self.actor, self.latest("seen"), share * self.is_fresh)
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.run.current is None
+
+    def _rescaled(self, mapping: Mapping, rows: Floats, share: float) -> Mapping:
+        old, new = mapping.scaling, self.scaling_of(rows)
+        factor = np.where(old.factor * new.factor, old.factor ** (1 - share) * new.factor**share, 0)
+        scaling = old._replace(
+            centre=old.centre + share * (new.centre - old.centre),
+            factor=np.where(factor, factor, old.factor + new.factor),
+        )
+        return mapping._replace(scaling=scaling)
+
+
+def _marks(rows: Floats) -> Ints:
+    """Return the `categories` of a scaling."""
+    whole = np.flatnonzero((rows[:, :-1] % 1 == 0).all(axis=0))
+    count = min(MARKED_VALUES, MOST_MARKS // max(len(whole), 1))
+    marks = [(at, rows[:, at].min(), count) for at in whole if count]
+    return np.array(marks, np.int64).reshape(-1, 3)
+
+
+@vectorised
+def _propose(window: Window, levels: Ints, luck: Floats) -> Floats:
+    """Write the nudges to other levels, each drawn by the square root of its probability.
+
+    Return the sums of those roots, by which the comparisons are weighted. So a level that has
+    become unlikely is still tried, and can come back.
+    """
+    outputs, wanted, sizes = window.outputs, window.wanted, window.sizes
+    weights = np.zeros(sizes.shape)
+    for now in range(len(sizes)):
+        for path in range(sizes.shape[1]):
+            start = 0
+            for at in range(len(levels)):
+                taken, total = int(wanted[now, path, at]), 0.0
+                for level in range(levels[at]):
+                    total += math.sqrt(outputs[now, path, start + level]) * (level != taken)
+                left, picked = luck[now, path, at] * total, taken
+                for level in range(levels[at]):
+                    if level != taken and left >= 0:
+                        left, picked = left - math.sqrt(outputs[now, path, start + level]), level
+                sizes[now, path, at], weights[now, path, at] = picked - taken, total
+                start += levels[at]
+    return weights
+
+
+@vectorised
+def _compare(
+    critic: Mapping,
+    window: Window,
+    steps: tuple[int, int],
+    later: Floats,
+    gains: Floats,
+    discount: float,
+) -> None:
+    """Write what each nudge of a range of steps gained. `later` values the states reached."""
+    outcomes, nudged, (start, end) = window.outcomes, window.nudged, steps
+    paths, controls, count = gains.shape[1], gains.shape[2], window.states.shape[2] - 1
+    rows = np.empty(((end - start) * paths * controls, count + 1))
+    owners, used = np.empty(len(rows), np.int64), 0
+    for now in range(start, end):
+        for path in range(paths):
+            base = outcomes[now, path]
+            for at in range(controls):
+                if not window.sizes[now, path, at]:
+                    continue
+                other = nudged[now - start, path, at]
+                gain, differs = other[REWARD] - base[REWARD], other[GOES_ON] != base[GOES_ON]
+                for number in range(count):
+                    rows[used, number] = other[HEAD + number]
+                    differs |= other[HEAD + number] != base[HEAD + number]
+                if differs:
+                    gain -= discount * base[GOES_ON] * later[now, path]
+                if differs and other[GOES_ON]:
+                    rows[used, count] = window.states[now, path, count] + 1
+                    owners[used], used = (now * paths + path) * controls + at, used + 1
+                gains[now, path, at] = gain
+    values, flat = mapped(critic, rows[:used]), gains.reshape(gains.size)
+    for row in range(used):
+        flat[owners[row]] += discount * values[row, 0]
+
+
+@vectorised
+def _logit_slopes(
+    window: Window, levels: Ints, gains: Floats, weights: Floats, temperatures: Floats
+) -> Singles:
+    """Move the logits of each pair of levels until they differ by the gain over the temperature.
+
+    A long lead counts for far more than it is, so that no level becomes too unlikely to come back.
+    """
+    outputs, slopes = window.outputs, np.zeros(window.outputs.shape, single)
+    for now in range(len(gains)):
+        for path in range(gains.shape[1]):
+            start = 0
+            for at in range(len(levels)):
+                taken = start + int(window.wanted[now, path, at])
+                other = taken + int(window.sizes[now, path, at])
+                lead = math.log(outputs[now, path, other] / outputs[now, path, taken])
+                lead += math.sinh(min(max(lead, -_LONGEST_LEAD), _LONGEST_LEAD)) / _STIFFNESS
+                slope = weights[now, path, at] * (gains[now, path, at] - temperatures[at] * lead)
+                slopes[now, path, other] += slope
+                slopes[now, path, taken] -= slope
+                start += levels[at]
+    return slopes
+
+
+@vectorised
+def _returns(window: Window, later: Floats, usual_reward: float, discount: float) -> Floats:
+    """Return the λ-return of each step, less the usual reward of every step in it."""
+    steps, paths = later.shape
+    returns = np.empty((steps, paths))
+    for now in range(steps - 1, -1, -1):
+        for path in range(paths):
+            outcome, value = window.outcomes[now, path], later[now, path]
+            if now + 1 < steps and window.states[now + 1, path, -1]:
+                value += TRACE_DECAY * (returns[now + 1, path] - value)
+            returns[now, path] = (
+                outcome[REWARD] - usual_reward + discount * outcome[GOES_ON] * value
+            )
+    return returns
