@@ -1,5 +1,6 @@
 """The points of a `Box` in each state. The closures here run as they are, and also compile."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from nearsight.core.aliases import Floats, State
 from nearsight.core.errors import InputError, refuse
 from nearsight.core.simulator import MOST_ACTIONS
 from nearsight.core.states import write_numbers
-from nearsight.jit.forms import rounded_like, tuple_like
+from nearsight.jit.forms import COMPILED_FORMS, rounded_like, tuple_like
 
 
 class BoxPoints:
@@ -50,13 +51,10 @@ class BoxPoints:
             for side in range(2):
                 if counts[side] != size and counts[side] != 1:
                     refuse(_WRONG_LENGTH, state, size)
-                for at in range(counts[side], size):
-                    ends[side, at] = ends[side, 0]
-            for at in range(size):
-                if is_integer:
-                    ends[0, at], ends[1, at] = np.ceil(ends[0, at]), np.floor(ends[1, at])
-                if not 0 <= ends[1, at] - ends[0, at] < np.inf:
-                    refuse(_EMPTY_OR_INFINITE, state, ends)
+                if counts[side] < size:
+                    ends[side].fill(ends[side, 0])
+            if not _round_inwards(ends, is_integer):
+                refuse(_EMPTY_OR_INFINITE, state, ends)
             return ends
 
         return find_ends
@@ -105,6 +103,25 @@ class BoxPoints:
             return actions
 
         return list_actions
+
+
+def _round_inwards(ends: Floats, is_integer: bool) -> bool:
+    """Make the ends whole if they must be. Return whether the box is then finite, and not empty."""
+    if is_integer:
+        ends[0], ends[1] = np.ceil(ends[0]), np.floor(ends[1])
+    return all(-math.inf < low <= high < math.inf for low, high in zip(*ends.tolist(), strict=True))
+
+
+def _round_inwards_by_loop(ends: Floats, is_integer: bool) -> bool:
+    is_sound = True
+    for at in range(ends.shape[1]):
+        if is_integer:
+            ends[0, at], ends[1, at] = np.ceil(ends[0, at]), np.floor(ends[1, at])
+        is_sound &= 0 <= ends[1, at] - ends[0, at] < np.inf
+    return is_sound
+
+
+COMPILED_FORMS[_round_inwards] = _round_inwards_by_loop
 
 
 def _as_function(end: Any) -> Callable[[State], Any]:

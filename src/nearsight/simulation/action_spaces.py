@@ -125,29 +125,25 @@ class BoxActions(BoxPoints, ActionSpace):
         The vector is clipped to the ends. If that is not allowed, it moves along the line to an
         allowed point until it is. The vector is overwritten with the result.
         """
-        decode, allowed, size = self.decoder(), self.allowed, self.size
+        decode, allowed = self.decoder(), self.allowed
         some_allowed, is_integer = self._anchor_finder(), bool(self.box.integer)
 
         def clip(state: State, ends: Floats, numbers: Floats) -> Action:
-            for at in range(size):
-                numbers[at] = min(max(numbers[at], ends[0, at]), ends[1, at])
+            _clip(numbers, ends)
             return decode(numbers)
 
         def project(state: State, ends: Floats, numbers: Floats) -> Action:
-            if not allowed(state, clip(state, ends, numbers)):
-                inside, stride, length = some_allowed(state, ends, numbers), np.empty(size), 0.0
-                for at in range(size):
-                    stride[at] = numbers[at] - inside[at]
-                    length += abs(stride[at])
-                for _ in range(int(math.log2(1 + length)) + 3 if is_integer else _HALVINGS):
-                    for at in range(size):
-                        stride[at] /= 2
-                        numbers[at] = inside[at] + stride[at]
-                    if allowed(state, decode(numbers)):
-                        for at in range(size):
-                            inside[at] = numbers[at]
-                for at in range(size):
-                    numbers[at] = inside[at]
+            if allowed(state, action := clip(state, ends, numbers)):
+                return action
+            inside = some_allowed(state, ends, numbers)
+            line, share, stride = numbers - inside, 0.0, 1.0
+            length = np.abs(line).sum()
+            for _ in range(int(math.log2(1 + length)) + 3 if is_integer else _HALVINGS):
+                stride /= 2
+                _move_along(numbers, inside, line, share + stride)
+                if allowed(state, decode(numbers)):
+                    share += stride
+            _move_along(numbers, inside, line, share)
             return decode(numbers)
 
         return project if self._has_joint_limits else clip
@@ -194,14 +190,14 @@ class BoxActions(BoxPoints, ActionSpace):
             return False
 
         def some_allowed(state: State, ends: Floats, numbers: Floats) -> Floats:
-            point = np.empty(size)
-            for tried in range(_TRIED_POINTS):
+            point = np.zeros(size)
+            for tried in range(_TRIED_POINTS):  # Nearest to 0; two corners; the middle; anywhere.
                 if is_integer and 0 < tried < 3 and walk(state, numbers, ends[tried - 1], point):
                     return point
-                for at in range(size):  # Nearest to 0; the two corners; the middle; then anywhere.
+                for at in range(size if tried else 0):
                     share = (0.0, 0.0, 1.0, 0.5)[tried] if tried < 4 else tried * strides[at] % 1
-                    low, high = ends[0, at], ends[1, at]
-                    point[at] = min(max(low + share * (high - low) if tried else 0.0, low), high)
+                    point[at] = ends[0, at] + share * (ends[1, at] - ends[0, at])
+                _clip(point, ends)
                 if allowed(state, decode(point)):
                     return point
             refuse(NONE_ALLOWED, state, ends)
@@ -244,6 +240,24 @@ class BoxActions(BoxPoints, ActionSpace):
 
 
 # Each of these has one form that is quick in Python, and another that is quick to compile.
+
+
+def _clip(numbers: Floats, ends: Floats) -> None:
+    np.minimum(np.maximum(numbers, ends[0]), ends[1], out=numbers)
+
+
+def _clip_by_loop(numbers: Floats, ends: Floats) -> None:
+    for at in range(len(numbers)):
+        numbers[at] = min(max(numbers[at], ends[0, at]), ends[1, at])
+
+
+def _move_along(numbers: Floats, start: Floats, line: Floats, share: float) -> None:
+    np.add(start, share * line, out=numbers)
+
+
+def _move_along_by_loop(numbers: Floats, start: Floats, line: Floats, share: float) -> None:
+    for at in range(len(numbers)):
+        numbers[at] = start[at] + share * line[at]
 
 
 def _position(labels: Sequence[Label] | None, count: int, action: Action) -> int:
@@ -298,6 +312,8 @@ def _true_positions_by_loop(mask: Any) -> Ints:
 
 
 COMPILED_FORMS |= {
+    _clip: _clip_by_loop,
+    _move_along: _move_along_by_loop,
     _position: _position_by_loop,
     _is_among: _is_among_by_loop,
     _refuse_choice: _refuse_choice_without_words,

@@ -125,15 +125,15 @@ def mapped(mapping: Mapping, rows: Floats) -> Floats:
 
 
 @vectorised
-def fitting_gradient(mapping: Mapping, rows: Floats, targets: Floats) -> Singles:
-    """Return the direction that lessens the squared errors. A target of NaN does not count."""
+def fitting_gradient(mapping: Mapping, rows: Floats, targets: Floats, weights: Floats) -> Singles:
+    """Return the direction that lessens the weighted squared errors."""
     network, scaling, centre, spread = mapping
     inputs = scaled(scaling, rows, network.inputs)
     errors, hidden = forward(network, inputs)
     for row in range(len(rows)):
         for at in range(len(centre)):
             error = (targets[row, at] - centre[at]) / spread[at] - errors[row, at]
-            errors[row, at] = 0 if np.isnan(error) else error
+            errors[row, at] = weights[row, at] * error
     return backward(network, inputs, hidden, errors)
 
 

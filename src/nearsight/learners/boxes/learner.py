@@ -95,7 +95,8 @@ class WindowLearner(ABC):
         with Pool(self.run.jobs if self.windows.is_compiled else 1) as pool:
             for update in range(count):
                 self.run.progress("learning", update / count)
-                self._move(*map(sum, zip(*pool.map(self._gradients, self.groups), strict=True)))
+                gradients = zip(*pool.map(self._gradients, self.groups), strict=True)
+                self._move(*(np.sum(parts, axis=0) for parts in gradients))
                 earned += self.groups[0].window.outcomes[..., REWARD].mean() / count
         self.windows.take_note_of(self.latest("states"))
         self._adapt()
@@ -132,8 +133,9 @@ class WindowLearner(ABC):
         return max(1 / length, (1 - self.run.discount) / 2)
 
     def latest(self, name: str) -> Floats:
-        """Return the rows of one array of all the latest windows."""
-        return np.vstack([rows_of(getattr(group.window, name)) for group in self.groups])
+        """Return one array of all the latest windows, with a row for each step."""
+        steps = self.shape[0]
+        return np.vstack([rows_of(getattr(group.window, name)[:steps]) for group in self.groups])
 
     def scaling_of(self, rows: Floats, categories: Ints = NO_CATEGORIES) -> Scaling:
         """Standardise each number. Hide those that never vary, and the step but for a horizon."""
@@ -147,13 +149,10 @@ class WindowLearner(ABC):
         return Mapping(network, scaling, centre, spread)
 
     def set_actor(self, actor: Mapping, seen: Floats, targets: Floats | None) -> None:
-        """Take a new actor, first fitted to any targets by least squares."""
+        """Take a new actor, first fitted to any targets."""
+        if targets is not None:
+            _fit(actor, seen, targets, self.rng)
         weights = actor.network.weights
-        adam = Adam.of(weights)
-        for update in range(0 if targets is None else _FITTING_UPDATES):
-            batch = self.rng.integers(len(seen), size=_FITTING_BATCH)
-            gradient = fitting_gradient(actor, seen[batch], np.take(targets, batch, axis=0))
-            ascend(weights, gradient, adam, 0.01 * (1 - update / _FITTING_UPDATES))
         self.actor, self._averaged, self._adam = actor, weights.copy(), Adam.of(weights)
 
     def actor_gradient(self, group: Group, slopes: Floats) -> Singles:
@@ -182,6 +181,16 @@ class WindowLearner(ABC):
         if 0 < (norm := float(np.linalg.norm(critic_gradient))) < math.inf:
             weights, rate = self.critic.network.weights, self.rates[1] / slowing
             ascend(weights, critic_gradient / norm, self._critic_adam, rate)
+
+
+def _fit(mapping: Mapping, rows: Floats, targets: Floats, rng: np.random.Generator) -> None:
+    """Fit a mapping's weights by least squares, in place."""
+    weights, alike = mapping.network.weights, np.ones((_FITTING_BATCH, targets.shape[1]))
+    adam = Adam.of(weights)
+    for update in range(_FITTING_UPDATES):
+        batch = rng.integers(len(rows), size=_FITTING_BATCH)
+        gradient = fitting_gradient(mapping, rows[batch], targets[batch], alike)
+        ascend(weights, gradient, adam, 0.01 * (1 - update / _FITTING_UPDATES))
 
 
 def root_mean_square(rows: Floats) -> Floats:

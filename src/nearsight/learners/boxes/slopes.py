@@ -51,7 +51,8 @@ class SlopeLearner(WindowLearner):
         self._found: dict[Group, tuple[Floats, Floats, Bools]] = {}
         self._recent: list[list[Floats]] = []
         self._next_check = 20
-        self._build_actor(first.seen, first.actions, self.run.current and first.actions)
+        imitated = None if self.run.current is None else first.actions
+        self._build_actor(first.seen, first.actions, imitated)
         scaling = self.scaling_of(first.states)
         self.critic = self.new_mapping(scaling, np.zeros(count), np.ones(count))
         return NO_LEVELS
@@ -70,12 +71,12 @@ class SlopeLearner(WindowLearner):
             _carry_back(actor, window, (start, end), later, slopes, is_moved, self.discount)
         slopes, costates = slopes[..., :controls], rows_of(slopes)[:, controls:]
         self._found[group] = rows_of(slopes), costates, is_moved
-        targets = np.where(rows_of(window.sizes)[:, controls:], costates, np.nan)
+        counted = 1.0 * (rows_of(window.sizes)[:, controls:] != 0)
         # Beyond its limits an action has no slope, so it is pulled back a little.
         pulls = self._pulls * ((window.wanted - window.taken) / actor.spread).clip(-3, 3)
         return (
             self.actor_gradient(group, (slopes - pulls) * actor.spread),
-            fitting_gradient(self.critic, rows_of(window.states[:-1]), targets),
+            fitting_gradient(self.critic, rows_of(window.states[:-1]), costates.copy(), counted),
         )
 
     def _play(self, group: Group) -> None:
@@ -97,8 +98,9 @@ class SlopeLearner(WindowLearner):
             window.sizes[..., :controls] = 1 - 2 * was_rounded_up
 
     def _adapt(self) -> None:
-        slopes, costates, moved = map(np.vstack, zip(*map(self._found.get, self.groups)))  # noqa: B905
-        self._is_moved, self._pulls = moved.any(axis=0), PULL * root_mean_square(slopes)
+        found = zip(*(self._found[group] for group in self.groups), strict=True)
+        slopes, costates, moved = map(np.vstack, found)
+        self._is_moved[:], self._pulls[:] = moved.any(axis=0), PULL * root_mean_square(slopes)
         states, spread, share = self.latest("states"), self.critic.spread, min(30 / self.updates, 1)
         usual = NUDGE * states[:, :-1].std(axis=0)
         self._sizes[self.space.size :] = np.where(self.windows.is_whole, np.ceil(usual), usual)

@@ -71,7 +71,7 @@ class FirstPlay(NamedTuple):
             run.progress("learning", 0.0)
             state, seen = ([*state_vector(one), age] for one in (step.origin, observe(step.origin)))
             rows.append((state, seen, state_vector(step.action), find_ends(step.origin)))
-            if [*map(len, rows[-1])] != [*map(len, rows[0])]:
+            if (len(state), len(seen)) != (len(rows[0][0]), len(rows[0][1])):
                 raise InputError(_UNEQUAL_STATES.format(len(rows[0][0]) - 1, step.origin))
             age = 0 if step.ending else age + 1
             if index % 50 == 0:
