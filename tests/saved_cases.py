@@ -33,3 +33,14 @@ PARTS = ns.Simulator(
     actions=[frozenset(parts) for parts in ("", "f", "r", "fr")],
     eval_steps=500,
 )
+
+
+def restock(stock, order, rng):
+    """Two units are sold each day. At 9 for a delivery, it is best to order 6 when none is left."""
+    left = stock + order - 2
+    return max(left, 0), -(9 * (order > 0) + max(left, -20 * left)), False
+
+
+DELIVERIES = ns.Simulator(
+    reset=lambda rng: 0, step=restock, actions=ns.Box(0, lambda stock: 8 - stock, integer=True)
+)

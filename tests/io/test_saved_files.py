@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from saved_cases import LOG, PARTS, outcomes
+from saved_cases import DELIVERIES, LOG, PARTS, outcomes
 from value_cases import corridor
 
 import nearsight as ns
@@ -72,3 +72,8 @@ def test_a_network_renews_the_same_parts(load, kind, simulator, renewed):
 def test_an_actor_pushes_a_cart_under_its_pole_with_no_environment_at_hand(load):
     policy = load("actor")
     assert [policy.action([0, 0, lean, 5 * lean], step=0) for lean in (-0.1, 0.1)] == [0, 1]
+
+
+@pytest.mark.parametrize("kind", ["grid", "actor-levels"])
+def test_a_policy_for_a_box_orders_only_when_nothing_is_left(load, kind):
+    assert [*map(load(kind, DELIVERIES).action, (0, 2, 4))] == [6, 0, 0]

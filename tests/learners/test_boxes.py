@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from saved_cases import DELIVERIES
 
 import nearsight as ns
 from nearsight.jit import compiler
@@ -28,17 +29,6 @@ def steer(position, push, rng):
 
 STEERING = ns.Simulator(reset=lambda rng: 0, step=steer, actions=ns.Box(-100.0, 100.0))
 GAIN = (5**0.5 - 1) / 2  # by the Riccati equation
-
-
-def restock(stock, order, rng):
-    """Two units are sold each day. At 9 for a delivery, it is best to order 6 when none is left."""
-    left = stock + order - 2
-    return max(left, 0), -(9 * (order > 0) + max(left, -20 * left)), False
-
-
-DELIVERIES = ns.Simulator(
-    reset=lambda rng: 0, step=restock, actions=ns.Box(0, lambda stock: 8 - stock, integer=True)
-)
 
 
 def test_slopes_find_the_riccati_gain_in_a_box_that_is_far_too_wide(tmp_path):

@@ -24,9 +24,10 @@ from nearsight.learners.boxes.learner import WindowLearner
 from nearsight.learners.boxes.windows import FirstPlay, Group, rows_of
 
 MOST_LEVELS = 33
-TRACE_DECAY = 0.9
+TRACE_DECAY = 0.95
 # Levels are less likely by a factor of e for each such share of a usual difference that they lose.
-TEMPERATURE = 0.03
+# The share falls as this power of the updates.
+TEMPERATURE, COOLING = 0.4, 0.75
 # The scales of the inputs follow play for so many updates.
 SCALING_UPDATES = 3000
 # Each of the lowest values of a whole number is an input of its own, as is an empty queue.
@@ -34,11 +35,9 @@ MARKED_VALUES, MOST_MARKS = 3, 100
 # By how much the logit of the level that the user's rule takes is raised.
 _IMITATED_LOGIT = 6.0
 _LONGEST_LEAD, _STIFFNESS = 14.0, 100.0
-# Planning looks about this many steps ahead for each update to the power of 0.6, and a path lasts
+# Planning looks about this many steps ahead for each update to the power of 0.9, and a path lasts
 # so many times as long.
-FORESIGHT, EPISODES = 3.0, 50
-# A state counts half if its value is this many deviations from the usual one.
-FAR = 1.0
+FORESIGHT, EPISODES = 0.5, 15
 
 
 class ComparisonLearner(WindowLearner):
@@ -66,7 +65,7 @@ class ComparisonLearner(WindowLearner):
 
     @property
     def _foresight(self) -> float:
-        return 10 + FORESIGHT * self.age**0.6
+        return 10 + FORESIGHT * self.age**0.9
 
     def _gradients(self, group: Group) -> tuple[Singles, Singles]:
         window, rng, discount = group.window, group.rng, self.discount
@@ -74,42 +73,37 @@ class ComparisonLearner(WindowLearner):
         self.windows.play(group, self.actor, self.restart_chance(EPISODES * self._foresight))
         weights = _propose(window, self.levels, rng.random(window.noise.shape))
         later = mapped(self.critic, self.reached(group)).reshape(window.restarts.shape)
-        # The gains and the errors of a state of unusual value are large, and would drown the rest.
-        shares = self._shares(np.vstack([mapped(self.critic, window.states[0]).T, later[:-1]]))
-        gains, weights = np.zeros(window.sizes.shape), weights * shares[..., None]
+        gains = np.zeros(window.sizes.shape)
         for steps in self.windows.nudge(group, self.actor):
             _compare(self.critic, window, steps, later, gains, discount)
-        temperatures = TEMPERATURE / math.sqrt(1 + self.age / 100) * self._usual_gains
+        temperatures = TEMPERATURE / (1 + self.age / 100) ** COOLING * self._usual_gains
         slopes = _logit_slopes(window, self.levels, gains, weights, temperatures)
         targets = _returns(window, later, self._usual_reward, discount)
-        self._found[group] = rows_of(gains), rows_of(weights), targets.ravel(), shares.ravel()
-        fitted = rows_of(window.states[:-1]), targets.reshape(-1, 1), shares.reshape(-1, 1)
+        self._found[group] = rows_of(gains), rows_of(weights), targets.ravel()
+        fitted = rows_of(window.states[:-1]), targets.reshape(-1, 1), np.ones((targets.size, 1))
         return self.actor_gradient(group, slopes), fitting_gradient(self.critic, *fitted)
-
-    def _shares(self, values: Floats) -> Floats:
-        return 1 / (1 + abs(values - self.critic.centre) / (FAR * self.critic.spread))
 
     def _adapt(self) -> None:
         found = zip(*(self._found[group] for group in self.groups), strict=True)
-        gains, weights, targets, shares = map(np.concatenate, found)
-        outcomes, is_usual = self.latest("outcomes"), shares >= np.median(shares) / 2
+        gains, weights, targets = map(np.concatenate, found)
+        outcomes = self.latest("outcomes")
         share = max(min(30 / self.updates, 1) ** 2, 0.1)
         usual = np.sqrt((weights * gains**2).sum(axis=0) / (weights.sum(axis=0) + 1e-300))
         self._usual_gains += share * (usual - self._usual_gains)
         # While no action can end an episode, a constant may be taken from every reward.
         is_last = self.latest("seen")[:, -1] + 1 == self.horizon
         self._has_endings |= not (outcomes[:, GOES_ON] + is_last).all()
-        level = 0.0 if self._has_endings else outcomes[is_usual, REWARD].mean()
+        level = 0.0 if self._has_endings else outcomes[:, REWARD].mean()
         self._usual_reward += share * (level - self._usual_reward)
         if self.updates < SCALING_UPDATES:
-            centre, spread, targets = self.critic.centre, self.critic.spread, targets[is_usual]
+            centre, spread = self.critic.centre, self.critic.spread
             critic = self.critic._replace(
                 centre=centre + share * (targets.mean() - centre),
                 spread=spread ** (1 - share) * (targets.std() or spread) ** share,
             )
-            self.critic = self._rescaled(critic, self.latest("states")[is_usual], share)
+            self.critic = self._rescaled(critic, self.latest("states"), share)
             if self.run.current is None:
-                self.actor = self._rescaled(self.actor, self.latest("seen")[is_usual], share)
+                self.actor = self._rescaled(self.actor, self.latest("seen"), share)
 
     def _rescaled(self, mapping: Mapping, rows: Floats, share: float) -> Mapping:
         old, new = mapping.scaling, self.scaling_of(rows)
