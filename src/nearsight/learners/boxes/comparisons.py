@@ -41,7 +41,7 @@ FORESIGHT, EPISODES = 0.5, 15
 
 
 class ComparisonLearner(WindowLearner):
-    shape, rates = (16, 32), (3e-3, 3e-3)
+    shape, rates, doublings = (16, 32), (3e-3, 3e-3), (6000,)
 
     def _begin(self, first: FirstPlay) -> Ints:
         (low, high), is_integer = first.ends.transpose(1, 0, 2), self.space.box.integer

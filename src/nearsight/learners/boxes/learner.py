@@ -53,10 +53,13 @@ class WindowLearner(ABC):
         The steps and the paths of a window.
     rates
         Adam's first rates, for the actor and for the critic.
+    doublings
+        The updates at which the paths double. Larger batches are cheaper for each step.
     """
 
     shape: ClassVar[tuple[int, int]]
     rates: ClassVar[tuple[float, float]]
+    doublings: ClassVar[tuple[int, ...]]
     actor: Mapping
     critic: Mapping
 
@@ -95,12 +98,16 @@ class WindowLearner(ABC):
         with Pool(self.run.jobs if self.windows.is_compiled else 1) as pool:
             for update in range(count):
                 self.run.progress("learning", update / count)
-                gradients = zip(*pool.map(self._gradients, self.groups), strict=True)
+                others = pool.map(self._gradients, self.groups[1:])
+                gradients = zip(self._gradients(self.groups[0]), *others, strict=True)
                 self._move(*(np.sum(parts, axis=0) for parts in gradients))
                 earned += self.groups[0].window.outcomes[..., REWARD].mean() / count
         self.windows.take_note_of(self.latest("states"))
         self._adapt()
-        return count * GROUPS * self.groups[0].window.restarts.size, earned
+        steps = count * GROUPS * self.groups[0].window.restarts.size
+        if any(self.updates - count < due <= self.updates for due in self.doublings):
+            self.groups = [group.doubled() for group in self.groups]
+        return steps, earned
 
     def averaged(self) -> Mapping:
         """Return a copy of the actor with the mean of its recent weights, which is steadier."""

@@ -36,12 +36,12 @@ TRACE_DECAY = 0.95
 NUDGE, EXPLORATION, EXPLORING_UPDATES = 0.03, 0.3, 200
 # The pull on an action that is one deviation beyond its limits, as a share of the usual slope.
 PULL = 0.02
-# While it explores, the actor is built anew if a deviation has changed by this factor.
-DRIFT = 2.5
+# For so many updates, the actor is built anew if a deviation has changed by this factor.
+SCALING_UPDATES, DRIFT = 3000, 2.5
 
 
 class SlopeLearner(WindowLearner):
-    shape, rates = (32, 8), (6e-3, 1e-2)
+    shape, rates, doublings = (32, 8), (6e-3, 1e-2), (1500, 4000)
 
     def _begin(self, first: FirstPlay) -> Ints:
         count, controls = first.states.shape[1] - 1, self.space.size
@@ -107,8 +107,8 @@ class SlopeLearner(WindowLearner):
         sizes = np.where(costates.any(axis=0), root_mean_square(costates), spread)
         self.critic = self.critic._replace(spread=spread ** (1 - share) * sizes**share)
         self._recent = [*self._recent[-3:], [states, self.latest("seen"), self.latest("taken")]]
-        if self._next_check <= self.updates < 4 * EXPLORING_UPDATES:
-            self._next_check *= 2
+        if self._next_check <= self.updates < SCALING_UPDATES:
+            self._next_check = int(1.6 * self.updates)
             states, seen, taken = map(np.vstack, zip(*self._recent, strict=True))
             if self._has_drifted(seen, taken):
                 reach, wanted = 3 * self._spread(taken), mapped(self.averaged(), seen)
@@ -119,6 +119,9 @@ class SlopeLearner(WindowLearner):
         new, old = self.scaling_of(seen), self.actor.scaling
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = np.append(new.factor / old.factor, self._spread(taken) / self.actor.spread)
+        if self.age > 4 * EXPLORING_UPDATES:  # By now a wider range is only a rare event.
+            narrowing = np.append(ratios[: len(new.factor)], 1 / ratios[len(new.factor) :])
+            return bool((narrowing[np.isfinite(narrowing)] > DRIFT).any())
         shifts = abs(new.centre - old.centre) * new.factor
         return bool(((ratios > DRIFT) | (ratios < 1 / DRIFT)).any() or (shifts > DRIFT).any())
 

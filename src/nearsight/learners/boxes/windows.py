@@ -96,6 +96,12 @@ class Group:
         self.refusals = np.zeros(window.states.shape[2] - 1, np.int64)
         self.draws: Any = None
 
+    def doubled(self) -> "Group":
+        """Return a group with two paths for each of these. They part at their next draws."""
+        group = Group(Window(*(array.repeat(2, axis=1) for array in self.window)), self.rng)
+        group.refusals = self.refusals
+        return group
+
     @property
     def may_nudge(self) -> Bools:
         return self.refusals < _MOST_REFUSALS / len(self.refusals)
