@@ -1,8 +1,8 @@
 """Choosing among methods for a `Box` by trying each of them.
 
 No one method suits every problem. Slopes cannot see a set-up cost, a list cannot hold many
-vectors, and comparisons are less precise. So each trains for a short while, in rounds that double in
-length, and their policies play the same draws. The best then trains for the rest of the time.
+vectors, and comparisons are less precise. So each trains for a short while, in rounds that double
+in length, and their policies play the same draws. The best then trains for the rest of the time.
 """
 
 import math
@@ -29,6 +29,9 @@ from nearsight.simulation import scoring
 
 # By the end of each round, a method has had these shares of the time, or else of its iterations.
 _TIME_SHARES, _ITERATION_SHARES = (0.02, 0.04, 0.08), (0.4, 0.55, 0.7)
+# Early policies tell little. So a shorter job gives its trial the seconds of one of this length,
+# up to this multiple of those shares.
+_USUAL_SECONDS, _MOST_STRETCH = 100, 2.5
 # A method is started only if the time left is this many times what it took to start the last.
 _STARTS_LEFT = 2.5
 # A policy is rated on about so many steps, and for no more than this share of the time.
@@ -130,12 +133,13 @@ def _entrants(simulator: Simulator, run: Run) -> list[_Entrant]:
 
 def _iterates(simulator: Simulator, run: Run) -> Iterator[Iterate]:
     seconds, is_timed = run.seconds_left, run.deadline < math.inf
+    stretched = max(seconds, min(_USUAL_SECONDS, _MOST_STRETCH * seconds))
     entrants: list[_Entrant] = []
     rating_run, steps = replace(run, seed=child_seed(run.seed, *_RATING_PATH)), 0
 
     def train(entrant: _Entrant, number: int) -> Iterator[Iterate]:
         if is_timed:
-            return entrant.advance(seconds=_TIME_SHARES[number] * seconds)
+            return entrant.advance(seconds=_TIME_SHARES[number] * stretched)
         return entrant.advance(share=_ITERATION_SHARES[number])
 
     with ExitStack() as running:
