@@ -22,6 +22,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from types import FrameType
 from typing import IO, Any, NoReturn, Self
@@ -34,7 +35,7 @@ from nearsight.core.pool import interrupts_held
 # A call of the user's code has hung once it has taken longer than the job has left, within these
 # numbers of seconds.
 LEAST_PATIENCE, MOST_PATIENCE = 1.0, 60.0
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_LOOKS = 0.5
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 _job: ContextVar["Supervision | None"] = ContextVar("job", default=None)
@@ -181,7 +182,7 @@ class Worker:
 def _pickled(message: Any) -> bytes:
     """The plain pickler is quicker, but only the other can send a function that has no name."""
     try:
-        return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        return pickle.dumps(message)
     except (pickle.PicklingError, AttributeError):
         return cloudpickle.dumps(message)
 
@@ -275,16 +276,16 @@ class _Server:
                 self._reply(None, _hang(frames, now - since))
                 break
             # Compiled code may keep this thread from running again. This timer needs no lock.
-            faulthandler.dump_traceback_later(patience + LEAST_PATIENCE, exit=True, file=2)
+            faulthandler.dump_traceback_later(patience + 2 * LEAST_PATIENCE, exit=True, file=2)
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         os._exit(1)
 
     @staticmethod
     def _users_frames(innermost: FrameType) -> list[FrameType]:
         """Return the calls under way from the first that left nearsight, outermost first."""
-        frames = [frame for frame, _ in traceback.walk_stack(innermost)]
-        served = next(at for at, one in enumerate(frames) if one.f_code is _Server.serve.__code__)
-        outside = [at for at in range(served) if _is_users(frames[at].f_code.co_filename)]
+        stack = (frame for frame, _ in traceback.walk_stack(innermost))
+        frames = list(takewhile(lambda frame: frame.f_code is not _Server.serve.__code__, stack))
+        outside = [at for at, frame in enumerate(frames) if _is_users(frame.f_code.co_filename)]
         is_compiling = outside and frames[outside[-1]].f_globals.get("__package__") == "numba.core"
         return frames[outside[-1] :: -1] if outside and not is_compiling else []
 
