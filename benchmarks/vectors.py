@@ -22,7 +22,7 @@ GROUPS = {
     "replenishment": (problems.joint_replenishment, 120, 1_000_000),
     "linear": (problems.linear_system, 120, 1_000_000),
     "retailer": (problems.retailer, 300, 500_000),
-    "network": (problems.network, 300, 30_000_000),
+    "network": (problems.network, 300, 20_000_000),
     "fifty-items": (partial(problems.items, 50), 300, 100_000),
     "further": (further.further, 120, 500_000),
     "held-aside": (further.held_aside, 120, 500_000),

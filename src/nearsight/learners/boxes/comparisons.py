@@ -26,8 +26,8 @@ from nearsight.learners.boxes.windows import FirstPlay, Group, rows_of
 MOST_LEVELS = 33
 TRACE_DECAY = 0.95
 # Levels are less likely by a factor of e for each such share of a usual difference that they lose.
-# The share falls as this power of the updates.
-TEMPERATURE, COOLING = 0.4, 0.75
+# The share falls as this power of the updates, towards a least one.
+TEMPERATURE, COOLING, LEAST_TEMPERATURE = 0.4, 0.75, 0.008
 # The scales of the inputs follow play for so many updates.
 SCALING_UPDATES = 3000
 # Each of the lowest values of a whole number is an input of its own, as is an empty queue.
@@ -35,9 +35,11 @@ MARKED_VALUES, MOST_MARKS = 3, 100
 # By how much the logit of the level that the user's rule takes is raised.
 _IMITATED_LOGIT = 6.0
 _LONGEST_LEAD, _STIFFNESS = 14.0, 100.0
-# Planning looks about this many steps ahead for each update to the power of 0.9, and a path lasts
-# so many times as long.
-FORESIGHT, EPISODES = 0.5, 15
+# Planning looks this many steps ahead for each update to the power of 0.9, up to a limit. A path
+# lasts so many times as long.
+FORESIGHT, MOST_FORESIGHT, EPISODES = 0.5, 3000, 15
+# A path that lies so many deviations out misleads the critic. It is cut in about so many steps.
+_LOST, _LOST_STEPS = 8, 200
 
 
 class ComparisonLearner(WindowLearner):
@@ -65,18 +67,25 @@ class ComparisonLearner(WindowLearner):
 
     @property
     def _foresight(self) -> float:
-        return 10 + FORESIGHT * self.age**0.9
+        return min(10 + FORESIGHT * self.age**0.9, MOST_FORESIGHT)
+
+    @property
+    def _temperature(self) -> float:
+        return LEAST_TEMPERATURE + TEMPERATURE / (1 + self.age / 100) ** COOLING
 
     def _gradients(self, group: Group) -> tuple[Singles, Singles]:
         window, rng, discount = group.window, group.rng, self.discount
         rng.random(out=window.noise)
-        self.windows.play(group, self.actor, self.restart_chance(EPISODES * self._foresight))
+        centre, factor, _ = self.critic.scaling
+        is_lost = abs((window.states[-1] - centre) * factor).max(axis=1) > _LOST
+        chances = self.restart_chance(EPISODES * self._foresight) + is_lost / _LOST_STEPS
+        self.windows.play(group, self.actor, chances)
         weights = _propose(window, self.levels, rng.random(window.noise.shape))
         later = mapped(self.critic, self.reached(group)).reshape(window.restarts.shape)
         gains = np.zeros(window.sizes.shape)
         for steps in self.windows.nudge(group, self.actor):
             _compare(self.critic, window, steps, later, gains, discount)
-        temperatures = TEMPERATURE / (1 + self.age / 100) ** COOLING * self._usual_gains
+        temperatures = self._temperature * self._usual_gains
         slopes = _logit_slopes(window, self.levels, gains, weights, temperatures)
         targets = _returns(window, later, self._usual_reward, discount)
         self._found[group] = rows_of(gains), rows_of(weights), targets.ravel()

@@ -169,7 +169,7 @@ class WindowPlay:
         window.states[-1, :, :-1] = [state_vector(self.simulator.reset(rng)) for _ in range(paths)]
         return Group(window, rng)
 
-    def play(self, group: Group, actor: Mapping, restart_chance: float) -> None:
+    def play(self, group: Group, actor: Mapping, restart_chance: float | Floats) -> None:
         """Take each path on from where it stopped. The window's noise must have been drawn."""
         window, rng = group.window, group.rng
         steps, paths = window.restarts.shape
