@@ -66,10 +66,11 @@ def test_a_projection_is_allowed_and_leaves_allowed_actions_alone(numbers, limit
 
 
 @pytest.mark.parametrize("integer", [False, True])
-def test_an_excess_is_taken_from_each_number_in_proportion(integer):
-    space = BoxActions(counter(ns.Box(0, (99, 99), integer), lambda _, action: sum(action) <= 30))
-    action = space.projector()(0, space.end_finder()(0), np.array([40.0, 20.0]))
-    assert action == pytest.approx((20, 10), abs=1e-3)
+def test_an_excess_is_taken_in_proportion_from_the_numbers_that_cause_it(integer):
+    box = ns.Box(0, (99, 99, 99), integer)
+    space = BoxActions(counter(box, lambda state, action: sum(action[1:]) <= 30))
+    action = space.projector()(0, space.end_finder()(0), np.array([50.0, 40.0, 20.0]))
+    assert action == pytest.approx((50, 20, 10), abs=1e-3)
 
 
 def test_a_model_lists_the_allowed_whole_actions_of_each_state():

@@ -123,7 +123,8 @@ class BoxActions(BoxPoints, ActionSpace):
         """Return ``project(state, ends, numbers)``, which gives an allowed action near a vector.
 
         The vector is clipped to the ends. If that is not allowed, it moves along the line to an
-        allowed point until it is. The vector is overwritten with the result.
+        allowed point until it is. Each number that can then go back does so, since it had no part
+        in the limit. The vector is overwritten with the result.
         """
         decode, allowed = self.decoder(), self.allowed
         some_allowed, is_integer = self._anchor_finder(), bool(self.box.integer)
@@ -133,9 +134,10 @@ class BoxActions(BoxPoints, ActionSpace):
             return decode(numbers)
 
         def project(state: State, ends: Floats, numbers: Floats) -> Action:
-            if allowed(state, action := clip(state, ends, numbers)):
+            action = clip(state, ends, numbers)
+            if allowed(state, action):
                 return action
-            inside = some_allowed(state, ends, numbers)
+            inside, wanted = some_allowed(state, ends, numbers), numbers.copy()
             line, share, stride = numbers - inside, 0.0, 1.0
             length = np.abs(line).sum()
             for _ in range(int(math.log2(1 + length)) + 3 if is_integer else _HALVINGS):
@@ -144,6 +146,11 @@ class BoxActions(BoxPoints, ActionSpace):
                 if allowed(state, decode(numbers)):
                     share += stride
             _move_along(numbers, inside, line, share)
+            for at in range(len(numbers)):
+                if line[at]:
+                    kept, numbers[at] = numbers[at], wanted[at]
+                    if not allowed(state, decode(numbers)):
+                        numbers[at] = kept
             return decode(numbers)
 
         return project if self._has_joint_limits else clip
