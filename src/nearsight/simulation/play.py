@@ -90,7 +90,7 @@ def play_loop(simulator: Simulator, player: Player) -> Any:
 
     def loop(state: State, counts: Any, out: Any, rng: Any, spare: Any, memory: Any) -> Any:
         (episode, step, last_episode, max_steps, key), (rewards, endings, measured) = counts, out
-        index, has_room = np.int64(0), True  # A literal 0 would have `decide` compiled twice.
+        index, has_room = 0 * len(rewards), True  # A literal would have `decide` compiled twice.
         previous, extreme, largest = state, (state, state), -1.0
         while has_room and index < len(rewards) and episode < last_episode:
             action, has_room = decide(state, step, index, rng, spare, memory)
