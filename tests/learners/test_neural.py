@@ -213,7 +213,9 @@ def test_the_normal_equations_hold_the_slope_of_the_loss(size):
 def test_a_few_scenarios_match_the_means_of_several_draws_and_of_a_rare_event():
     levels, chances = spread_scenarios(2048, 3, np.random.default_rng(0))
     table = np.column_stack([levels**2, levels.prod(axis=1), levels[:, 1] < 1e-4])
-    rows, weights, _ = next(one for one in cubature_rules(table.copy(), chances) if one[2] < 5e-4)
+    rows, weights, _ = next(
+        one for one in cubature_rules(table / table.std(axis=0), chances) if one[2] < 5e-4
+    )
     assert len(rows) <= 12
     assert weights @ table[rows, :4] == pytest.approx([1 / 3] * 3 + [1 / 8], rel=0.01)
     assert weights @ table[rows, 4] == pytest.approx(1e-4, rel=0.25)

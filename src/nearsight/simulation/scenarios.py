@@ -44,6 +44,9 @@ _FAR_OUT = 30
 # A search for rare events tries so many times the candidates, for at most so many actions.
 _SWEEP_SIZE, _SWEPT_ACTIONS, _RARE_SCENARIOS = 16, 4, 32
 
+# The first responses of a probe.
+_REWARD_AND_ENDING = 2
+
 # A state, and the position of an action to try there.
 Probe = tuple[State, int]
 
@@ -178,7 +181,11 @@ class ScenarioSearch:
             progress("learning", index / len(probes))
             rows = visitor.log(state, choice)[1:]
             with np.errstate(all="ignore"):  # What is not finite is refused when it is played.
-                columns += _responses(policy, rows, chances, self._rng)
+                responses = _responses(policy, rows, chances, self._rng)
+                # By its standard deviation, a rare event would hardly count, whatever it cost.
+                costly = len(responses) if index >= len(self._probes) else _REWARD_AND_ENDING
+                columns += [_scaled(one, chances, 1) for one in responses[:costly]]
+                columns += [_scaled(one, chances, 2) for one in responses[costly:]]
         rules = cubature_rules(np.column_stack(columns), chances)
         most_for_choosing, most_for_backups = self.most
         choosing, cheap = None, _CHEAP_LOOKS // len(action_labels(self._simulator))
@@ -285,10 +292,17 @@ def _responses(
     return [rows[:, REWARD].copy(), goes_on.copy(), *(goes_on * part for part in later)]
 
 
+def _scaled(column: Floats, chances: Floats, power: int) -> Floats:
+    """Centre a column, and divide it by its mean absolute deviation or its standard deviation."""
+    column = column - chances @ column
+    return column / (chances @ np.abs(column) ** power) ** (1 / power)
+
+
 def cubature_rules(table: Floats, chances: Floats) -> Iterator[tuple[Ints, Floats, float]]:
     """Yield ever better rows and weights for the means of the columns, and the error left.
 
-    Each adds the row that most opposes the error, and finds the best weights that are not negative.
+    The columns must be on like scales. Each rule adds the row that most opposes the error, and
+    finds the best weights that are not negative.
     """
     from scipy.optimize import nnls
 
@@ -297,9 +311,7 @@ def cubature_rules(table: Floats, chances: Floats) -> Iterator[tuple[Ints, Float
     if not table.size:
         yield np.zeros(1, np.int64), np.ones(1), 0.0
         return
-    table -= chances @ table
-    # By its standard deviation, a column's rare event would hardly count, whatever it cost.
-    table /= chances @ np.abs(table) * np.sqrt(np.pi / 2 * table.shape[1])
+    table = (table - chances @ table) / np.sqrt(table.shape[1])
     _, distinct = np.unique(table @ np.cos(np.arange(table.shape[1])), return_index=True)
     sizes = np.hypot(1, np.linalg.norm(table[distinct], axis=1))
     directions = table[distinct] / sizes[:, None]
