@@ -6,11 +6,13 @@ from .api.explaining import explain as explain
 from .api.learners import search_discount as search_discount
 from .api.reporting import write_report as write_report
 from .api.searching import tune as tune
+from .api.simplifying import simplify as simplify
 from .api.solving import solve as solve
 from .core.actions import Box as Box
 from .core.errors import InputError as InputError
 from .core.errors import SolverError as SolverError
 from .core.explanation import Explanation as Explanation
+from .core.explanation import TreeExplanation as TreeExplanation
 from .core.log import Log as Log
 from .core.model import Model as Model
 from .core.policy import Policy as Policy
@@ -23,6 +25,7 @@ from .core.simulator import Simulator as Simulator
 from .environments.reading import read_environment as read_environment
 from .io.logs.reading import read_log as read_log
 from .io.models.reading import read_model as read_model
+from .io.policies.export import export_policy as export_policy
 from .io.policies.files import load_policy as load_policy
 from .io.policies.files import save_policy as save_policy
 from .learners.action_values.fitted_q import FittedQIteration as FittedQIteration

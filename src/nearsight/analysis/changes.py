@@ -75,7 +75,7 @@ def _over_steps(
 ) -> Changes:
     """Follow current practice forwards for its time, and the new policy back for its values."""
     discount = objective.discount
-    after, before = (_rows_by_step(model, policy, steps) for policy in (new, current))
+    after, before = (rows_by_step(model, policy, steps) for policy in (new, current))
     weights, times, total_time = model.start, [], 0.0
     for ours, theirs in zip(after, before, strict=True):
         times.append(weights[ours != theirs])
@@ -109,7 +109,7 @@ def _over_steps(
     )
 
 
-def _rows_by_step(model: Model, policy: Policy, steps: int) -> list[Ints]:
+def rows_by_step(model: Model, policy: Policy, steps: int) -> list[Ints]:
     phases = Phases(model, policy, steps)
     return [rows for run in phases.steps for rows in [phases.rows_at(run.start)] * len(run)]
 

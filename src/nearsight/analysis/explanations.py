@@ -32,7 +32,7 @@ def explain_policy(
 ) -> Explanation:
     """Explain any policy. The model, final rewards and result all keep the user's sign."""
     sign = -1.0 if objective.minimize else 1.0
-    valued = _action_values(model, policy, objective, step, jobs)
+    valued = valued_policy(model, policy, objective, step, jobs)
     rows, row_values = valued.rows, valued.row_values
     groups = twin_groups(model, objective.final_rewards)
     seconds = valued.runner_up_rows(groups != groups[rows[model.row_states]])
@@ -70,7 +70,7 @@ def explain_policy(
     )
 
 
-def _action_values(
+def valued_policy(
     model: Model, policy: Policy, objective: Objective, step: int, jobs: int
 ) -> ActionValues:
     signed = model._negated() if objective.minimize else model

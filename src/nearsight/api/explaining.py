@@ -1,4 +1,4 @@
-"""Explaining a policy on a model."""
+"""Explaining a policy: exactly on a model, and by a tree on a simulator."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -7,14 +7,16 @@ from typing import Any
 from nearsight.analysis.explanations import explain_policy
 from nearsight.api import finishing, settings
 from nearsight.api.given_policies import given_policy
+from nearsight.core.aliases import Progress, Rng
 from nearsight.core.errors import InputError
-from nearsight.core.explanation import Explanation
+from nearsight.core.explanation import Explanation, TreeExplanation
 from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.policy import policy_from_rows, rows_of_policy
 from nearsight.core.results import Solution
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Tuning
+from nearsight.core.simulator import Simulator
 
 
 def explain(
@@ -27,21 +29,26 @@ def explain(
     horizon: int | None = None,
     final_rewards: Any = None,
     minimize: bool = False,
+    rng: Rng = None,
     jobs: int | None = None,
-) -> Explanation:
+    progress: Progress | None = None,
+) -> Explanation | TreeExplanation:
     """Say why a policy acts as it does, how close each choice is, and when it would change.
+
+    On a simulator it returns a `TreeExplanation` instead: a small tree that acts like the policy,
+    and the states that the policy visits most.
 
     Parameters
     ----------
     model
-        A `Model`, or a Gymnasium environment that publishes one.
+        A `Model`, a `Simulator` or an environment.
     solution
         The result of `solve` or `tune`, which brings its own objective; or a policy in any form
         that `evaluate` takes. It need not be optimal.
     step
         With a horizon, the step to give action values and margins for, counted from 0.
-    discount, average, horizon, final_rewards, minimize, jobs
-        As for `solve`. With a result, leave out all but `jobs`.
+    discount, average, horizon, final_rewards, minimize, rng, jobs, progress
+        As for `solve`. With a result, leave out those that name an objective.
     """
     goal: dict[str, Any] = {"average": average, "horizon": horizon, "minimize": minimize}
     if isinstance(solution, Solution | Tuning):
@@ -50,7 +57,14 @@ def explain(
         objective = solution._objective
     else:
         objective = settings.checked_objective(model, discount, final_rewards=final_rewards, **goal)
-    model = checked_model(model)
+    model = explainable(model, average=objective.is_average)
+    if isinstance(model, Simulator):
+        from nearsight.api.simplifying import explain_by_tree
+
+        if step:
+            raise InputError("on a simulator the tree covers every step; leave step out")
+        goal |= {"discount": discount, "final_rewards": final_rewards}
+        return explain_by_tree(model, solution, **goal, rng=rng, jobs=jobs, progress=progress)
     if model.duration and objective.steps is None:
         timed = settings.opened_task(model, objective).problem
         model = timed._negated() if objective.minimize else timed
@@ -61,17 +75,13 @@ def explain(
     return explain_policy(model, policy, objective, step=step, jobs=settings.checked_jobs(jobs))
 
 
-def checked_model(problem: Any) -> Model:
-    model = problem if isinstance(problem, Model) else settings.checked_problem(problem)
-    if not isinstance(model, Model):
-        remedy = (
-            "" if isinstance(model, Log) else "--exact or Model.from_simulator may make one, and "
-        )
+def explainable(problem: Any, *, average: bool = False) -> Model | Simulator:
+    problem = settings.checked_problem(problem, average=average)
+    if isinstance(problem, Log):
         raise InputError(
-            f"explain needs a model with known probabilities, not a {type(model).__name__}; "
-            f"{remedy}solve --out reports on any problem"
+            "explain needs a model or a simulator, not a Log; solve --out reports on any problem"
         )
-    return model
+    return problem
 
 
 def _check_step(step: int, steps: int | None) -> None:

@@ -7,6 +7,8 @@ group from `options` stands for all the flags of that group.
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from nearsight.cli import options
 from nearsight.cli.options import (
     POLICY_FORMS,
@@ -130,6 +132,34 @@ def evaluate(
     runs.evaluate(request, played, replay)
 
 
+def simplify(
+    *,
+    policy: Annotated[
+        str | None, flag(f"The policy. By default the problem is solved. {POLICY_FORMS}", "POLICY")
+    ] = None,
+    max_leaves: Annotated[int, flag("The most rules in the tree. The default is 8.", "N")] = 8,
+    request: options.ScoringRequest,
+    limits: options.LimitFlags,
+) -> None:
+    """Turn a policy into a small decision tree, and say what that gives up."""
+    from nearsight.cli import rules
+
+    rules.simplify(request, limits, policy, max_leaves)
+
+
+def export(
+    policy: Annotated[
+        Path, typer.Argument(metavar="POLICY", help="A saved policy, or a folder of results.")
+    ],
+    *,
+    out: Annotated[Path, flag("The file to write: NAME.py or NAME.sql.", "FILE")],
+) -> None:
+    """Write a policy as Python or SQL that runs without nearsight."""
+    from nearsight.cli import rules
+
+    rules.export(policy, out)
+
+
 def bounds(
     name: Annotated[str | None, options.PROBLEM] = None,
     *,
@@ -220,4 +250,4 @@ def paper(
     runs.paper(numbers, quick, scheduler, run)
 
 
-COMMANDS = solve, tune, explain, compare, evaluate, bounds, paper
+COMMANDS = solve, tune, explain, compare, evaluate, simplify, export, bounds, paper

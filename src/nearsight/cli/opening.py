@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import fields, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from nearsight.cli.options import (
     LimitFlags,
     ObjectiveFlags,
     ProblemFlags,
     Request,
+    ScoringRequest,
     SolverFlags,
     given,
 )
@@ -24,6 +25,8 @@ from nearsight.core.policy import Policy
 from nearsight.core.problems import Problem
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Solver
+
+_Request = TypeVar("_Request", Request, ScoringRequest)
 
 
 class Opened:
@@ -111,9 +114,9 @@ def _measure_columns(flags: ProblemFlags) -> list[str]:
     return list(dict.fromkeys(filter(None, [whole, *map(str.strip, chain(*parts))])))
 
 
-def with_limits(request: Request, flags: LimitFlags) -> tuple[Request, dict[str, Any]]:
+def with_limits(request: _Request, flags: LimitFlags) -> tuple[_Request, dict[str, Any]]:
     """Return the request with the limited measures added, and the limits as `solve` takes them."""
-    limits = {
+    limits: dict[str, Any] = {
         setting: {
             name.strip(): _limit_values(name, values)
             for name, values in pairs(f"--{setting.replace('_', '-')}", texts).items()

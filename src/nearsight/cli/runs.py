@@ -20,6 +20,7 @@ from nearsight.core.policy import FunctionPolicy, TabularPolicy
 from nearsight.core.problems import Problem
 from nearsight.core.results import Result, Solution, objective_fields
 from nearsight.core.search_results import Tuning
+from nearsight.core.simulator import Simulator
 from nearsight.io.spreadsheet import write_csv, write_policy_csv, write_policy_workbook
 from nearsight.report.results import EXPLAINED, Report, score_sections
 from nearsight.report.sections import Medium, Section
@@ -136,14 +137,26 @@ def _check_solved(found: Solution, remark: str = "") -> None:
 def explain(
     request: Request, policy: str | None, step: int, planning_discount: float | None
 ) -> None:
-    from nearsight.api.explaining import checked_model, given_solution
+    from nearsight.api.explaining import explainable, given_solution
     from nearsight.api.given_policies import given_policy
     from nearsight.core.schedule import over_steps
 
     writes = "explanation.json", "explanation.csv", "explanation.html"
     with started(request.run, reads=[request, policy], writes=writes) as session:
         opened, arguments = open_request(request)
-        model = checked_model(opened.problem)
+        model = explainable(opened.problem)
+        if isinstance(model, Simulator):
+            from nearsight.cli.rules import explain_simulator
+
+            played = (
+                opened.policy(policy)
+                if policy
+                else session.call(
+                    nearsight.solve, model, planning_discount=planning_discount, **arguments
+                )
+            )
+            explain_simulator(session, request, model, played, step)
+            return
         if policy:
             played = given_policy(opened.policy(policy), model)
             played = over_steps(model, played, request.objective.horizon)
@@ -155,7 +168,7 @@ def explain(
             )
             _check_solved(found)
         session.progress("explaining", 0.0)
-        why = nearsight.explain(model, found, step=step, jobs=request.run.jobs)
+        why: Any = nearsight.explain(model, found, step=step, jobs=request.run.jobs)
         changes = changes_of(found, found.policy, found.current_policy, model)
         report = Report(
             found, Medium.TERMINAL, request.report.unit, model, why=why, changes=changes
@@ -176,7 +189,7 @@ def explain(
         )
 
 
-def _open_scoring(request: ScoringRequest) -> tuple[Opened, dict[str, Any], dict[str, Any]]:
+def open_scoring(request: ScoringRequest) -> tuple[Opened, dict[str, Any], dict[str, Any]]:
     """Return the problem, the objective's arguments, and the others of `evaluate` and `compare`."""
     opened = Opened(request.name, request.problem, minimize=request.objective.minimize)
     scoring = given(request.scoring) | {"measures": request.problem.measures}
@@ -187,7 +200,7 @@ def compare(request: ScoringRequest, new: str, current: str | None) -> None:
     from nearsight.api.given_policies import given_policy
 
     with started(request.run, reads=[request, new, current], writes=["comparison.json"]) as session:
-        opened, objective, scoring = _open_scoring(request)
+        opened, objective, scoring = open_scoring(request)
         problem, policies = opened.problem, [opened.policy(new), opened.policy(current)]
         found = session.call(nearsight.compare, problem, *policies, **objective, **scoring)
 
@@ -206,7 +219,7 @@ def evaluate(request: ScoringRequest, played: PlayedFlags, replay: Path | None) 
 
     began, run = time.perf_counter(), request.run
     with started(run, reads=[request, played], writes=["score.json"]) as session:
-        opened, objective, scoring = _open_scoring(request)
+        opened, objective, scoring = open_scoring(request)
         problem, goal = opened.problem, checked_objective(opened.problem, **objective)
         if played.weights:
             policy = open_weights(

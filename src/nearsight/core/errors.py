@@ -12,6 +12,10 @@ class UndefinedReturnError(InputError):
     """At discount 1, a policy gains and loses by turns for ever. Other policies may be sound."""
 
 
+class NeedsProblemError(InputError):
+    """A saved policy cannot act without the simulator that it was made for."""
+
+
 class SolverError(RuntimeError):
     """The input was well formed, but no policy could be found."""
 

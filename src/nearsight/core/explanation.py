@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nearsight.core.aliases import Floats, Ints, Label
+from nearsight.core.aliases import Floats, Ints, Label, Labels
 from nearsight.core.model import Model
 from nearsight.core.policy import Policy
-from nearsight.core.results import Result
+from nearsight.core.results import Result, Solution
 
 if TYPE_CHECKING:
     import polars as pl
@@ -110,6 +110,52 @@ class Explanation(Result):
 
     def __repr__(self) -> str:
         return f"Explanation({self.model.n_states:,} states, {len(self.model.actions):,} actions)"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TreeExplanation(Result):
+    """How a policy acts on a simulator. Arrays follow `states`, with the most visited first.
+
+    Attributes
+    ----------
+    simplified
+        What `simplify` gives: a tree that acts like the policy, and the scores of both.
+    steps
+        With a horizon, the step of each visit.
+    occupancy
+        The share of discounted time that the policy spent there, in a short play.
+    actions, tree_actions
+        What the policy chooses there, and what the tree does.
+    """
+
+    policy: Policy
+    simplified: Solution
+    states: Labels
+    components: tuple[str, ...] | None
+    steps: Ints | None
+    occupancy: Floats
+    actions: Labels
+    tree_actions: Labels
+
+    @property
+    def agreement(self) -> float:
+        """The share of the time in which the tree chooses exactly the policy's action."""
+        return float(self.occupancy[self.actions == self.tree_actions].sum() / self.occupancy.sum())
+
+    def to_frame(self) -> pl.DataFrame:
+        """Return a Polars frame of each state, any `step`, `action`, `tree_action` and `share`."""
+        import polars as pl
+
+        from nearsight.core.labels import label_series, state_columns
+
+        columns = {} if self.steps is None else {"step": pl.Series(self.steps)}
+        columns["action"] = label_series(self.actions)
+        columns["tree_action"] = label_series(self.tree_actions)
+        columns["share"] = pl.Series(self.occupancy)
+        return pl.DataFrame(state_columns(self.states, self.components, columns) | columns)
+
+    def __str__(self) -> str:
+        return str(self.simplified.policy)
 
 
 def shown_order(order: Ints | None, count: int) -> Ints:

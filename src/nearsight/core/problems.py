@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nearsight.core.aliases import Label, Labels, State
-from nearsight.core.errors import InputError
+from nearsight.core.errors import NeedsProblemError
 from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.policy import Policy
@@ -31,7 +31,7 @@ class Outline(NamedTuple):
     def simulator_for(self, need: str) -> Simulator:
         """Return the simulator that a saved policy needs, or say why it needs one."""
         if self.simulator is None:
-            raise InputError(
+            raise NeedsProblemError(
                 f"it {need}, so give the simulator that it was made for as the problem"
             )
         return self.simulator

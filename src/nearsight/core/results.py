@@ -11,6 +11,8 @@ from nearsight.core.objectives import Average, Horizon, Objective
 from nearsight.core.policy import Policy
 
 Advice: TypeAlias = Literal["switch", "stay", "unclear"]
+# The `method` of a solution that `simplify` gave.
+TREE_METHOD = "decision tree"
 
 
 @dataclass(frozen=True, kw_only=True)

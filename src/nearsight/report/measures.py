@@ -25,7 +25,12 @@ def limit_sentences(solution: Solution) -> Iterator[str]:
             yield f"Current practice misses the limit on {limit.name}, at {amount}."
 
 
-def measure_sections(new: Score | None, result: Result, unit: str) -> Iterator[Section]:
+def measure_sections(
+    new: Score | None,
+    result: Result,
+    unit: str,
+    whose: Sequence[str] = ("New policy", "Current practice"),
+) -> Iterator[Section]:
     """List the measures of a policy and of current practice, with any limit and its price."""
     if new is None or not (names := list(new.measures)[:_MOST_MEASURES]):
         return
@@ -39,11 +44,11 @@ def measure_sections(new: Score | None, result: Result, unit: str) -> Iterator[S
         Column("Measure", names),
         Column("Limit", rules),
         Column(
-            "New policy" if current else "Score",
+            whose[0] if current else "Score",
             [format_cell(new.measures[name]) for name in names],
             True,
         ),
-        Column("Current practice", [format_cell(today.get(name)) for name in names], True),
+        Column(whose[1], [format_cell(today.get(name)) for name in names], True),
         Column(heading("price", unit), shown_prices, True),
     ]
     remarks = [f"Each measure is {_basis(result)}."]

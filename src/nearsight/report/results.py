@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
-from nearsight.core.explanation import Explanation
+from nearsight.core.explanation import Explanation, TreeExplanation
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy, rows_of_policy
-from nearsight.core.results import Comparison, Result, Score, Solution
+from nearsight.core.results import TREE_METHOD, Comparison, Result, Score, Solution
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Tuning
 from nearsight.report import (
@@ -25,6 +25,7 @@ from nearsight.report import (
     measures,
     searches,
     sections,
+    trees,
     verdicts,
     wording,
 )
@@ -73,9 +74,10 @@ class Report:
 
     def sections(self, outline: Outline | None = None) -> list[Section]:
         """Follow an outline; by default, the one for this kind of result."""
+        is_tree = getattr(self.result, "method", None) == TREE_METHOD
         return [
             section
-            for make, media in outline or _OUTLINES[type(self.result)]
+            for make, media in outline or (_TREE if is_tree else _OUTLINES[type(self.result)])
             if self.medium in media
             for section in make(self.result, self)
         ]
@@ -412,6 +414,7 @@ _EVIDENCE: Outline = (
 _POLICY: Outline = (*_OPENING, (_policy, Medium.DETAILED), *_EVIDENCE)
 _ENDING: Outline = ((_method, Medium.ALL), (_hint, Medium.PAGE))
 EXPLAINED: Outline = (*_OPENING, (_policy, Medium.PAGE), *_EVIDENCE)
+_TREE: Outline = ((_warning, Medium.ALL), (trees.tree_sections, Medium.ALL), (_notes, Medium.DRAWN))
 _OUTLINES: dict[type, Outline] = {
     Solution: (*_POLICY, *_ENDING),
     Tuning: (*_POLICY, (_search, Medium.DETAILED), *_ENDING),
@@ -421,6 +424,11 @@ _OUTLINES: dict[type, Outline] = {
         (_measures, Medium.ALL),
         (_changes, Medium.ALL),
         (_compared_scores, Medium.ALL),
+        (_notes, Medium.DRAWN),
+    ),
+    TreeExplanation: (
+        (_warning, Medium.ALL),
+        (trees.visit_sections, Medium.ALL),
         (_notes, Medium.DRAWN),
     ),
     Explanation: ((_explanation, Medium.ALL), (_notes, Medium.DRAWN)),

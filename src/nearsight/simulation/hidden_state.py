@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import is_dataclass
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -12,7 +13,14 @@ from nearsight.core.aliases import Floats, Label, State
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
 from nearsight.core.simulator import Simulator
-from nearsight.core.states import StateCodec, state_label, state_like, state_vector
+from nearsight.core.states import (
+    StateCodec,
+    parts_of,
+    rebuilt,
+    state_label,
+    state_like,
+    state_vector,
+)
 from nearsight.core.streams import TERMINATED
 from nearsight.jit.digest import digest
 from nearsight.simulation.play import transitions
@@ -92,8 +100,9 @@ def state_finder(simulator: Simulator, limits: Callable[[State], Any]) -> Callab
     }
 
     def filled(label: Label, place: _Place, numbers: Floats) -> Label:
-        if isinstance(label, tuple):
-            return tuple(filled(part, (*place, at), numbers) for at, part in enumerate(label))
+        if isinstance(label, tuple) or is_dataclass(label):
+            parts = enumerate(parts_of(label))
+            return rebuilt(label, [filled(part, (*place, at), numbers) for at, part in parts])
         if place not in sources:
             return label
         column, slope, offset, is_whole = sources[place]
@@ -130,8 +139,8 @@ def _random_play(simulator: Simulator, record: Callable[[State], Any]) -> Iterat
 
 def _leaves(label: Label, place: _Place = ()) -> Iterator[tuple[_Place, Any]]:
     """Yield each number of a state's label, with its position at each depth."""
-    if isinstance(label, tuple):
-        for at, part in enumerate(label):
+    if isinstance(label, tuple) or is_dataclass(label):
+        for at, part in enumerate(parts_of(label)):
             yield from _leaves(part, (*place, at))
     elif isinstance(label, Real):
         yield place, label

@@ -64,7 +64,7 @@ def load_policy(path: str | os.PathLike[str], problem: Problem | Any = None) -> 
     try:
         policy = _parsed(record)(NO_PROBLEM if problem is None else outline(problem))
     except InputError as error:
-        raise InputError(f"cannot use the policy in {path}: {error}") from None
+        raise type(error)(f"cannot use the policy in {path}: {error}") from None
     if isinstance(source := record.get("learned_from"), str):
         policy = policy.with_learned_from(source)
     return policy

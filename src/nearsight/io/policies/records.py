@@ -33,6 +33,7 @@ READERS = {
     "grid": "learners.boxes.grid:read_grid",
     "by-step": "learners.horizon:read_by_step",
     "priced": "learners.prices:read_priced",
+    "tree": "learners.trees.policy:read_tree",
 }
 
 

@@ -56,9 +56,9 @@ class ActorPolicy(Policy):
     @classmethod
     def of(cls, actor: Actor, simulator: Simulator) -> "ActorPolicy":
         """Hold on to the simulator only if the policy needs its code to act."""
-        if _has_limits(simulator):
+        if has_limits(simulator):
             return cls(actor, simulator)
-        return cls(actor, _offering(simulator.actions, masked=is_masked(simulator)))
+        return cls(actor, offering(simulator.actions, masked=is_masked(simulator)))
 
     @property
     def uses_step(self) -> bool:
@@ -74,7 +74,7 @@ class ActorPolicy(Policy):
         write_observation(observation, tape.seen, 0)
         if not np.isfinite(tape.seen[0, :-1]).all():
             raise InputError(f"an observation must hold finite numbers, got {observation!r:.200}")
-        if self.simulator.observe and _has_limits(self.simulator):
+        if self.simulator.observe and has_limits(self.simulator):
             state = self._state_behind(observation)
         controls.write_limits(state, tape.limits, 0)
         act(self.actor, tape, 0, check_count("step", step or 0, least=0))
@@ -150,7 +150,7 @@ class ActorPolicy(Policy):
         return np.linalg.qr(mixes)[0].T @ rows
 
     def _player(self, simulator: Simulator) -> Player | None:
-        if not _offer_the_same(self.simulator, simulator):
+        if not offer_the_same(self.simulator, simulator):
             return None
         actor, controls = self.actor, controls_of(simulator, self.actor.head.options)
         return actor_player(simulator, controls, lambda: (actor, Tape.blank(actor, controls)))
@@ -160,9 +160,9 @@ class ActorPolicy(Policy):
         matrices = (_shortest(layer) for layer in layers(network))
         return {
             "kind": "actor",
-            "actions": _actions_to_json(self.simulator),
+            "actions": actions_to_json(self.simulator),
             "masked": is_masked(self.simulator),
-            "limited": _has_limits(self.simulator),
+            "limited": has_limits(self.simulator),
             **{name: numbers.tolist() for name, numbers in scaling._asdict().items()},
             "last_step": int(last_step),
             **dict(zip(_LAYERS, matrices, strict=True)),
@@ -185,12 +185,12 @@ def read_actor(record: Record) -> Binder:
     last_step = check_count("last_step", record["last_step"], least=0, most=2**62)
     options = np.array([check_count("an option", one) for one in record.get("options", ())], int)
     saved, is_limited = record["actions"], record["limited"]
-    alone = None if is_limited else _offering(_actions_from_json(record), masked=record["masked"])
+    alone = None if is_limited else offering(actions_from_json(record), masked=record["masked"])
 
     def bind(problem: Outline) -> ActorPolicy:
         simulator = alone or problem.simulator_for("obeys limits that depend on the state")
         if problem.simulator:
-            if (offered := _actions_to_json(problem.simulator)) != saved:
+            if (offered := actions_to_json(problem.simulator)) != saved:
                 raise InputError(
                     f"its actions are {saved!s:.200}, but the problem's are {offered!s:.200}"
                 )
@@ -237,7 +237,7 @@ def _shortest(matrix: np.ndarray) -> Any:
     return matrix.astype(str).astype(float).tolist()
 
 
-def _actions_to_json(simulator: Simulator) -> Any:
+def actions_to_json(simulator: Simulator) -> Any:
     """Listed actions are a list. An end of a `Box` that is a function is null."""
     actions = simulator.actions
     if isinstance(actions, ArrayActions):
@@ -250,7 +250,7 @@ def _actions_to_json(simulator: Simulator) -> Any:
     return {"low": low, "high": high, "integer": bool(actions.integer)}
 
 
-def _actions_from_json(record: Record) -> Any:
+def actions_from_json(record: Record) -> Any:
     if isinstance(saved := record["actions"], list):
         return labels_from_json(saved)
     if "arrays" in saved:
@@ -258,24 +258,24 @@ def _actions_from_json(record: Record) -> Any:
     return Box(saved["low"], saved["high"], bool(saved["integer"]))
 
 
-def _offer_the_same(one: Simulator, other: Simulator) -> bool:
+def offer_the_same(one: Simulator, other: Simulator) -> bool:
     if one.actions is other.actions:
         return True
     if has_listed_actions(one) and has_listed_actions(other):
         return list(action_labels(one)) == list(action_labels(other))
     return type(one.actions) is type(other.actions) and (
-        _actions_to_json(one) == _actions_to_json(other)
+        actions_to_json(one) == actions_to_json(other)
     )
 
 
-def _has_limits(simulator: Simulator) -> bool:
+def has_limits(simulator: Simulator) -> bool:
     """Whether it takes the simulator's code to tell what a state allows."""
     ends = (getattr(simulator.actions, name, None) for name in ("low", "high"))
     legal = None if is_masked(simulator) else simulator.legal
     return any(map(callable, (legal, simulator.allowed, *ends)))
 
 
-def _offering(actions: Any, *, masked: bool) -> Simulator:
+def offering(actions: Any, *, masked: bool) -> Simulator:
     """Return a simulator that only offers actions."""
     simulator = Simulator(reset=_nothing, step=_nothing, actions=actions)
     if masked and has_listed_actions(simulator):

@@ -8,7 +8,7 @@ from nearsight.core.aliases import Floats, Ints
 from nearsight.learners.actor_critic.network import Singles, single, vectorised
 
 # An input is clipped at this many standard deviations from its mean.
-_FARTHEST = 10.0
+FARTHEST = 10.0
 # Running moments rest mostly on the latest one in so many of all the batches.
 _FORGETTING = 8
 
@@ -68,7 +68,7 @@ def scaled(scaling: Scaling, rows: Floats, width: int) -> Singles:
     for row in range(len(rows)):
         for at in range(len(centre)):
             standard = (rows[row, at] - centre[at]) * factor[at]
-            inputs[row, at] = min(max(standard, -_FARTHEST), _FARTHEST)
+            inputs[row, at] = min(max(standard, -FARTHEST), FARTHEST)
         start = len(centre)
         for category in range(len(categories)):
             value = rows[row, categories[category, 0]] - categories[category, 1]

@@ -1,0 +1,1 @@
+"""Small decision trees that stand in for other policies."""
