@@ -198,7 +198,3 @@ def _fit(mapping: Mapping, rows: Floats, targets: Floats, rng: np.random.Generat
         batch = rng.integers(len(rows), size=_FITTING_BATCH)
         gradient = fitting_gradient(mapping, rows[batch], targets[batch], alike)
         ascend(weights, gradient, adam, 0.01 * (1 - update / _FITTING_UPDATES))
-
-
-def root_mean_square(rows: Floats) -> Floats:
-    return np.sqrt((rows**2).mean(axis=0))

@@ -6,6 +6,7 @@ steps beyond a window (Fairbank and Alonso, 2012).
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from nearsight.learners.boxes.kernels import (
     fitting_gradient,
     mapped,
 )
-from nearsight.learners.boxes.learner import NO_LEVELS, WindowLearner, root_mean_square
+from nearsight.learners.boxes.learner import NO_LEVELS, WindowLearner
 from nearsight.learners.boxes.windows import FirstPlay, Group, rows_of
 from nearsight.simulation.play import SAMPLED_EPISODE_STEPS
 
@@ -45,7 +46,7 @@ class SlopeLearner(WindowLearner):
 
     def _begin(self, first: FirstPlay) -> Ints:
         count, controls = first.states.shape[1] - 1, self.space.size
-        self._pulls, self._sizes = np.zeros(controls), np.zeros(controls + count)
+        self._usual_slopes, self._sizes = np.zeros(controls), np.zeros(controls + count)
         # Numbers that no action affects, such as a clock or a price, are never nudged.
         self._is_moved = np.zeros(count, bool)
         self._found: dict[Group, tuple[Floats, Floats, Bools]] = {}
@@ -73,7 +74,9 @@ class SlopeLearner(WindowLearner):
         self._found[group] = rows_of(slopes), costates, is_moved
         counted = 1.0 * (rows_of(window.sizes)[:, controls:] != 0)
         # Beyond its limits an action has no slope, so it is pulled back a little.
-        pulls = self._pulls * ((window.wanted - window.taken) / actor.spread).clip(-3, 3)
+        pulls = (
+            PULL * self._usual_slopes * ((window.wanted - window.taken) / actor.spread).clip(-3, 3)
+        )
         return (
             self.actor_gradient(group, (slopes - pulls) * actor.spread),
             fitting_gradient(self.critic, rows_of(window.states[:-1]), costates.copy(), counted),
@@ -100,11 +103,14 @@ class SlopeLearner(WindowLearner):
     def _adapt(self) -> None:
         found = zip(*(self._found[group] for group in self.groups), strict=True)
         slopes, costates, moved = map(np.vstack, found)
-        self._is_moved[:], self._pulls[:] = moved.any(axis=0), PULL * root_mean_square(slopes)
+        self._is_moved[:], self._usual_slopes = (
+            moved.any(axis=0),
+            _usual_sizes(slopes, self._usual_slopes),
+        )
         states, spread, share = self.latest("states"), self.critic.spread, min(30 / self.updates, 1)
         usual = NUDGE * states[:, :-1].std(axis=0)
         self._sizes[self.space.size :] = np.where(self.windows.is_whole, np.ceil(usual), usual)
-        sizes = np.where(costates.any(axis=0), root_mean_square(costates), spread)
+        sizes = _usual_sizes(costates, spread)
         self.critic = self.critic._replace(spread=spread ** (1 - share) * sizes**share)
         self._recent = [*self._recent[-3:], [states, self.latest("seen"), self.latest("taken")]]
         if self._next_check <= self.updates < SCALING_UPDATES:
@@ -135,6 +141,12 @@ class SlopeLearner(WindowLearner):
         actor = self.new_mapping(self.scaling_of(seen), actions.mean(axis=0), self._spread(actions))
         self.set_actor(actor, seen, targets)
         self._sizes[: self.space.size] = NUDGE * actor.spread
+
+
+def _usual_sizes(rows: Floats, earlier: Any) -> Any:
+    """Return the root mean square of each column's entries other than 0, or else the earlier."""
+    counts = np.count_nonzero(rows, axis=0)
+    return np.where(counts, np.sqrt((rows**2).sum(axis=0) / np.maximum(counts, 1)), earlier)
 
 
 @vectorised
