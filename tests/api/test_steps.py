@@ -57,7 +57,7 @@ def test_a_rule_is_given_the_step_if_it_asks(rule, total):
 def test_without_a_horizon_a_rule_of_the_step_is_refused_or_noted():
     with pytest.raises(ns.InputError, match=r"late\(state, step\) .* only with a horizon"):
         ns.evaluate(SWING, late, discount=0.5)
-    found = ns.solve(SWING, discount=0.5, current=lambda state, step=1: step)
+    found = ns.solve(SWING, discount=0.5, current=lambda state, step=0: 1 - step)
     assert found.current.mean == pytest.approx(2)
     assert any("keeps its default" in note for note in found.notes)
 

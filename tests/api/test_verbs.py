@@ -164,15 +164,15 @@ def test_a_candidate_with_no_defined_return_is_a_failed_trial():
 
 
 @pytest.mark.parametrize("explicit_states", [True, False])
-def test_an_info_in_the_place_of_truncated_is_refused_by_every_solver(explicit_states):
+def test_a_dictionary_in_the_place_of_truncated_holds_measures(explicit_states):
     old_gym = ns.Simulator(
         reset=lambda rng: 0.0,
         step=lambda state, action, rng: (state, 1.0, False, {"lives": 3}),
         actions=2,
         explicit_states=explicit_states,
     )
-    with pytest.raises(ns.InputError, match="any fourth must be True or False"):
-        ns.solve(old_gym, discount=0.9, solver="lspi")
+    score = ns.evaluate(old_gym, lambda state: 0, discount=0.5, episodes=2)
+    assert (score.mean, score.measures["lives"].mean) == pytest.approx((2, 6), rel=1e-4)
 
 
 def test_settings_that_have_no_effect_are_named(caplog):

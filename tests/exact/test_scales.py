@@ -115,3 +115,13 @@ def test_a_horizon_policy_takes_a_state_that_is_an_array():
     assert policy.action(np.array([1, 7]), step=None) == policy.action((1, 7), step=0)
     assert policy.actions([np.array([1, 7])], step=1) == [1]
     assert ns.evaluate(shop, policy, horizon=5, episodes=10).mean == 1
+
+
+@pytest.mark.parametrize("method", ["auto", "policy-iteration"])
+def test_a_first_policy_that_ends_at_once_is_still_improved(method):
+    def outcomes(state, action):
+        return [(1, state, 5.0, True) if action == "sell" else (1, state, 1.0, False)]
+
+    model = ns.Model.from_function(outcomes, start=0, actions=["sell", "rent"])
+    found = ns.solve(model, discount=0.9, solver=method)
+    assert (found.status, found.fitted_values[0]) == ("converged", pytest.approx(10))

@@ -122,7 +122,7 @@ def _iterate_policies(
         rows, before = found.rows, values
         values = Chain.of(bellman.model, rows, bellman.discount, bellman.jobs).values(values)
         found = bellman.step(values)
-        if np.array_equal(found.rows, rows) or np.array_equal(values, before):
+        if np.array_equal(found.rows, rows) or (policies and np.array_equal(values, before)):
             break
         if policies >= plain_policies and not found.is_tight(tolerance):
             bellman.counter.use("gauss-seidel")
