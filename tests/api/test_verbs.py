@@ -54,7 +54,7 @@ def test_minimizing_reports_costs():
 
 
 def test_minimizing_costs_mirrors_maximizing_their_negation():
-    model = ns.domains.queue(n_states=30)
+    model = replace(ns.domains.queue(n_states=30), discount=0.9)
     costs = ns.tune(replace(model, rewards=-model.rewards), solver=LINEAR, minimize=True, rng=0)
     rewards = ns.tune(model, solver=LINEAR, rng=0)
     assert (costs.planning_discount, costs.gain) == (rewards.planning_discount, rewards.gain)
@@ -76,7 +76,8 @@ def test_tuning_tetris_gives_one_true_score_whatever_the_threads():
 
 
 def test_lambda_is_searched_from_fitted_value_iteration():
-    found = ns.tune(ns.domains.queue(n_states=12), solver=LINEAR, tune_lambda=True, max_trials=30)
+    queue = ns.domains.queue(n_states=12)
+    found = ns.tune(queue, discount=0.9, solver=LINEAR, tune_lambda=True, max_trials=30)
     assert any("trace_decay" in one.settings for one in found.candidates)
 
 
