@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +70,7 @@ def test_settings_that_do_not_fit_the_result_are_refused(shop, settings, cause):
         ns.explain(shop, ns.solve(shop, horizon=3), **settings)
 
 
-def test_only_a_model_can_be_explained():
+def test_a_log_cannot_be_explained():
+    log = ns.read_log(Path(__file__).parents[2] / "examples" / "machine_log.csv")
     with pytest.raises(ns.InputError, match="needs a model"):
-        ns.explain(ns.domains.inventory(), lambda state: 0, discount=0.9)
+        ns.explain(log, lambda state: "run", discount=0.9)

@@ -120,7 +120,6 @@ def test_a_state_that_only_some_values_have_is_no_change():
         ("solve shop.py:make --current shop.py", "shop.py:rule"),
         ("compare shop.py:make --new shop.py:habit", "current"),
         ("explain shop.py:make --step 1", "horizon"),
-        ("explain inventory", "needs a model"),
     ],
 )
 def test_a_slip_gets_one_line(words, cause):
