@@ -61,7 +61,9 @@ class Training:
                 self._record(next(method.iterates))
             except StopIteration:
                 self.status = method.status
-            except _OutOfTimeError:
+            except _OutOfTimeError as error:
+                if error.args[0] is not self:  # This run is a part of another, whose time is up.
+                    raise
                 self.status = "budget"
         return self
 
@@ -125,7 +127,7 @@ class Training:
 
     def _within_iteration(self, stage: str, share: float) -> None:
         if self._is_past(self._limit):
-            raise _OutOfTimeError
+            raise _OutOfTimeError(self)
         if (now := time.monotonic()) >= self._report_at:
             self._report_at = now + _SECONDS_BETWEEN_REPORTS
             done = max(
