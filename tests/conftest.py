@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import settings
 # Compiling a kernel can take seconds, and a failure must repeat on every machine.
 settings.register_profile("seeded", deadline=None, derandomize=True, max_examples=40)
 settings.load_profile("seeded")
+# A shell starts a background job with Ctrl-C ignored, and the tests of Ctrl-C would then hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")
