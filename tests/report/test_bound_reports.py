@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from nearsight.report.bounds import bound_column, bound_table, growth_sentence, loss_table
 from nearsight.report.plots.bounds import bounds_figure
-from nearsight.theory.error_analysis import Growth
+from nearsight.theory.error_analysis import ErrorGrowth
 from nearsight.theory.losses import BoundRow
 
 ROW = BoundRow(
@@ -78,5 +78,7 @@ def test_an_undefined_loss_is_told_from_a_diverged_fit_and_an_endless_loss():
     ("exponent", "trend"), [(-0.14, "shrinks"), (0.05, "shows no clear change"), (0.3, "grows")]
 )
 def test_an_error_is_said_to_grow_only_if_it_does(exponent, trend):
-    growth = Growth(exponent=exponent, interval=(exponent - 0.1, exponent + 0.1), verdict="slower")
+    growth = ErrorGrowth(
+        exponent=exponent, interval=(exponent - 0.1, exponent + 0.1), verdict="slower"
+    )
     assert growth_sentence("It", growth).startswith(f"It {trend} as the horizon lengthens")

@@ -14,7 +14,7 @@ from nearsight.core.search_results import Trial
 from nearsight.search import trials
 from nearsight.search.journal import Journal, open_journal
 from nearsight.search.space import Point
-from nearsight.search.trials import Request, SearchBudget, TrialRunner
+from nearsight.search.trials import SearchBudget, TrialRequest, TrialRunner
 
 
 class Learner:
@@ -193,7 +193,7 @@ def test_infinite_scores_and_gaps_in_curves_come_back_from_strict_json(path):
         return Trial(planning_discount=1, seed=0, status="budget", score=score, **facts)
 
     first, again = (
-        TrialRunner(run, SearchBudget(1), Journal(path)).run([Request(Point(1), 0)])
+        TrialRunner(run, SearchBudget(1), Journal(path)).run([TrialRequest(Point(1), 0)])
         for _ in range(2)
     )
     assert first == again

@@ -16,7 +16,7 @@ from nearsight.analysis.action_values import (
     choices_of,
 )
 from nearsight.core.aliases import Bools, Floats, Ints
-from nearsight.core.explanation import Explanation, Limit
+from nearsight.core.explanation import Explanation, RangeEnd
 from nearsight.core.model import Model
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import NO_ACTION, Policy, rows_of_policy
@@ -44,7 +44,7 @@ def explain_policy(
     margins = valued.lead_of(row_values[rows], row_values[seconds])
     time = np.where(choices == NO_ACTION, 0.0, valued.time_spent())
 
-    def limits() -> list[tuple[Limit, Limit]]:
+    def limits() -> list[tuple[RangeEnd, RangeEnd]]:
         scale = _steps_per_unit(model, objective.discount)
         # Any amount at all would part two twins, so they get none.
         paid = replace(valued.model, row_actions=np.where(twinned, NO_ACTION, model.row_actions))

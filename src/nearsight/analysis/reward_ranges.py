@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
-from nearsight.core.explanation import Limit
+from nearsight.core.explanation import RangeEnd
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
 from nearsight.exact.evaluation import gain_changes
@@ -142,22 +142,22 @@ class RewardRanges:
         for side in (0, 1) if both_ways else (1,):
             self._record(side, actions[nearest], room[nearest], rows[nearest])
 
-    def limits(self, row_actions: Ints) -> list[tuple[Limit, Limit]]:
+    def limits(self, row_actions: Ints) -> list[tuple[RangeEnd, RangeEnd]]:
         """Return the low and the high end for each action. Rivals are named by `row_actions`."""
         return [
             (self._limit(0, action, row_actions), self._limit(1, action, row_actions))
             for action in range(self.room.shape[1])
         ]
 
-    def _limit(self, side: int, action: int, row_actions: Ints) -> Limit:
+    def _limit(self, side: int, action: int, row_actions: Ints) -> RangeEnd:
         less, more = self.room[:, action].tolist()
         if not -less <= more or -np.inf in (less, more):
-            return Limit(np.nan)
+            return RangeEnd(np.nan)
         amount, row = more + 0.0 if side else 0.0 - less, self._rows[side, action]
         if row < 0:
-            return Limit(amount)
+            return RangeEnd(amount)
         state, rival = int(self.model.row_states[row]), int(row_actions[row])
-        return Limit(amount, state, rival, int(self._steps[side, action]))
+        return RangeEnd(amount, state, rival, int(self._steps[side, action]))
 
     def _bars(self, sizes: Floats) -> list[float]:
         if len(sizes) * len(self.played) <= _SAMPLE:

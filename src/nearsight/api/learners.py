@@ -14,7 +14,7 @@ from nearsight.core.solver import no_progress
 from nearsight.search.journal import FilePath, open_journal
 from nearsight.search.search import search, search_budget, search_record
 from nearsight.search.space import Space
-from nearsight.search.trials import Request, TrialRunner
+from nearsight.search.trials import TrialRequest, TrialRunner
 
 
 def search_discount(
@@ -76,7 +76,9 @@ def search_discount(
     return replace(found, seconds=book.seconds_before + time.monotonic() - started)
 
 
-def _trial(run: Callable[[float, int], float], request: Request, checkpoint: Progress) -> Trial:
+def _trial(
+    run: Callable[[float, int], float], request: TrialRequest, checkpoint: Progress
+) -> Trial:
     planning_discount = request.point.planning_discount
     returned = run(planning_discount, request.seed)
     try:

@@ -18,7 +18,7 @@ from nearsight.core.problems import Problem
 from nearsight.core.seeds import root_seed
 from nearsight.core.solver import Solver
 from nearsight.report import bounds
-from nearsight.report.sections import Section, Table
+from nearsight.report.sections import Section, ShownTable
 from nearsight.report.wording import format_bound
 from nearsight.theory.bounds import check_reward_span
 
@@ -35,7 +35,7 @@ PICTURES = (
 PLANNING_DISCOUNTS = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)
 
 
-class Job(NamedTuple):
+class BoundsJob(NamedTuple):
     lookahead_weight: float | None
     seed: int
     jobs: int
@@ -47,7 +47,7 @@ class Finding:
     """`figures` is called only when they are to be saved, since Matplotlib is slow to load."""
 
     record: Mapping[str, Any]
-    tables: Sequence[Table]
+    tables: Sequence[ShownTable]
     sentences: Sequence[str]
     figures: Callable[[], Mapping[str, Figure]] = dict
 
@@ -78,7 +78,7 @@ def of_problem(
 
     task = settings.opened_task(problem, Objective(discount=1.0, minimize=minimize))
     solver = settings.checked_solver(task, solver)
-    job = Job(
+    job = BoundsJob(
         lookahead_weight=settings.checked_lookahead_weight(task, lookahead_weight),
         seed=root_seed(session.run.seed),
         jobs=settings.checked_jobs(session.run.jobs),
@@ -132,11 +132,15 @@ def from_numbers(
         else "At discount 0 there is no lower discount to plan at.",
         "It holds in the limit of many iterations. The true loss may be least elsewhere.",
     ]
-    return Finding(record, [Table(columns, stressed=(list(table).index(best),))], sentences)
+    return Finding(record, [ShownTable(columns, stressed=(list(table).index(best),))], sentences)
 
 
 def of_model(
-    problem: Problem, solver: Solver, discount: float | None, chosen: list[float] | None, job: Job
+    problem: Problem,
+    solver: Solver,
+    discount: float | None,
+    chosen: list[float] | None,
+    job: BoundsJob,
 ) -> Finding:
     """Set a solver's true loss beside every bound, at each planning discount."""
     from nearsight.api.settings import checked_objective
@@ -178,7 +182,7 @@ def of_model(
 
 
 def of_errors(
-    problem: Any, solver: Solver, discount: float | None, chosen: list[float] | None, job: Job
+    problem: Any, solver: Solver, discount: float | None, chosen: list[float] | None, job: BoundsJob
 ) -> Finding:
     """Measure one-step errors. A discount only limits the planning discounts tried by default."""
     from nearsight.theory import error_analysis

@@ -12,7 +12,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from nearsight.core.aliases import Progress
 from nearsight.core.notes import printable
 from nearsight.models.definition import showing_searches
-from nearsight.report.sections import Block, Facts, Section, Table, Text
+from nearsight.report.sections import Block, FactList, Section, ShownTable, Text
 
 # Where there is no bar, a line comes after this many seconds, and then ever less often.
 FIRST_SIGN, _RAREST_SIGN = 10.0, 120.0
@@ -32,15 +32,15 @@ def _block_text(block: Block | None) -> str:
             if sys.stdout.isatty():
                 return textwrap.fill(printable(text), width, break_on_hyphens=False)
             return printable(text)
-        case Facts(lines):
+        case FactList(lines):
             width = max(map(len, lines))
             return "\n".join(printable(f"{name:{width}}  {fact}") for name, fact in lines.items())
-        case Table():
+        case ShownTable():
             return f"\n{_table_text(block)}\n{_block_text(block.remark)}"
     return ""
 
 
-def _table_text(table: Table) -> str:
+def _table_text(table: ShownTable) -> str:
     from rich import box, text
     from rich.console import Console
     from rich.table import Table as Grid

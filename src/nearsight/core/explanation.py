@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-class Limit(NamedTuple):
+class RangeEnd(NamedTuple):
     """One end of a reward range, and where another action takes over beyond it.
 
     `state` and `rival` are positions in the model's states and actions, or None.
@@ -65,7 +65,7 @@ class Explanation(Result):
     margins: Floats
     occupancy: Floats
     _has_twins: bool
-    _find_limits: Callable[[], list[tuple[Limit, Limit]]] = field(repr=False)
+    _find_limits: Callable[[], list[tuple[RangeEnd, RangeEnd]]] = field(repr=False)
 
     @cached_property
     def reward_ranges(self) -> dict[Label, tuple[float, float]]:
@@ -81,7 +81,7 @@ class Explanation(Result):
         }
 
     @cached_property
-    def _limits(self) -> list[tuple[Limit, Limit]]:
+    def _limits(self) -> list[tuple[RangeEnd, RangeEnd]]:
         limits = self._find_limits()
         if not self.minimize:
             return limits
@@ -163,5 +163,5 @@ def shown_order(order: Ints | None, count: int) -> Ints:
     return np.arange(count) if order is None else order
 
 
-def _negated(limit: Limit) -> Limit:
+def _negated(limit: RangeEnd) -> RangeEnd:
     return limit._replace(amount=0.0 - limit.amount)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
@@ -75,11 +75,6 @@ def keeps_notes(make: Callable[Arguments, Made]) -> Callable[Arguments, Made]:
         return problem if merged == problem.notes else replace(problem, notes=merged)
 
     return making
-
-
-def note_sharer() -> Callable[[], object]:
-    """Return a function by which a new thread adds its notes to those that this one collects."""
-    return partial(_collections.set, _collections.get())
 
 
 def printable(text: str) -> str:

@@ -21,7 +21,7 @@ from nearsight.core.policy import Layout, Policy, policy_from_rows
 from nearsight.core.schedule import ScheduledPolicy, ScheduleRecorder
 from nearsight.core.solver import Run
 from nearsight.exact.backups import is_small
-from nearsight.exact.occupancy import ROUNDING, Column, OccupancyProgram, Relaxation
+from nearsight.exact.occupancy import ROUNDING, OccupancyProgram, PolicyColumn, Relaxation
 
 MOST_DECISIONS = 20_000_000
 # The search may read about this many transitions, with each solve counted as at least so many.
@@ -80,7 +80,7 @@ class _Search:
         self._units = np.abs(weights) @ np.abs(free.totals)
         self._units[self._units == 0] = 1.0
         self.constraints = weights / self._units[:, None]
-        self.best: Column | None = None
+        self.best: PolicyColumn | None = None
         size = model.transitions.nnz + model.n_rows + _LEAST_WORK_A_SOLVE / 20
         self._most_work = _WORK / (_LEAST_WORK_A_SOLVE + size * (run.objective.steps or 1))
 
@@ -157,7 +157,7 @@ class _Search:
             value = above / below
         return value
 
-    def _rounded(self, relaxation: Relaxation) -> tuple[Column, list[frozenset[int]]]:
+    def _rounded(self, relaxation: Relaxation) -> tuple[PolicyColumn, list[frozenset[int]]]:
         """Round a mixture. Also return two sets of bans that part its most divided decision."""
         support, model = relaxation.support, self.program.model
         plans = np.array([one.plan.ravel() for _, one in support])
@@ -183,12 +183,12 @@ class _Search:
         chosen = step * model.n_rows + int(leading[at])
         return column, [frozenset([chosen]), frozenset(options.tolist()) - {chosen}]
 
-    def _plays(self, column: Column, decisions: frozenset[int]) -> bool:
+    def _plays(self, column: PolicyColumn, decisions: frozenset[int]) -> bool:
         model = self.program.model
         steps, rows = np.divmod(list(decisions), model.n_rows)
         return bool((column.plan[steps, model.row_states[rows]] == rows).any())
 
-    def _offer(self, column: Column) -> None:
+    def _offer(self, column: PolicyColumn) -> None:
         is_better = self.best is None or column.totals[0] > self.best.totals[0]
         if is_better and (self.constraints @ column.totals >= -ROUNDING).all():
             self.best = column

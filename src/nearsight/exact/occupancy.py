@@ -35,7 +35,7 @@ _MOST_COLUMNS = 500
 _NOTHING_BANNED: frozenset[int] = frozenset()
 
 
-class Column(NamedTuple):
+class PolicyColumn(NamedTuple):
     """A deterministic policy.
 
     Attributes
@@ -61,12 +61,12 @@ class Mixture(NamedTuple):
 class Relaxation(NamedTuple):
     """The best mixture of policies, and a `bound` that no mixture can beat."""
 
-    columns: list[Column]
+    columns: list[PolicyColumn]
     mixture: Mixture
     bound: float
 
     @property
-    def support(self) -> list[tuple[float, Column]]:
+    def support(self) -> list[tuple[float, PolicyColumn]]:
         return [(w, one) for w, one in zip(self.mixture.shares, self.columns, strict=True) if w > 0]
 
     @property
@@ -126,7 +126,7 @@ class OccupancyProgram:
     def __init__(self, model: Model, names: Sequence[str], run: Run) -> None:
         self.model, self._run = model, run
         self.amounts = np.array([model.rewards, *(model.measures[name] for name in names)])
-        self.columns: list[Column] = []
+        self.columns: list[PolicyColumn] = []
         self.work = 0
         objective, self._values = run.objective, np.zeros(model.n_states)
         self._discount = objective.discount if objective.steps else min(run.discount, _NEARLY_ONE)
@@ -142,7 +142,7 @@ class OccupancyProgram:
         precision: float = 1e-7,
         is_proven: bool = True,
         banned: frozenset[int] = _NOTHING_BANNED,
-        columns: Sequence[Column] | None = None,
+        columns: Sequence[PolicyColumn] | None = None,
         cutoff: float = -np.inf,
     ) -> Relaxation | None:
         """Maximise ``goal @ totals`` subject to ``constraints @ totals >= 0``, over mixtures.
@@ -183,7 +183,7 @@ class OccupancyProgram:
                 bound = float(weights @ self._best(weights, banned).totals)
                 return relaxation._replace(bound=max(bound, mixture.value))
 
-    def better(self, weights: Floats, banned: frozenset[int], enough: float) -> Column:
+    def better(self, weights: Floats, banned: frozenset[int], enough: float) -> PolicyColumn:
         """Return a policy whose ``weights @ totals`` is above `enough`, or else the highest."""
         if self._has_rough_solves:
             column = self._best(weights, banned, is_rough=True)
@@ -191,7 +191,9 @@ class OccupancyProgram:
                 return column
         return self._best(weights, banned)
 
-    def _best(self, weights: Floats, banned: frozenset[int], *, is_rough: bool = False) -> Column:
+    def _best(
+        self, weights: Floats, banned: frozenset[int], *, is_rough: bool = False
+    ) -> PolicyColumn:
         self.work += 1
         self._run.progress("meeting the limits", self.work / (self.work + 30))
         model, run = self.model, self._run
@@ -212,13 +214,13 @@ class OccupancyProgram:
             rows, self._values, *_ = solve_return(bellman, "auto", tolerance, self._values)
         return self.column(np.where(rows == NO_ACTION, NO_ACTION, kept[rows])[None])
 
-    def column(self, plan: Ints) -> Column:
+    def column(self, plan: Ints) -> PolicyColumn:
         """Score a plan."""
         visits, last = self.visits(plan)
         acting = plan != NO_ACTION
         totals = self.amounts @ np.bincount(plan[acting], visits[acting], self.model.n_rows)
         totals[0] += last @ self._final
-        return Column(plan.astype(np.int32), np.append(totals, 1.0))
+        return PolicyColumn(plan.astype(np.int32), np.append(totals, 1.0))
 
     def visits(self, plan: Ints) -> tuple[Floats, Floats]:
         """Return how much each decision counts, and how much each state's final reward does."""

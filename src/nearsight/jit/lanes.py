@@ -222,14 +222,14 @@ def repeat_while_any(
     return current
 
 
-class Window(NamedTuple):
+class StridedColumn(NamedTuple):
     """One column of a table whose rows are `stride` apart, a distance known when compiling."""
 
     builder: ir.IRBuilder
     top: ir.Value
     stride: int
 
-    def shifted(self, offset: ir.Value | int) -> Window:
+    def shifted(self, offset: ir.Value | int) -> StridedColumn:
         distance = _INT(offset) if isinstance(offset, int) else offset
         return self._replace(top=self.builder.gep(self.top, [distance]))
 
@@ -253,9 +253,9 @@ class Window(NamedTuple):
     def lane_of(self, scalar: Scalar) -> Lanes:
         return Lanes(self.builder, self.builder.bitcast(scalar, ir.VectorType(scalar.type, 1)))
 
-    def new_column(self, rows: int) -> Window:
+    def new_column(self, rows: int) -> StridedColumn:
         """Make room on the stack for so many integers."""
-        return Window(self.builder, cgutils.alloca_once(self.builder, _INT, rows), 1)
+        return StridedColumn(self.builder, cgutils.alloca_once(self.builder, _INT, rows), 1)
 
     @contextmanager
     def loop(self, start: Scalar, stop: Scalar, step: int = 1) -> Iterator[Scalar]:
@@ -274,7 +274,7 @@ def inlined(*results: type[np.generic]) -> Callable[[Callable[..., Any]], Any]:
             def unwrap(kind: Any, value: ir.Value) -> Any:
                 if isinstance(kind, numba.types.Array):
                     data = context.make_array(kind)(context, builder, value).data
-                    return Window(builder, data, 1)
+                    return StridedColumn(builder, data, 1)
                 return kind.literal_value if isinstance(kind, numba.types.StringLiteral) else value
 
             answer = function(*map(unwrap, signature.args, values))

@@ -418,6 +418,3 @@ def _with_terminal_rewards(model: Model, rewards: Floats) -> Model:
         row_actions=np.insert(model.row_actions, places, _NO_ACTION),
         first_row=model.first_row + np.concatenate([[0], np.cumsum(paying)]),
     )
-
-
-Moves = Transitions

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nearsight.report.plots.style import FONT_SIZE, GREY, save_figure
-from nearsight.report.sections import Table
+from nearsight.report.sections import ShownTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,7 +23,7 @@ class Drawing:
     figure: "Figure"
     columns: Mapping[str, Sequence[float]]
     caption: str
-    summary: Table | None = None
+    summary: ShownTable | None = None
 
     def write_picture(self, path: Path) -> None:
         """Write the figure with its caption beneath it."""

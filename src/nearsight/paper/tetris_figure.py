@@ -18,11 +18,11 @@ from nearsight.learners.driver import trained
 from nearsight.learners.linear.solver import FittedValueIteration
 from nearsight.paper.drawing import Drawing
 from nearsight.report.plots.style import COLORS, add_legend, new_figure
-from nearsight.report.sections import Column, Table
+from nearsight.report.sections import Column, ShownTable
 from nearsight.report.wording import format_number
 from nearsight.search.journal import open_journal
 from nearsight.search.space import Point
-from nearsight.search.trials import Request, SearchBudget, TrialRunner
+from nearsight.search.trials import SearchBudget, TrialRequest, TrialRunner
 
 PLANNING_DISCOUNTS = (0.8, 0.84, 0.88, 0.92, 0.96, 1.0)
 # A run's score is the mean of its last iterations, since the earlier ones overshoot.
@@ -42,7 +42,7 @@ class Protocol:
 QUICK = Protocol(height=10, runs=3)
 
 
-def _learn(size: Protocol, request: Request, checkpoint: Progress) -> Trial:
+def _learn(size: Protocol, request: TrialRequest, checkpoint: Progress) -> Trial:
     solver = FittedValueIteration("bertsekas", iterations=size.iterations, episodes=size.games)
     run = Run.planned(
         discount=1.0,
@@ -74,7 +74,7 @@ def figure_1(
 ) -> Drawing:
     """Learn, or read from the journal, every run of the experiment, and draw them."""
     requests = [
-        Request(Point(planning_discount), child_seed(root_seed(seed), run))
+        TrialRequest(Point(planning_discount), child_seed(root_seed(seed), run))
         for run in range(protocol.runs)
         for planning_discount in PLANNING_DISCOUNTS
     ]
@@ -124,7 +124,7 @@ def _drawing(curves: Mapping[float, Floats], protocol: Protocol, trials: list[Tr
     return Drawing(figure=figure, columns=columns, caption=caption, summary=_summary(curves))
 
 
-def _summary(curves: Mapping[float, Floats]) -> Table:
+def _summary(curves: Mapping[float, Floats]) -> ShownTable:
     settled = np.array([runs[:, -SETTLED_ITERATIONS:].mean(axis=1) for runs in curves.values()])
     statistics = {
         "Lines a game": settled.mean(axis=1),
@@ -136,7 +136,7 @@ def _summary(curves: Mapping[float, Floats]) -> Table:
         Column(heading, [format_number(round(value)) for value in values], numeric=True)
         for heading, values in statistics.items()
     ]
-    return Table(
+    return ShownTable(
         [Column("Planning discount", [f"{one:g}" for one in curves]), *numbers],
         stressed=(int(settled.mean(axis=1).argmax()),),
         remark=f"Each run counts with the mean of its last {SETTLED_ITERATIONS} iterations.",

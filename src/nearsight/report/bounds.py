@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from nearsight.report.sections import Column, Table
+from nearsight.report.sections import Column, ShownTable
 from nearsight.report.wording import MISSING, format_discount, format_number, round_up, status_name
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ ASSUMPTION = (
 ROUNDING = 1e-12
 
 
-def loss_table(rows: Sequence[BoundRow]) -> Table:
+def loss_table(rows: Sequence[BoundRow]) -> ShownTable:
     """List the true loss and its two parts, each part followed by its bounds."""
     noise = _noise(rows)
 
@@ -49,10 +49,10 @@ def loss_table(rows: Sequence[BoundRow]) -> Table:
     ]
     undefined = any(row.loss is None and row.status != "diverged" for row in rows)
     remark = f"Where a fit did not diverge, {MISSING} means that its policy's return is undefined."
-    return Table(columns, remark=remark if undefined else "")
+    return ShownTable(columns, remark=remark if undefined else "")
 
 
-def bound_table(rows: Sequence[BoundRow]) -> Table:
+def bound_table(rows: Sequence[BoundRow]) -> ShownTable:
     """List each bound on the loss."""
     bounds = [row.bounds or {} for row in rows]
     columns = [discount_column(row.planning_discount for row in rows)] + [
@@ -63,10 +63,10 @@ def bound_table(rows: Sequence[BoundRow]) -> Table:
         "Each is a proven limit on the loss in the worst state, rounded up to four digits. "
         "docs/theory.md explains every column of both tables."
     )
-    return Table(columns, remark=remark)
+    return ShownTable(columns, remark=remark)
 
 
-def error_table(analysis: ErrorAnalysis) -> Table:
+def error_table(analysis: ErrorAnalysis) -> ShownTable:
     """List the settled errors of each run."""
     traces = analysis.traces
     headings = {
@@ -86,7 +86,9 @@ def error_table(analysis: ErrorAnalysis) -> Table:
             for name, heading in headings.items()
         ),
     ]
-    return Table(columns, remark="One-step errors, averaged over the last quarter of each run.")
+    return ShownTable(
+        columns, remark="One-step errors, averaged over the last quarter of each run."
+    )
 
 
 def growth_sentence(subject: str, growth: ErrorGrowth | None) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from nearsight.core.aliases import Ints
 from nearsight.core.results import Result
 from nearsight.report import sections, wording
-from nearsight.report.sections import Column, Medium, Section, Table
+from nearsight.report.sections import Column, Medium, Section, ShownTable
 from nearsight.report.wording import format_number, heading
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def changes_section(changes: Changes, result: Result, medium: Medium, unit: str)
     order = np.argsort(-weights, kind="stable")
     shown, rest = order[: Medium.TERMINAL.rows], order[Medium.TERMINAL.rows :]
 
-    def table(rows: Ints, folded: str = "") -> Table:
+    def table(rows: Ints, folded: str = "") -> ShownTable:
         spans = [] if changes.steps is None else changes.steps[rows].tolist()
         columns = [
             *sections.state_columns(changes.states[rows], changes.components),
@@ -34,7 +34,7 @@ def changes_section(changes: Changes, result: Result, medium: Medium, unit: str)
         if worth is not None:
             columns.append(sections.number_column(heading(gain, unit), worth[rows], 5))
         shares = [wording.format_share(share) for share in changes.shares[rows]]
-        return Table(
+        return ShownTable(
             sections.filled([*columns, Column("Share of steps today", shares, True)]), folded=folded
         )
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from nearsight.core.aliases import Ints
-from nearsight.core.explanation import Explanation, Limit, shown_order
+from nearsight.core.explanation import Explanation, RangeEnd, shown_order
 from nearsight.core.policy import NO_ACTION, Layout, TabularPolicy
 from nearsight.report.rules import StateGrid
 from nearsight.report.sections import (
     Block,
     Column,
     Section,
-    Table,
+    ShownTable,
     Text,
     action_column,
     number_column,
@@ -68,7 +68,7 @@ def margin_sentence(why: Explanation) -> str:
     return f"The closest call is in {place}, where {own} {lead}."
 
 
-def margin_table(why: Explanation, unit: str) -> Table:
+def margin_table(why: Explanation, unit: str) -> ShownTable:
     """List the states where most time is spent, in the user's order."""
     model, order = why.model, shown_order(why.model.state_order, why.model.n_states)
     acting = order[why.choices[order] != NO_ACTION]
@@ -86,10 +86,10 @@ def margin_table(why: Explanation, unit: str) -> Table:
         Column("Time spent", [format_share(share) for share in why.occupancy[shown]], True),
     ]
     if len(shown) == len(acting):
-        return Table(columns)
+        return ShownTable(columns)
     share = format_share(why.occupancy[shown].sum())
     remark = f"The {_MOST_ROWS} most visited of {len(acting):,} states, with {share} of the time."
-    return Table(columns, remark=remark)
+    return ShownTable(columns, remark=remark)
 
 
 def range_sentence(why: Explanation) -> str:
@@ -105,7 +105,7 @@ def range_sentence(why: Explanation) -> str:
     )
 
 
-def range_table(why: Explanation, unit: str) -> Table | None:
+def range_table(why: Explanation, unit: str) -> ShownTable | None:
     """List each action's range, and what gives way at its ends; the most used if they are many."""
     order = shown_order(why.model.action_order, len(why.model.actions))
     order = order[[not math.isnan(why._limits[action][0].amount) for action in order]]
@@ -125,17 +125,17 @@ def range_table(why: Explanation, unit: str) -> Table | None:
     remark = (
         f"The {_MOST_ROWS} most used of {len(order):,} actions." if len(order) > _MOST_ROWS else ""
     )
-    return Table(columns, remark=remark)
+    return ShownTable(columns, remark=remark)
 
 
-def _amount(limit: Limit) -> str:
+def _amount(limit: RangeEnd) -> str:
     if math.isinf(limit.amount):
         return "no limit"
     amount = rounded(limit.amount, 4) if abs(limit.amount) > 1e-10 else 0.0
     return f"{'+' if amount > 0 else ''}{format_number(amount)}"
 
 
-def _change(why: Explanation, limit: Limit) -> str:
+def _change(why: Explanation, limit: RangeEnd) -> str:
     if limit.state is None or limit.rival is None:
         return ""
     place = f"in state {_state(why, limit.state)}"

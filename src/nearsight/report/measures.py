@@ -7,7 +7,7 @@ from functools import partial
 from nearsight.core.measures import Limit
 from nearsight.core.results import Result, Score, Solution
 from nearsight.report import wording
-from nearsight.report.sections import Column, Medium, Picture, Section, Table, filled
+from nearsight.report.sections import Column, Medium, Picture, Section, ShownTable, filled
 from nearsight.report.wording import format_cell, format_number, heading, listed
 
 _MOST_MEASURES = 20
@@ -58,7 +58,7 @@ def measure_sections(
         remarks.append("A price is what tightening a limit costs, for each unit of its measure.")
     if len(new.measures) > len(names):
         remarks.append(f"These are the first {len(names)} of {len(new.measures):,} measures.")
-    yield Section("measures", "Measures", [Table(filled(columns), remark=" ".join(remarks))])
+    yield Section("measures", "Measures", [ShownTable(filled(columns), remark=" ".join(remarks))])
 
 
 def trade_off_sections(solution: Solution, medium: Medium, unit: str) -> Iterator[Section]:
@@ -82,7 +82,9 @@ def trade_off_sections(solution: Solution, medium: Medium, unit: str) -> Iterato
 
         draw = partial(trade_off_figure, scores, solution.current, name, objective)
         picture = Picture(draw, f"{objective} against {name}")
-    table = Table(filled(columns), (0,), "The rest of this result is about the first row's policy.")
+    table = ShownTable(
+        filled(columns), (0,), "The rest of this result is about the first row's policy."
+    )
     yield Section("trade-off", "The trade-off", [picture, table])
 
 

@@ -31,7 +31,7 @@ from nearsight.report import (
 )
 from nearsight.report.changes import changes_section
 from nearsight.report.rules import StateGrid, acting_states
-from nearsight.report.sections import Facts, Medium, Picture, Section, Table, Text, Tiles
+from nearsight.report.sections import FactList, Medium, Picture, Section, ShownTable, Text, Tiles
 from nearsight.report.wording import format_discount, format_number, format_score, heading
 
 if TYPE_CHECKING:
@@ -185,7 +185,7 @@ def _policy_pictures(policy: Policy | None, report: Report) -> list[Picture]:
     return [policies.policy_picture(panels.lay_out(grid)) for grid in grids]
 
 
-def _policy_table(found: Found, report: Report) -> Table | None:
+def _policy_table(found: Found, report: Report) -> ShownTable | None:
     """List a table's first states, or on a model those nearest the start."""
     if not isinstance(policy := found.policy, TabularPolicy):
         return None
@@ -202,7 +202,7 @@ def _policy_table(found: Found, report: Report) -> Table | None:
     for name, values in _named_values(found).items():
         columns.append(sections.number_column(heading(name, report.unit), values[shown]))
     remark = which if len(acting) > most else ""
-    return Table(columns, remark=remark, folded="The action to take in each state")
+    return ShownTable(columns, remark=remark, folded="The action to take in each state")
 
 
 def _steps_from_start(model: Model, policy: TabularPolicy, most: int) -> Floats:
@@ -289,7 +289,7 @@ def _coverage(found: Found, report: Report) -> Iterator[Section]:
     if (least := coverage.min_count) > 1:
         facts[f"Pairs seen {least:,} times or more"] = f"{coverage.usable_pairs:,} {possible}"
         facts["States with no such pair"] = f"{coverage.fallback_states:,}"
-    yield Section("coverage", "What the log covers", [Facts(facts)])
+    yield Section("coverage", "What the log covers", [FactList(facts)])
 
 
 def _search(tuning: Tuning, report: Report) -> Iterator[Section]:
@@ -371,7 +371,9 @@ def _play_facts(score: Score | None, result: Result) -> dict[str, str]:
 
 def _facts(facts: dict[str, str]) -> Section:
     known = {name: value for name, value in facts.items() if value}
-    return Section("method", "How it was found" if known else "", [Facts(known) if known else None])
+    return Section(
+        "method", "How it was found" if known else "", [FactList(known) if known else None]
+    )
 
 
 def _hint(found: Found, report: Report) -> Iterator[Section]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from nearsight.core.search_results import Candidate, Tuning
 from nearsight.report import verdicts, wording
-from nearsight.report.sections import Column, Picture, Section, Table, Text, filled
+from nearsight.report.sections import Column, Picture, Section, ShownTable, Text, filled
 from nearsight.report.verdicts import format_settings, is_baseline, same_choice, shown_interval
 from nearsight.report.wording import format_bound, format_discount, format_number, status_name
 
@@ -67,7 +67,7 @@ def detail_sections(tuning: Tuning) -> Iterator[Section]:
         yield Section("bounds", "What is guaranteed", [meaning, picture, _loss_bound_table(tuning)])
 
 
-def candidate_table(tuning: Tuning) -> Table:
+def candidate_table(tuning: Tuning) -> ShownTable:
     """List the candidates by planning discount."""
     rows = sorted(
         (_as_reported(one, tuning) for one in tuning.candidates),
@@ -92,7 +92,7 @@ def candidate_table(tuning: Tuning) -> Table:
         remarks += [f"These are the search's runs. The verdict rests on {fresh:,} more."]
     if verdicts.stays_at_baseline(tuning) and tuning.score.kind == "simulated":
         remarks += ["Only the winner's row holds a final score."]
-    return Table(
+    return ShownTable(
         filled(columns),
         stressed=tuple(row for row, one in enumerate(rows) if same_choice(one, tuning)),
         remark=" ".join(remarks),
@@ -118,7 +118,9 @@ def trials_section(tuning: Tuning) -> Section:
         f"A trial is one training run. The search made {len(own):,} from seed {tuning.seed}, of "
         f"which {failures or 'none'} diverged or failed."
     )
-    return Section("trials", "Trials", [sentence, Table(filled(columns), folded="Every trial")])
+    return Section(
+        "trials", "Trials", [sentence, ShownTable(filled(columns), folded="Every trial")]
+    )
 
 
 def _caution(tuning: Tuning) -> Text | None:
@@ -152,14 +154,14 @@ def _how_to_read_returns(tuning: Tuning) -> Iterator[str]:
         yield "suggests. It is a rough guide, not a measurement."
 
 
-def _loss_bound_table(tuning: Tuning) -> Table:
+def _loss_bound_table(tuning: Tuning) -> ShownTable:
     discounts = sorted(tuning.loss_bounds)
     columns = [
         Column("Planning discount", [format_discount(at) for at in discounts]),
         Column("Loses at most", [format_bound(tuning.loss_bounds[at]) for at in discounts], True),
     ]
     chosen = tuple(row for row, at in enumerate(discounts) if at == tuning.planning_discount)
-    return Table(columns, stressed=chosen, folded="The bounds as a table")
+    return ShownTable(columns, stressed=chosen, folded="The bounds as a table")
 
 
 def _as_reported(candidate: Candidate, tuning: Tuning) -> Candidate:

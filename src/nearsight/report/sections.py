@@ -47,7 +47,7 @@ class Column(NamedTuple):
     numeric: bool = False
 
 
-class Table(NamedTuple):
+class ShownTable(NamedTuple):
     """Columns of one length.
 
     Attributes
@@ -68,7 +68,7 @@ class Table(NamedTuple):
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
 
-class Facts(NamedTuple):
+class FactList(NamedTuple):
     """Names and their values, one to a line."""
 
     lines: Mapping[str, str]
@@ -88,7 +88,7 @@ class Picture(NamedTuple):
     caption: str = ""
 
 
-Block: TypeAlias = str | Text | Table | Facts | Tiles | Picture
+Block: TypeAlias = str | Text | ShownTable | FactList | Tiles | Picture
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from nearsight.core.explanation import TreeExplanation
 from nearsight.core.notes import printable
 from nearsight.core.results import Solution
 from nearsight.report import measures, sections, wording
-from nearsight.report.sections import Column, Section, Table
+from nearsight.report.sections import Column, Section, ShownTable
 from nearsight.report.wording import format_mean, format_share, label_text
 
 
@@ -41,7 +41,7 @@ def tree_sections(found: Solution, report: Any) -> Iterator[Section]:
         Column("Choose", list(map(printable, actions))),
     ]
     yield Section(
-        "policy", "The rules", [Table(columns, remark="The first rule that fits applies.")]
+        "policy", "The rules", [ShownTable(columns, remark="The first rule that fits applies.")]
     )
     yield from measures.measure_sections(score, found, unit, ("Tree", "Original"))
 
@@ -61,4 +61,4 @@ def visit_sections(why: TreeExplanation, report: Any) -> Iterator[Section]:
     sentence = (
         f"The tree chooses the policy's own action {format_share(why.agreement)} of the time."
     )
-    yield Section("visits", "The states visited most", [sentence, Table(columns)])
+    yield Section("visits", "The states visited most", [sentence, ShownTable(columns)])

@@ -9,7 +9,7 @@ from nearsight.analysis.variants import Variants
 from nearsight.core.labels import label_array
 from nearsight.report import sections, wording
 from nearsight.report.rules import StateGrid, brief_rules
-from nearsight.report.sections import Column, Medium, Section, Table
+from nearsight.report.sections import Column, Medium, Section, ShownTable
 from nearsight.report.wording import brief_label, format_cell, gain_name, heading
 
 _MOST_RULES, _MOST_COLUMNS = 6, 8
@@ -50,7 +50,7 @@ def _sentences(variants: Variants) -> Iterator[str]:
             yield f"At {wording.listed([values[at] for at in run])}: choose {rule}"
 
 
-def _score_table(variants: Variants, unit: str) -> Table:
+def _score_table(variants: Variants, unit: str) -> ShownTable:
     found, first = variants.solutions, variants.solutions[0]
     gain = (
         f"{gain_name(first)} {'from changing' if variants.follow_on else 'over current practice'}"
@@ -70,10 +70,10 @@ def _score_table(variants: Variants, unit: str) -> Table:
     remarks = ["Each score is a mean over all states."] if first.uniform_start else []
     if variants.follow_on and any(one.improvement for one in found):
         remarks.append(f"The {gain_name(first)} is over keeping the policy of the row above.")
-    return Table(sections.filled(columns), remark=" ".join(remarks))
+    return ShownTable(sections.filled(columns), remark=" ".join(remarks))
 
 
-def _change_table(variants: Variants, most: int) -> Table | None:
+def _change_table(variants: Variants, most: int) -> ShownTable | None:
     """List the states whose action changes, under the first value and those that change any."""
     if not (changing := variants.changing_states).size:
         return None
@@ -87,4 +87,6 @@ def _change_table(variants: Variants, most: int) -> Table | None:
         columns.append(sections.action_column(name, first.action_labels, choices[at]))
     more = f"The first {most:,} of {len(changing):,} states that change. " * (len(changing) > most)
     fewer = f"{len(kept)} of {len(choices):,} values are shown." * (len(kept) < len(choices))
-    return Table(columns, remark=(more + fewer).strip(), folded="The states whose action changes")
+    return ShownTable(
+        columns, remark=(more + fewer).strip(), folded="The states whose action changes"
+    )

@@ -17,7 +17,7 @@ from nearsight.core.seeds import child_seed
 from nearsight.search.refinement import refine
 from nearsight.search.smoothing import Observations, SmoothCurve
 from nearsight.search.space import LATTICE_SIZE, Point, Space, coarse_first
-from nearsight.search.trials import Request, TrialRunner, point_of
+from nearsight.search.trials import TrialRequest, TrialRunner, point_of
 from nearsight.search.verdict import (
     FEWEST_PAIRS,
     SEARCH_SEEDS,
@@ -169,9 +169,9 @@ def _first_round(space: Space, budget: int) -> list[Point]:
     return points[: max(most, len(discounts) if space.planning_discounts else 0)]
 
 
-def _on_seeds(points: Sequence[Point], repeats: int, seed: int, number: int) -> list[Request]:
+def _on_seeds(points: Sequence[Point], repeats: int, seed: int, number: int) -> list[TrialRequest]:
     seeds = [child_seed(seed, SEARCH_SEEDS, number, repeat) for repeat in range(repeats)]
-    return [Request(point, one) for one in seeds for point in points]
+    return [TrialRequest(point, one) for one in seeds for point in points]
 
 
 def _pairs(budget: int) -> int:

@@ -34,7 +34,7 @@ _REMEDY = "delete it to start again, or write elsewhere"
 FilePath: TypeAlias = str | os.PathLike[str]
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     """A finished trial, and how many seconds the search had run by then, over all its starts."""
 
     trial: Trial
@@ -57,8 +57,8 @@ class Journal:
     """
 
     def __init__(self, path: Path | None = None) -> None:
-        self.entries: list[Entry] = []
-        self.earlier: list[Entry] = []
+        self.entries: list[JournalEntry] = []
+        self.earlier: list[JournalEntry] = []
         self.generations: list[Any] = []
         self.pacing: dict[str, Any] = {}
         self.seconds_before = 0.0
@@ -88,7 +88,7 @@ class Journal:
                 raise InputError(f"{self._path} is from a search with {difference}; {_REMEDY}")
         self._fingerprint = wanted
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: JournalEntry) -> None:
         """Put a trial on the disk before returning."""
         record = asdict(entry.trial) | {"clock": entry.clock}
         if entry.trial.score is not None and math.isinf(entry.trial.score):
@@ -164,7 +164,7 @@ class Journal:
             clock = float(record.pop("clock"))
             record["score"] = None if record["score"] is None else float(record["score"])
             record |= {key: tuple(record.get(key, ())) for key in ("learning_curve", "fold_scores")}
-            self.entries.append(Entry(Trial(**record), clock))
+            self.entries.append(JournalEntry(Trial(**record), clock))
         self.seconds_before = max(self.seconds_before, elapsed)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats
 from nearsight.search.space import Point, Space, coarse_first
-from nearsight.search.trials import Request, TrialRunner, point_of
+from nearsight.search.trials import TrialRequest, TrialRunner, point_of
 from nearsight.search.verdict import Decision, decide_exactly, tied
 
 GRID_SIZE = 17
@@ -24,7 +24,7 @@ def search_exactly(runner: TrialRunner, space: Space, seed: int, resolution: flo
     variants = [point for one in discounts for point in space.first_variants(one)]
     grid = sorted(variants, key=lambda point: len(point.settings))
     grid = list(dict.fromkeys([*grid, *space.rival_baselines()]))[: runner.max_trials]
-    ran = runner.run([Request(point, seed) for point in grid], deadline=runner.max_seconds)
+    ran = runner.run([TrialRequest(point, seed) for point in grid], deadline=runner.max_seconds)
     refine(runner, space, seed, spacing=1 / (size - 1))
     complete = len(ran) == len(grid)
     return decide_exactly(runner.trials, space.discount, complete=complete, resolution=resolution)
@@ -43,7 +43,7 @@ def refine(runner: TrialRunner, space: Space, seed: int, *, spacing: float, spar
         peaks = _peaks(places, scores, reach=2.5 * step)[: 1 if is_on_a_ridge else PEAKS]
         around = [index for peak in peaks for index in _neighbours(places, peak, step)]
         new: list[Point] = [points[index] for index in around if index not in scores]
-        requests = [Request(point, seed) for point in dict.fromkeys(new)]
+        requests = [TrialRequest(point, seed) for point in dict.fromkeys(new)]
         ran = runner.run(requests[: runner.trials_left - spare], deadline=runner.max_seconds)
         # On one axis the peak is now bracketed. On several, it may lie further along a ridge.
         top = max(scores.values())

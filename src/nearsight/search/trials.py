@@ -15,11 +15,11 @@ from nearsight.core.errors import SolverError
 from nearsight.core.pool import Pool
 from nearsight.core.search_results import Stage, Trial
 from nearsight.core.solver import no_progress
-from nearsight.search.journal import Entry, Journal
+from nearsight.search.journal import Journal, JournalEntry
 from nearsight.search.space import Point
 
 
-class Request(NamedTuple):
+class TrialRequest(NamedTuple):
     """A trial that is yet to run."""
 
     point: Point
@@ -29,7 +29,7 @@ class Request(NamedTuple):
 
 # Trains and scores once; a higher score is better. It calls the `Progress` so that it can be
 # stopped. A `SolverError` is recorded as a failed trial, and any other exception stops the search.
-RunTrial: TypeAlias = Callable[[Request, Progress], Trial]
+RunTrial: TypeAlias = Callable[[TrialRequest, Progress], Trial]
 
 
 class SearchBudget(NamedTuple):
@@ -78,7 +78,7 @@ class TrialRunner:
         self._task = partial(_recorded_run, run_trial, self._pool.checkpoint)
         self._journal = journal
         self._journalled = {_request_of(entry.trial): entry for entry in journal.entries}
-        self._finished: dict[Request, Trial] = {}
+        self._finished: dict[TrialRequest, Trial] = {}
         self._started = time.monotonic() - max((one.clock for one in journal.entries), default=0.0)
 
     def __enter__(self) -> Self:
@@ -95,14 +95,14 @@ class TrialRunner:
             left = min(left, (self.max_seconds - self.clock) * len(self.trials) / self.clock)
         return max(int(left), 0)
 
-    def reuse(self, entries: Iterable[Entry]) -> None:
+    def reuse(self, entries: Iterable[JournalEntry]) -> None:
         """Count trials that were run for another engine's search as this one's first."""
         for entry in entries:
             self._accept(entry)
         self.trials = list(self._finished.values())
         self._started = min(self._started, time.monotonic() - self.clock)
 
-    def run(self, requests: Sequence[Request], *, deadline: float = math.inf) -> list[Trial]:
+    def run(self, requests: Sequence[TrialRequest], *, deadline: float = math.inf) -> list[Trial]:
         """Return the trials in order, less any not begun when the clock passed `deadline`."""
         new = [request for request in dict.fromkeys(requests) if request not in self._finished]
         for request in new:
@@ -114,7 +114,7 @@ class TrialRunner:
             with suppress(_CutoffError):
                 self._report()
                 for trial in self._pool.as_finished(self._task, missing):
-                    entry = Entry(trial, time.monotonic() - self._started)
+                    entry = JournalEntry(trial, time.monotonic() - self._started)
                     self._journal.add(entry)
                     self._accept(entry)
         if requests and not self.trials and requests[0] not in self._finished:
@@ -122,7 +122,7 @@ class TrialRunner:
         self.trials += [self._finished[request] for request in new if request in self._finished]
         return [self._finished[request] for request in requests if request in self._finished]
 
-    def _accept(self, entry: Entry) -> None:
+    def _accept(self, entry: JournalEntry) -> None:
         self._finished[_request_of(entry.trial)] = entry.trial
         self.clock = max(self.clock, entry.clock)
 
@@ -143,11 +143,11 @@ def point_of(trial: Trial) -> Point:
     return Point.of(trial.planning_discount, trial.settings)
 
 
-def _request_of(trial: Trial) -> Request:
-    return Request(point_of(trial), trial.seed, trial.stage)
+def _request_of(trial: Trial) -> TrialRequest:
+    return TrialRequest(point_of(trial), trial.seed, trial.stage)
 
 
-def _recorded_run(run_trial: RunTrial, checkpoint: Progress, request: Request) -> Trial:
+def _recorded_run(run_trial: RunTrial, checkpoint: Progress, request: TrialRequest) -> Trial:
     """Run a trial. It comes back with a score, or with a status and a message that say why not."""
     (planning_discount, settings), seed, stage = request
     started = time.perf_counter()

@@ -14,7 +14,7 @@ from nearsight.core.search_results import Candidate, Trial, Tuning, Verdict
 from nearsight.core.seeds import child_seed
 from nearsight.core.statistics import TIE, exact_score, sample_score
 from nearsight.search.space import Point
-from nearsight.search.trials import Request, point_of
+from nearsight.search.trials import TrialRequest, point_of
 
 # A gain shown to be under this share of the baseline's size is not worth a change.
 MARGIN, EXACT_MARGIN = 0.001, 1e-5
@@ -66,9 +66,11 @@ class Challenger(NamedTuple):
     contenders: Sequence[Point]
 
 
-def confirmation(point: Point, pairs: int, seed: int) -> list[Request]:
+def confirmation(point: Point, pairs: int, seed: int) -> list[TrialRequest]:
     """Ask for runs on seeds that played no part in the choice."""
-    return [Request(point, child_seed(seed, CONFIRM_SEEDS, at), "confirm") for at in range(pairs)]
+    return [
+        TrialRequest(point, child_seed(seed, CONFIRM_SEEDS, at), "confirm") for at in range(pairs)
+    ]
 
 
 def by_point(trials: Iterable[Trial]) -> dict[Point, list[Trial]]:

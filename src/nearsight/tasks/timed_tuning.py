@@ -22,7 +22,7 @@ from nearsight.learners.divergence import horizon
 from nearsight.learners.driver import Training
 from nearsight.search.journal import Journal
 from nearsight.search.space import Point, Space, rounded_discount
-from nearsight.search.trials import NoTimeError, Request, SearchBudget, TrialRunner, point_of
+from nearsight.search.trials import NoTimeError, SearchBudget, TrialRequest, TrialRunner, point_of
 from nearsight.search.verdict import (
     FEWEST_PAIRS,
     MARGIN,
@@ -95,7 +95,7 @@ def _halve(
         runs.seconds += seconds / rounds / len(points)
         seed = child_seed(runs.seed, SEARCH_SEEDS, number)
         stage = "continue" if number else "search"
-        baseline, *others = runner.run([Request(point, seed, stage) for point in points])
+        baseline, *others = runner.run([TrialRequest(point, seed, stage) for point in points])
         others.sort(key=lambda trial: (-_score(trial), -trial.planning_discount))
         rivals = [point_of(trial) for trial in others[: math.ceil(len(others) / 2)]]
         runs.keep_only([runs.baseline, *rivals])
@@ -145,7 +145,7 @@ class _PausedRuns:
         first.advance(1e-3, limit=time_shares.TRAINING * self._job.run.seconds_left)
         return (time.monotonic() - started) / max(first.iterations - 1, 1)
 
-    def trial(self, request: Request, checkpoint: Progress) -> Trial:
+    def trial(self, request: TrialRequest, checkpoint: Progress) -> Trial:
         if request.stage == "confirm":
             with closing(self._new_run(request.point, request.seed)) as training:
                 return self._trained(training, request.seed)

@@ -18,7 +18,7 @@ from nearsight.learners.driver import Training
 from nearsight.search.journal import Journal
 from nearsight.search.search import TIMED_TRIALS, search
 from nearsight.search.space import Point, Space
-from nearsight.search.trials import NoTimeError, Request, SearchBudget, TrialRunner
+from nearsight.search.trials import NoTimeError, SearchBudget, TrialRequest, TrialRunner
 from nearsight.search.verdict import Decision
 from nearsight.tasks.registry import AXES, loaded
 from nearsight.tasks.task import Job
@@ -110,7 +110,7 @@ def _searched(
         return search(runner, space, run.seed, noisy=task.is_noisy, resolution=resolution)
 
 
-def _trial(job: Job, request: Request, checkpoint: Progress) -> Trial:
+def _trial(job: Job, request: TrialRequest, checkpoint: Progress) -> Trial:
     point = request.point
     solver, run = job.planned(point.planning_discount, dict(point.settings), request.seed)
     return job.task.trial(solver, replace(run, progress=checkpoint))

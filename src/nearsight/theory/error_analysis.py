@@ -94,9 +94,6 @@ class ErrorGrowth:
     verdict: Literal["slower", "as_assumed", "faster", "unclear"]
 
 
-Growth = ErrorGrowth
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ErrorAnalysis:
     """One trace for each planning discount, and how the largest and the typical error grow.

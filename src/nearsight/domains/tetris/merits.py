@@ -13,8 +13,8 @@ from nearsight.jit.lanes import (
     LANES,
     Lanes,
     Scalar,
+    StridedColumn,
     Variable,
-    Window,
     dot,
     largest,
     smallest,
@@ -44,7 +44,7 @@ def is_fatal(boards: Boards) -> Lanes:
     return largest(boards.heights) > boards.wall.bit_length()
 
 
-def merits(feature_set: str, boards: Boards, fatal: Lanes, prices: Window) -> Lanes:
+def merits(feature_set: str, boards: Boards, fatal: Lanes, prices: StridedColumn) -> Lanes:
     price = prices.single if len(fatal) == 1 else prices.broadcast
     _, *features = lane_features(feature_set, boards)
     if_safe = dot([boards.lines, *features], lambda at: price(LINE_PRICE + at))
@@ -72,10 +72,10 @@ class Leaders:
 
 def best_move(
     feature_set: str,
-    position: Window,
-    moves: Window,
+    position: StridedColumn,
+    moves: StridedColumn,
     count: Scalar,
-    prices: Window,
+    prices: StridedColumn,
     wall: Lanes,
     *,
     is_low: bool,

@@ -22,8 +22,8 @@ from nearsight.jit.lanes import (
     LANES,
     Lanes,
     Scalar,
+    StridedColumn,
     Variable,
-    Window,
     dot,
     fold,
     largest,
@@ -108,7 +108,7 @@ def _priced_panels(prices: Floats) -> Floats:
     return table
 
 
-def _write_rows_lacking(columns: list[Lanes], lacking: Window) -> None:
+def _write_rows_lacking(columns: list[Lanes], lacking: StridedColumn) -> None:
     """Write to `lacking[k]` the rows that k more cells would fill, adding up in binary."""
     zero, addends, digits = columns[0].like(0), columns, []
     while addends:
@@ -124,7 +124,7 @@ def _write_rows_lacking(columns: list[Lanes], lacking: Window) -> None:
         lacking.store(cells, fold(operator.and_, matches))
 
 
-def _clears_a_line(landing: Lanes, panel: Window, lacking: Window) -> Lanes:
+def _clears_a_line(landing: Lanes, panel: StridedColumn, lacking: StridedColumn) -> Lanes:
     counts = (panel.single(_ROW_CELLS + row).first() for row in _SPAN)
     landings = union(lacking.shifted(cells).single(0) >> row for row, cells in enumerate(counts))
     return (landings.spread() >> landing.to_ints() & 1) > 0
@@ -134,10 +134,10 @@ def best_quiet_move(
     before: Boards,
     merit_now: Lanes,
     panels: tuple[Scalar, Scalar],
-    ints: Window,
-    vectors: Window,
-    prices: Window,
-    scratch: Window,
+    ints: StridedColumn,
+    vectors: StridedColumn,
+    prices: StridedColumn,
+    scratch: StridedColumn,
 ) -> tuple[Scalar, Scalar, Scalar]:
     """Return the slot and merit of the best move that clears no line, and a bit for each other."""
     lacking = ints.new_column(PIECE_CELLS + 1)

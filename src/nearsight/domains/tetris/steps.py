@@ -9,7 +9,7 @@ from nearsight.domains.tetris import merits, skyline
 from nearsight.domains.tetris.boards import MOVE_SLOTS, Boards, after_moves
 from nearsight.domains.tetris.features import lane_features
 from nearsight.domains.tetris.rules import WIDTH
-from nearsight.jit.lanes import LANES, Scalar, Variable, Window, dot, inlined, largest, total
+from nearsight.jit.lanes import LANES, Scalar, StridedColumn, Variable, dot, inlined, largest, total
 
 STRETCH = 4096
 # Room for the last position, and a stride that does not map every row to one cache set.
@@ -18,27 +18,27 @@ HISTORY_LENGTH = STRETCH + 2 * LANES
 _TOWER = 5
 
 
-def _position(history: Window, step: Scalar) -> Window:
+def _position(history: StridedColumn, step: Scalar) -> StridedColumn:
     return history.shifted(step)._replace(stride=HISTORY_LENGTH)
 
 
-def _move(moves: Window, slot: Scalar) -> Window:
+def _move(moves: StridedColumn, slot: Scalar) -> StridedColumn:
     return moves.shifted(slot)._replace(stride=MOVE_SLOTS)
 
 
-def _board(history: Window, step: Scalar, wall: Scalar) -> Boards:
+def _board(history: StridedColumn, step: Scalar, wall: Scalar) -> Boards:
     return Boards.read(_position(history, step).single, history.lane_of(wall))
 
 
 @inlined(np.intp)
 def best_move(
     name: str,
-    history: Window,
+    history: StridedColumn,
     step: Scalar,
     wall: Scalar,
-    moves: Window,
+    moves: StridedColumn,
     count: Scalar,
-    prices: Window,
+    prices: StridedColumn,
 ) -> Scalar:
     """Return the slot of the move with the highest merit."""
     builder, walls = history.builder, history.lane_of(wall).spread()
@@ -55,16 +55,16 @@ def best_move(
 
 @inlined(np.intp, np.float32, np.intp)
 def best_quiet_move(
-    history: Window,
+    history: StridedColumn,
     step: Scalar,
     wall: Scalar,
     merit: Scalar,
     first: Scalar,
     stop: Scalar,
-    ints: Window,
-    vectors: Window,
-    prices: Window,
-    scratch: Window,
+    ints: StridedColumn,
+    vectors: StridedColumn,
+    prices: StridedColumn,
+    scratch: StridedColumn,
 ) -> tuple[Scalar, ...]:
     """See `skyline.best_quiet_move`."""
     before, vectors = _board(history, step, wall), vectors._replace(stride=LANES)
@@ -73,14 +73,16 @@ def best_quiet_move(
 
 
 @inlined(np.float32)
-def merit_at(name: str, history: Window, step: Scalar, wall: Scalar, prices: Window) -> Scalar:
+def merit_at(
+    name: str, history: StridedColumn, step: Scalar, wall: Scalar, prices: StridedColumn
+) -> Scalar:
     """Return the merit of the move that led to a position."""
     board = _board(history, step, wall)
     return merits.merits(name, board, merits.is_fatal(board), prices).first()
 
 
 @inlined(np.int32)
-def danger_at(history: Window, step: Scalar, wall: Scalar) -> Scalar:
+def danger_at(history: StridedColumn, step: Scalar, wall: Scalar) -> Scalar:
     """Return the mean height of the columns, or more if one towers over the others."""
     heights = _board(history, step, wall).heights
     mean = (total(heights).to_floats() * (1 / WIDTH)).to_ints()
@@ -88,7 +90,9 @@ def danger_at(history: Window, step: Scalar, wall: Scalar) -> Scalar:
 
 
 @inlined(np.bool_)
-def make_move(history: Window, step: Scalar, wall: Scalar, moves: Window, slot: Scalar) -> Scalar:
+def make_move(
+    history: StridedColumn, step: Scalar, wall: Scalar, moves: StridedColumn, slot: Scalar
+) -> Scalar:
     """Write the next position, and return whether it ends the game."""
     after = after_moves(_board(history, step, wall), _move(moves, slot).single)
     for row, field in enumerate(after.fields()):
@@ -99,12 +103,12 @@ def make_move(history: Window, step: Scalar, wall: Scalar, moves: Window, slot: 
 @inlined()
 def write_features(
     name: str,
-    history: Window,
+    history: StridedColumn,
     step: Scalar,
     wall: Scalar,
-    weights: Window,
-    features: Window,
-    values: Window,
+    weights: StridedColumn,
+    features: StridedColumn,
+    values: StridedColumn,
 ) -> None:
     """Write eight positions' features, and their values less the constant's weight."""
     boards = Boards.read(_position(history, step).load, history.lane_of(wall).spread())

@@ -14,7 +14,7 @@ from nearsight.io.logs.periods import Timeline, file_order, timeline
 from nearsight.io.logs.rows import (
     Censoring,
     Endings,
-    Settings,
+    RowSettings,
     balancing_endings,
     every_row,
     known_states,
@@ -33,7 +33,7 @@ from nearsight.models.distinct_rows import first_rows
 _BY_CHANCE = 1e-3
 
 
-def read_panel(cells: Cells, roles: LogColumns, settings: Settings) -> Log:
+def read_panel(cells: Cells, roles: LogColumns, settings: RowSettings) -> Log:
     endings, codes = read_endings(cells, roles), cells.episodes()
     if roles.time:
         line = timeline(cells, codes, roles.time)
@@ -61,7 +61,12 @@ class Panel:
     """
 
     def __init__(
-        self, cells: Cells, roles: LogColumns, settings: Settings, line: Timeline, endings: Endings
+        self,
+        cells: Cells,
+        roles: LogColumns,
+        settings: RowSettings,
+        line: Timeline,
+        endings: Endings,
     ) -> None:
         self.cells, self.roles, self.settings, self.line = cells, roles, settings, line
         self._is_sorted = bool((line.order[1:] > line.order[:-1]).all())

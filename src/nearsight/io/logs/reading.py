@@ -11,7 +11,7 @@ from nearsight.core.notes import keeps_notes, note
 from nearsight.io.logs.columns import log_columns
 from nearsight.io.logs.panels import read_panel
 from nearsight.io.logs.rows import (
-    Settings,
+    RowSettings,
 )
 from nearsight.io.logs.transitions import read_transitions
 from nearsight.io.npz import read_npz_columns
@@ -101,7 +101,7 @@ def read_log(
     assume_markov
         Plan from the log even if its outcomes plainly depend on more than the state and action.
     """
-    settings = Settings(early_exit, reward_row, action_row, time_limit, reset_rows)
+    settings = RowSettings(early_exit, reward_row, action_row, time_limit, reset_rows)
     given = {**settings._asdict(), "state_kind": state_kind, "add_to_state": add_to_state}
     for name, choices in _CHOICES.items():
         if given[name] not in (None, *choices):

@@ -32,7 +32,7 @@ _FEWEST_ROWS = 3
 RowStates = tuple[Labels | None, list[Any]]
 
 
-class Settings(NamedTuple):
+class RowSettings(NamedTuple):
     """The settings of `read_log` that say what the rows mean."""
 
     early_exit: str | None

@@ -16,7 +16,7 @@ from nearsight.io.logs.columns import LogColumns
 from nearsight.io.logs.periods import time_order
 from nearsight.io.logs.rows import (
     Censoring,
-    Settings,
+    RowSettings,
     balancing_endings,
     every_row,
     known_states,
@@ -53,7 +53,7 @@ class CountsError(InputError):
     """The counts cannot be turned into rows, though they would make a model."""
 
 
-def read_transitions(cells: Cells, roles: LogColumns, settings: Settings) -> Log:
+def read_transitions(cells: Cells, roles: LogColumns, settings: RowSettings) -> Log:
     source = cells.table.header.source
     if settings.action_row:
         raise InputError(f"action_row is for panels, and {source} has next states; leave it out")
@@ -97,7 +97,7 @@ class Rows:
         self,
         cells: Cells,
         roles: LogColumns,
-        settings: Settings,
+        settings: RowSettings,
         order: Ints | slice,
         codes: Ints | None,
     ) -> None:

@@ -36,7 +36,7 @@ _MOST_STRAYS = 8
 _PREFIX = re.compile(r"^(?:(?:to|next|state|prob|pr|p)[ _.:]*|->\s*|→\s*)+[(\[]?(.+?)[)\]]?$", re.I)
 
 
-class Block(NamedTuple):
+class WideBlock(NamedTuple):
     """Probabilities with a row for each row of `cells`, and the next state of each column."""
 
     cells: Cells
@@ -120,7 +120,7 @@ def read_block(
     labels: list[int],
     reward: int | None = None,
     measures: Sequence[int] = (),
-) -> Block:
+) -> WideBlock:
     """Read the columns named for `states`, and those of next states that have no row."""
     header = table.header
     others = [
@@ -165,11 +165,11 @@ def read_block(
     if len(set(next_states)) < len(columns):
         again = next(c for n, c in enumerate(columns) if names[c] in next_states[:n])
         raise InputError(f"{table.place(-1, again)} names {names[again]!r} a second time")
-    return Block(cells, probabilities, next_states)
+    return WideBlock(cells, probabilities, next_states)
 
 
 def block_transitions(
-    blocks: list[Block], state: int, choices: Ints, actions: Labels
+    blocks: list[WideBlock], state: int, choices: Ints, actions: Labels
 ) -> tuple[TableTransitions, Ints, Ints]:
     """List the entries that are not 0, given the state's column and each row's action.
 

@@ -13,7 +13,7 @@ import polars as pl
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array, show, spelling_hint, two_readings
 from nearsight.io.models.transitions import TableTransitions
-from nearsight.io.models.wide_tables import Block, block_transitions, read_block
+from nearsight.io.models.wide_tables import WideBlock, block_transitions, read_block
 from nearsight.io.tables.columns import (
     HEAD_LINES,
     TOTAL,
@@ -155,7 +155,7 @@ def _check_one_matrix(table: SheetTable) -> None:
         )
 
 
-def _check_square(block: Block) -> None:
+def _check_square(block: WideBlock) -> None:
     """Refuse a label that only one side has, and ask if the matrix may be meant the other way."""
     cells, matrix, tops = block
     texts, codes = cells.codes(0)

@@ -132,7 +132,7 @@ def default_features(points: Floats, visits: float) -> Features:
     return Polynomial(2 if dimensions <= _MOST_QUADRATIC_DIMENSIONS else 1)
 
 
-class ActionValues(NamedTuple):
+class ActionValueTable(NamedTuple):
     """A `table` of shape (n_states, n_actions), and the maker of the policy greedy for it."""
 
     table: Floats
@@ -141,13 +141,13 @@ class ActionValues(NamedTuple):
 
 
 # Fits the rewards plus a weight times the given values of next states.
-Backup: TypeAlias = Callable[[Floats, float], ActionValues]
+Backup: TypeAlias = Callable[[Floats, float], ActionValueTable]
 
 
-def linear_values(experience: Experience, weights: Floats) -> ActionValues:
+def linear_values(experience: Experience, weights: Floats) -> ActionValueTable:
     """Return the values of weights of shape (n_actions, n_features)."""
     policy = partial(LinearActionPolicy, weights=weights)
-    return ActionValues(experience.features @ weights.T, policy, weights)
+    return ActionValueTable(experience.features @ weights.T, policy, weights)
 
 
 def cautious_weights(experience: Experience, planning_discount: float) -> Floats:
@@ -169,7 +169,7 @@ def cautious_weights(experience: Experience, planning_discount: float) -> Floats
 
 def least_squares(
     experience: Experience, planning_discount: float
-) -> Callable[[Floats], ActionValues]:
+) -> Callable[[Floats], ActionValueTable]:
     """Return the linear regression, factorised once for all the targets to come."""
     cautious, roots = cautious_weights(experience, planning_discount), np.sqrt(experience.weights)
     projections = {
@@ -178,7 +178,7 @@ def least_squares(
         if rows.size
     }
 
-    def regress(targets: Floats) -> ActionValues:
+    def regress(targets: Floats) -> ActionValueTable:
         weights, scaled = cautious.copy(), roots * targets
         for action, projection in projections.items():
             weights[action] += projection.weights(scaled[experience.rows_by_action[action]])
@@ -213,7 +213,7 @@ def by_regressor(experience: Experience, regressor: Any, seed: int) -> Backup:
     groups = [np.flatnonzero(np.isin(model_rows, rows)) for rows in experience.rows_by_action]
     states = experience.model.row_states[model_rows]
 
-    def back_up(values: Floats, weight: float) -> ActionValues:
+    def back_up(values: Floats, weight: float) -> ActionValueTable:
         targets = experience.backups(values, weight)
         if plain is not None:
             own = plain.rewards + weight * np.where(plain.terminated, 0, values[plain.destinations])
@@ -233,6 +233,6 @@ def by_regressor(experience: Experience, regressor: Any, seed: int) -> Backup:
                 raise InputError(
                     f"the regressor fails on the {len(rows):,} rows of action {label}: {error}"
                 ) from error
-        return ActionValues(table, partial(RegressorPolicy, regressors=models))
+        return ActionValueTable(table, partial(RegressorPolicy, regressors=models))
 
     return back_up

@@ -21,7 +21,7 @@ from nearsight.core.simulator import Simulator, action_labels, feature_sets
 from nearsight.core.solver import Fit, Run, part_of
 from nearsight.core.states import StateCodec, state_vector
 from nearsight.learners.action_values.experience import (
-    ActionValues,
+    ActionValueTable,
     Experience,
     default_features,
     every_action,
@@ -47,7 +47,7 @@ MOST_STEPS = 10_000_000
 
 
 # Turns action values, each state's best value and each state's action into a fit.
-FitMaker: TypeAlias = Callable[[ActionValues, Floats, Ints], Fit]
+FitMaker: TypeAlias = Callable[[ActionValueTable, Floats, Ints], Fit]
 _COLUMNS = ("origins", "choices", "rewards", "destinations", "terminated")
 
 
@@ -97,7 +97,7 @@ class ActionValueSolver(ModelSolver, SimulatorSolver):
             model=model, features=matrix, weights=weights, legal=legal, **source
         )
 
-        def make(fitted: ActionValues, values: Floats, choices: Ints) -> Fit:
+        def make(fitted: ActionValueTable, values: Floats, choices: Ints) -> Fit:
             choices = choices.copy()
             choices[model.row_states[model.row_actions == NO_ACTION]] = NO_ACTION
             policy = TabularPolicy(model.states, model.actions, choices, Layout.of(model))
@@ -173,7 +173,7 @@ def _maker(features: Features, **fields: Any) -> FitMaker:
     )
 
 
-def _flat(fitted: ActionValues) -> Floats | None:
+def _flat(fitted: ActionValueTable) -> Floats | None:
     return None if fitted.weights is None else fitted.weights.ravel()
 
 

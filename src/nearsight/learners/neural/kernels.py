@@ -17,7 +17,7 @@ _u: Any = np.uintp
 _signed: Any = np.int64
 
 
-class Network(NamedTuple):
+class ValueNetwork(NamedTuple):
     """`Hinges` with their weights.
 
     Attributes
@@ -63,7 +63,7 @@ class Scratch(NamedTuple):
 
 
 @lean_part
-def _block_values(network: Network, inputs: Floats, start: int) -> Floats:
+def _block_values(network: ValueNetwork, inputs: Floats, start: int) -> Floats:
     """Return the values, less the constant, of the `LANES` states of one block."""
     quadratic, units, one = network.quadratic, network.units, spread(1.0)
     size, total, other = len(quadratic), spread(0.0), spread(0.0)
@@ -100,7 +100,7 @@ def _block_values(network: Network, inputs: Floats, start: int) -> Floats:
 
 
 @lean_part
-def _evaluate(network: Network, inputs: Floats, count: int, values: Floats) -> None:
+def _evaluate(network: ValueNetwork, inputs: Floats, count: int, values: Floats) -> None:
     for start in range(0, count, LANES):
         store(values, start, _block_values(network, inputs, start * len(network.quadratic)))
 
@@ -115,7 +115,7 @@ def _place(inputs: Floats, position: int, scaling: Floats, rows: Floats, row: in
         inputs[_u((position - lane) * size + index * LANES + lane)] = number
 
 
-def network_values(network: Network, points: Floats) -> Floats:
+def network_values(network: ValueNetwork, points: Floats) -> Floats:
     """Return the value of each row, less the constant."""
     inputs = np.zeros((len(points) + LANES) * points.shape[1], np.float32)
     values = np.empty(len(points) + LANES, np.float32)
@@ -124,7 +124,7 @@ def network_values(network: Network, points: Floats) -> Floats:
 
 
 @lean_kernel
-def _write_values(network: Network, points: Floats, inputs: Floats, values: Floats) -> None:
+def _write_values(network: ValueNetwork, points: Floats, inputs: Floats, values: Floats) -> None:
     for row in range(len(points)):
         _place(inputs, row, network.scaling, points, row)
     _evaluate(network, inputs, len(points), values)
@@ -132,7 +132,7 @@ def _write_values(network: Network, points: Floats, inputs: Floats, values: Floa
 
 @lean_kernel
 def total_outcomes(
-    rows: Floats, count: int, parameters: tuple[Network, Scratch], totals: Floats
+    rows: Floats, count: int, parameters: tuple[ValueNetwork, Scratch], totals: Floats
 ) -> None:
     """Total the listed outcomes of whole actions, valuing each distinct state once."""
     network, scratch = parameters

@@ -71,7 +71,7 @@ class Settings(NamedTuple):
     may_settle: bool
 
 
-class Learner:
+class ValueLearner:
     """The state of one run. Each call of `improve` plays a batch, and fits the values to it.
 
     Attributes

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, State
 from nearsight.core.states import state_vector
-from nearsight.learners.neural.kernels import GROUP, Network, network_values
+from nearsight.learners.neural.kernels import GROUP, ValueNetwork, network_values
 
 # The most products of two numbers in the quadratic. Beyond that, only neighbours are multiplied.
 MOST_PRODUCTS = 100
@@ -55,7 +55,7 @@ class Hinges:
     def vector(self, state: State) -> Floats:
         return self.matrix(state_vector(state)[None])[0]
 
-    def network(self, weights: Floats, lookahead_weight: float = 1.0) -> Network:
+    def network(self, weights: Floats, lookahead_weight: float = 1.0) -> ValueNetwork:
         """Lay out the weighted sum of the features for the kernels."""
         size, count, (first, second) = len(self.centre), len(self.units), self.pairs
         linear, products, outputs = np.split(weights[1:], [size, size + len(first)])
@@ -64,7 +64,7 @@ class Hinges:
         units = np.zeros((count + -count % GROUP, size + 2), np.float32)
         units[:count, :-1], units[:count, -1] = self.units, outputs
         scaling = np.array([self.centre, self.counted / self.scale, self.counted])
-        return Network(float(lookahead_weight), float(weights[0]), scaling, quadratic, units)
+        return ValueNetwork(float(lookahead_weight), float(weights[0]), scaling, quadratic, units)
 
     def values(self, weights: Floats, points: Floats) -> Floats:
         """Return ``matrix(points) @ weights`` less the constant, to the precision of float32."""

@@ -18,7 +18,7 @@ from nearsight.core.records import (
 )
 from nearsight.core.simulator import FeatureSet, action_labels
 from nearsight.core.states import state_vector
-from nearsight.learners.neural.kernels import Network, Scratch, total_outcomes
+from nearsight.learners.neural.kernels import Scratch, ValueNetwork, total_outcomes
 from nearsight.learners.neural.network import Hinges
 from nearsight.simulation.greedy import GreedyPolicy, scenarios_from_json
 from nearsight.simulation.lookahead import Scenarios, StateValues
@@ -74,7 +74,7 @@ class NetworkPolicy(GreedyPolicy):
         return record
 
 
-def _workspace(network: Network, rows: int) -> tuple[Network, Scratch]:
+def _workspace(network: ValueNetwork, rows: int) -> tuple[ValueNetwork, Scratch]:
     return network, Scratch.sized(rows, len(network.quadratic))
 
 

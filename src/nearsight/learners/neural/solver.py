@@ -16,7 +16,7 @@ from nearsight.core.solver import Fit, Run
 from nearsight.core.states import state_vector
 from nearsight.jit.generators import new_generator
 from nearsight.learners.horizon import learned_by_step
-from nearsight.learners.neural.learner import Learner, Settings
+from nearsight.learners.neural.learner import Settings, ValueLearner
 from nearsight.learners.neural.policy import MOST_UNITS
 from nearsight.learners.neural.table import solved_table
 from nearsight.simulation.action_spaces import option_lister
@@ -113,7 +113,7 @@ def _check_time_for_actions(simulator: Simulator, run: Run) -> None:
 
 
 def _iterates(simulator: Simulator, settings: Settings, run: Run) -> Iterator[Iterate]:
-    learner, table, next_table = Learner(simulator, settings, run), None, _FIRST_TABLE
+    learner, table, next_table = ValueLearner(simulator, settings, run), None, _FIRST_TABLE
     while True:
         batch = learner.improve()
         is_final = learner.has_settled

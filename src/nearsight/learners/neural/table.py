@@ -19,7 +19,7 @@ from nearsight.core.errors import InputError, SolverError
 from nearsight.core.model import Model
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import Training
-from nearsight.learners.neural.learner import Learner
+from nearsight.learners.neural.learner import ValueLearner
 from nearsight.simulation.lookahead import EVERY_ACTION
 from nearsight.simulation.lookahead_kernels import (
     CHANCE,
@@ -41,7 +41,7 @@ _MARGIN, _GOAL_MARGIN = 2, 200
 _ENDING = 2**30
 
 
-class Table(NamedTuple):
+class SolvedTable(NamedTuple):
     """The best choice in each listed state. It `is_exact` unless it clips or guesses a chance."""
 
     points: Floats
@@ -49,7 +49,7 @@ class Table(NamedTuple):
     is_exact: bool
 
 
-def solved_table(learner: Learner) -> Table | None:
+def solved_table(learner: ValueLearner) -> SolvedTable | None:
     """Return None if the states are too many, or the model that they make has no optimum."""
     margins = (_GOAL_MARGIN, _MARGIN) if learner.ending_rate else (_MARGIN,)
     listings = (_Listing(learner, margin) for margin in margins)
@@ -63,7 +63,7 @@ def solved_table(learner: Learner) -> Table | None:
         return None
     choices = np.array(policy.actions(range(len(listing.points))), np.int64)  # type: ignore[union-attr]
     is_exact = not listing.is_clipped and learner.scenarios.error < BACKUP_ERROR
-    return Table(np.array(listing.points), choices, is_exact)
+    return SolvedTable(np.array(listing.points), choices, is_exact)
 
 
 class _Listing:
@@ -72,7 +72,7 @@ class _Listing:
     It goes on from the newest states, so that it soon finds out if they are too many.
     """
 
-    def __init__(self, learner: Learner, least_margin: int) -> None:
+    def __init__(self, learner: ValueLearner, least_margin: int) -> None:
         self._learner, self._policy = learner, learner.policy()
         self._counted, met = learner.values.hinges.counted, learner.met
         margin = np.where(self._counted, np.ceil(np.ptp(met, axis=0) / 2) + least_margin, np.inf)

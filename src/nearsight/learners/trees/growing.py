@@ -74,7 +74,7 @@ def thinned(weights: Any, most: int, rng: np.random.Generator) -> tuple[Any, Flo
     return kept, np.maximum(weights[kept], floor)
 
 
-class Dial(NamedTuple):
+class ActionComponent(NamedTuple):
     """One number of an action: its usual values, and their spacing if it is an amount.
 
     The `stride` is 0 for any real amount, and None for a choice.
@@ -84,7 +84,7 @@ class Dial(NamedTuple):
     stride: float | None
 
     @classmethod
-    def listed(cls, values: Floats) -> "Dial":
+    def listed(cls, values: Floats) -> "ActionComponent":
         stride = float(np.diff(values).min()) if len(values) >= _FEWEST_AMOUNTS else 0.0
         is_even = stride >= 1 and not (stride % 1 or values[0] % stride or np.ptp(np.diff(values)))
         return cls(values, stride if is_even else None)
@@ -323,13 +323,16 @@ def _in_place_of_leaf(new: Node, node: Node) -> list[Node]:
     return [] if branches(node) else [new]
 
 
-def _dials(sample: Sample, controls: Controls, points: Floats, are_own: bool) -> list[Dial]:
+def _dials(
+    sample: Sample, controls: Controls, points: Floats, are_own: bool
+) -> list[ActionComponent]:
     if len(points):
-        dials = [Dial.listed(np.unique(column)) for column in points.T]
-        return dials if are_own else [Dial(dials[0].values, None)]
+        dials = [ActionComponent.listed(np.unique(column)) for column in points.T]
+        return dials if are_own else [ActionComponent(dials[0].values, None)]
     strides = [None] * len(controls.options) + list(map(float, controls.is_whole))
     return [
-        Dial(np.unique(own), stride) for own, stride in zip(sample.amounts.T, strides, strict=True)
+        ActionComponent(np.unique(own), stride)
+        for own, stride in zip(sample.amounts.T, strides, strict=True)
     ]
 
 

@@ -19,7 +19,7 @@ _ENOUGH_LEVELS = 8
 _MOST_STRETCH = 10
 
 
-class Panel(NamedTuple):
+class MapPanel(NamedTuple):
     """Arrays have a row for each level of the second axis. Actions are codes, or `EMPTY`."""
 
     title: str
@@ -33,7 +33,7 @@ class Panels:
 
     axes: list[Component]
     action: Component
-    panels: list[Panel]
+    panels: list[MapPanel]
     caption: str
 
 
@@ -150,7 +150,7 @@ def _slices(
     return slices, len(weights)
 
 
-def _panel(title: str, grid: StateGrid, axes: list[Component], kept: np.ndarray) -> Panel:
+def _panel(title: str, grid: StateGrid, axes: list[Component], kept: np.ndarray) -> MapPanel:
     shape = [len(axis.levels) for axis in reversed(axes)]
     cells = np.ravel_multi_index([axis.codes[kept] for axis in reversed(axes)], shape)
     count = len(grid.action.levels)
@@ -167,4 +167,4 @@ def _panel(title: str, grid: StateGrid, axes: list[Component], kept: np.ndarray)
         None if grid.shares is None else np.bincount(cells, grid.shares[kept], len(actions))
     )
     rows = (-1, shape[-1])
-    return Panel(title, actions.reshape(rows), None if shares is None else shares.reshape(rows))
+    return MapPanel(title, actions.reshape(rows), None if shares is None else shares.reshape(rows))

@@ -21,7 +21,7 @@ from nearsight.core.aliases import Bools, Floats
 from nearsight.core.notes import printable
 from nearsight.core.results import Score
 from nearsight.report.plots import style
-from nearsight.report.plots.panels import EMPTY, Panel, Panels
+from nearsight.report.plots.panels import EMPTY, MapPanel, Panels
 from nearsight.report.plots.style import COLORS, FONT_SIZE, GREY, INK, WIDTH, style_axes
 from nearsight.report.rules import Component
 from nearsight.report.sections import Picture
@@ -173,7 +173,7 @@ def has_outlines(layout: Panels) -> bool:
 
 
 def _draw_cells(
-    axes: Axes, panel: Panel, action: Component, colors: Floats, inches: tuple[float, float]
+    axes: Axes, panel: MapPanel, action: Component, colors: Floats, inches: tuple[float, float]
 ) -> None:
     style_axes(axes, title=panel.title)
     axes.title.set_fontsize(_SMALL)
