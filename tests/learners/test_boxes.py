@@ -8,7 +8,11 @@ import pytest
 from saved_cases import DELIVERIES
 
 import nearsight as ns
+from nearsight.core.objectives import Average
+from nearsight.core.policy import as_policy
+from nearsight.core.solver import Run
 from nearsight.jit import compiler
+from nearsight.simulation import scoring
 
 QUICK = {"rng": 0, "eval_steps": 2000, "iterate": "last"}
 
@@ -130,3 +134,10 @@ def test_a_list_too_long_for_the_time_points_to_a_box():
         ns.solve(replace(STEERING, actions=8704), average=True, max_seconds=60)
     with pytest.raises(ns.InputError, match="Box"):
         replace(STEERING, actions=15**10)
+
+
+def test_an_iterate_whose_states_overflow_ranks_last():
+    policies = [as_policy(lambda position, gain=gain: gain * position) for gain in (1.0, -GAIN)]
+    wide = replace(STEERING, actions=ns.Box(-1e300, 1e300))
+    run = Run.planned(discount=Average(), planning_discount=1.0)
+    assert scoring.best_policy(wide, policies, 8000, run)[0] == 1

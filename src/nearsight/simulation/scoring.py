@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nearsight.core.errors import InputError
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.pool import Pool
@@ -256,6 +257,17 @@ def rough_rates(
     return estimator(simulator, policy, effort, run, paired=True).rough_rates(steps)
 
 
+def tolerant_rates(
+    simulator: Simulator, policy: Policy, steps: int, run: Run, *, length: int = 0
+) -> Rates:
+    """Like `rough_rates`, for a half-trained policy. If its states overflow, it ranks last."""
+    try:
+        with np.errstate(all="ignore"):
+            return rough_rates(simulator, policy, steps, run, length=length)
+    except (InputError, ArithmeticError):
+        return Rates(-math.inf, 1, 0)
+
+
 def best_policy(
     simulator: Simulator, policies: Sequence[Policy], steps: int, run: Run
 ) -> tuple[int, int]:
@@ -276,7 +288,8 @@ def best_policy(
     def play_round(number: int, share: int) -> None:
         def rates(position: int) -> Rates:
             own = replace(run, seed=child_seed(run.seed, number), progress=pool.checkpoint)
-            return rough_rates(simulator, policies[position], share, own, length=length)
+            rate = rough_rates if position == last else tolerant_rates
+            return rate(simulator, policies[position], share, own, length=length)
 
         def report() -> None:
             run.progress("choosing an iterate", number / rounds)

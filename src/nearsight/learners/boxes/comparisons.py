@@ -20,7 +20,7 @@ from nearsight.learners.boxes.kernels import (
     fitting_gradient,
     mapped,
 )
-from nearsight.learners.boxes.learner import WindowLearner
+from nearsight.learners.boxes.learner import RUNAWAY, WindowLearner
 from nearsight.learners.boxes.windows import FirstPlay, Group, rows_of
 
 MOST_LEVELS = 33
@@ -76,10 +76,10 @@ class ComparisonLearner(WindowLearner):
     def _gradients(self, group: Group) -> tuple[Singles, Singles]:
         window, rng, discount = group.window, group.rng, self.discount
         rng.random(out=window.noise)
-        centre, factor, _ = self.critic.scaling
-        is_lost = abs((window.states[-1] - centre) * factor).max(axis=1) > _LOST
+        reaches = self.reaches(group)
+        is_lost = reaches > _LOST
         chances = self.restart_chance(EPISODES * self._foresight) + is_lost / _LOST_STEPS
-        self.windows.play(group, self.actor, chances)
+        self.windows.play(group, self.actor, chances + (reaches > RUNAWAY))
         weights = _propose(window, self.levels, rng.random(window.noise.shape))
         later = mapped(self.critic, self.reached(group)).reshape(window.restarts.shape)
         gains = np.zeros(window.sizes.shape)

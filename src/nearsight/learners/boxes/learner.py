@@ -40,6 +40,8 @@ AVERAGED_SHARE = 0.15
 # An actor that imitates the user's rule counts as this many updates old. It is held still for some
 # more, while the critic learns.
 HEAD_START, WARM_UP = 1000, 100
+# A path that lies so many standard deviations out is cut at once, before its numbers overflow.
+RUNAWAY = 1000
 _FITTING_UPDATES, _FITTING_BATCH = 400, 128
 NO_CATEGORIES, NO_LEVELS = np.empty((0, 3), np.int64), np.empty(0, np.int64)
 
@@ -95,7 +97,9 @@ class WindowLearner(ABC):
     def improve(self) -> tuple[int, float]:
         """Return the steps that were played, and their mean reward."""
         count, earned = max(5, self.updates // 30), 0.0
-        with Pool(self.run.jobs if self.windows.is_compiled else 1) as pool:
+        jobs = self.run.jobs if self.windows.is_compiled else 1
+        # An update whose gradient overflows is skipped.
+        with Pool(jobs) as pool, np.errstate(over="ignore", invalid="ignore"):
             for update in range(count):
                 self.run.progress("learning", update / count)
                 others = pool.map(self._gradients, self.groups[1:])
@@ -138,6 +142,11 @@ class WindowLearner(ABC):
         if limit := self.simulator.max_steps:
             length = max(min(length, 10 * limit), limit / 2) if self.horizon else min(length, limit)
         return max(1 / length, (1 - self.run.discount) / 2)
+
+    def reaches(self, group: Group) -> Floats:
+        """Return how many standard deviations out each path has got."""
+        centre, factor, _ = self.critic.scaling
+        return abs((group.window.states[-1] - centre) * factor).max(axis=1)
 
     def latest(self, name: str) -> Floats:
         """Return one array of all the latest windows, with a row for each step."""

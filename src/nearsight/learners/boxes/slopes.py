@@ -27,7 +27,7 @@ from nearsight.learners.boxes.kernels import (
     fitting_gradient,
     mapped,
 )
-from nearsight.learners.boxes.learner import NO_LEVELS, WindowLearner
+from nearsight.learners.boxes.learner import NO_LEVELS, RUNAWAY, WindowLearner
 from nearsight.learners.boxes.windows import FirstPlay, Group, rows_of
 from nearsight.simulation.play import SAMPLED_EPISODE_STEPS
 
@@ -93,7 +93,8 @@ class SlopeLearner(WindowLearner):
         length = 30 + self.age / 5
         if self.run.objective.is_average:
             length = min(length, SAMPLED_EPISODE_STEPS)
-        self.windows.play(group, self.actor, self.restart_chance(length))
+        chances = self.restart_chance(length) + (self.reaches(group) > RUNAWAY)
+        self.windows.play(group, self.actor, chances)
         sizes = self._sizes * np.append(np.ones(controls), self._is_moved & group.may_nudge)
         np.copysign(sizes, rng.random(window.sizes.shape, single) - 0.5, out=window.sizes)
         if is_integer:  # Compare the two whole numbers on either side of the real one.

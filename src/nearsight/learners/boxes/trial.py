@@ -8,10 +8,12 @@ in length, and their policies play the same draws. The best then trains for the 
 import math
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
+
+import numpy as np
 
 from nearsight.core import time_shares
 from nearsight.core.errors import InputError
@@ -168,12 +170,17 @@ def _iterates(simulator: Simulator, run: Run) -> Iterator[Iterate]:
 def _rating_steps(simulator: Simulator, entrants: list[_Entrant], run: Run) -> int:
     if run.deadline == math.inf:
         return _RATING_STEPS
-    pace = min(scoring.steps_per_second(simulator, one.policy, run) for one in entrants)
-    return int(min(1 + pace * _RATING_SHARE * run.seconds_left, _MOST_RATING_STEPS))
+    pace = math.inf
+    for entrant in entrants:
+        with suppress(InputError, ArithmeticError), np.errstate(all="ignore"):  # It may overflow.
+            pace = min(pace, scoring.steps_per_second(simulator, entrant.policy, run))
+    return int(min(1 + pace * _RATING_SHARE * (run.seconds_left or 1), _MOST_RATING_STEPS))
 
 
 def _rating(simulator: Simulator, policy: Policy | None, steps: int, run: Run) -> float:
-    earned = math.nan if policy is None else scoring.rough_rates(simulator, policy, steps, run).mean
+    if policy is None:
+        return -math.inf
+    earned = float(scoring.tolerant_rates(simulator, policy, steps, run).mean)
     return earned if math.isfinite(earned) else -math.inf
 
 
