@@ -36,6 +36,8 @@ from nearsight.tasks.task import Task, check_weights
 SCORING, FRESH_SCORING, CHOOSING, COMPARING, AT_RANDOM, PROBING = ((0, use) for use in range(1, 7))
 # The share of the discounted future that `max_steps` may cut off without a note.
 _NOTABLE_TAIL = 0.05
+# Random play that loses this many times the size of a score has blown up.
+_BLOWN_UP = 1e6
 # If random play never ends, the learner has this many iterations to end an episode this short.
 _PROBING_ITERATIONS, _PROBING_STEPS = 10, 5000
 _GIVE_AN_END = (
@@ -218,15 +220,18 @@ class SimulatorTask(Task):
         run = _staged(run, "playing at random", *AT_RANDOM)
         try:
             chance = scoring.random_score(self.problem, score, replace(run, progress=no_progress))
+            gain = unpaired_difference(score, chance)
+            # Where random play blows up, its interval is as wide as its loss is large.
+            if gain.mean > _BLOWN_UP * max(map(abs, score.interval)):
+                return {"random_play": chance, "warning": None}
+            if gain.stderr is not None and gain.interval[0] <= 0:
+                # The rough score may have missed a rare loss, or be too rough to tell.
+                affordable = scoring.affordable_steps(self.problem, [policy, None], run)
+                budget = Budget(steps=int(min(score.steps, affordable)))
+                _, chance, gain = scoring.paired_scores(self.problem, (policy, None), budget, run)
         except Exception as error:  # It may stray where no sensible policy goes.
             note(f"random play has no score, because the simulator raised {error!r}")
             return {"warning": None}
-        gain = unpaired_difference(score, chance)
-        if gain.stderr is not None and gain.interval[0] <= 0:
-            # The rough score may have missed a rare loss, or be too rough to tell.
-            steps = min(score.steps, scoring.affordable_steps(self.problem, [policy, None], run))
-            budget = Budget(steps=int(steps))
-            _, chance, gain = scoring.paired_scores(self.problem, (policy, None), budget, run)
         least_gain = gain.mean if gain.stderr is None else gain.interval[0]
         has_no_choice = has_listed_actions(self.problem) and len(action_labels(self.problem)) == 1
         if least_gain > 0 or chance.abandoned_after or has_no_choice:

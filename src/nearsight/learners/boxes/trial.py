@@ -34,8 +34,9 @@ _TIME_SHARES, _ITERATION_SHARES = (0.02, 0.04, 0.08), (0.4, 0.55, 0.7)
 # Early policies tell little. So a shorter job gives its trial the seconds of one of this length,
 # up to this multiple of those shares.
 _USUAL_SECONDS, _MOST_STRETCH = 100, 2.5
-# A method is started only if the time left is this many times what it took to start the last.
-_STARTS_LEFT = 2.5
+# A method is started only if the time left is this many times the slowest start so far.
+# A lookahead has the most to compile.
+_STARTS_LEFT = {"neural-policy-iteration": 5.0, "pathwise-gradient": 1.5, "paired-comparisons": 1.0}
 # A policy is rated on about so many steps, and for no more than this share of the time.
 _RATING_STEPS, _MOST_RATING_STEPS, _RATING_SHARE = 30_000, 1_000_000, 0.005
 _RATING_PATH = 0, 8
@@ -135,6 +136,7 @@ def _entrants(simulator: Simulator, run: Run) -> list[_Entrant]:
 
 def _iterates(simulator: Simulator, run: Run) -> Iterator[Iterate]:
     seconds, is_timed = run.seconds_left, run.deadline < math.inf
+    spare = (1 - time_shares.TRAINING) * seconds if is_timed else 0.0
     stretched = max(seconds, min(_USUAL_SECONDS, _MOST_STRETCH * seconds))
     entrants: list[_Entrant] = []
     rating_run, steps = replace(run, seed=child_seed(run.seed, *_RATING_PATH)), 0
@@ -144,27 +146,34 @@ def _iterates(simulator: Simulator, run: Run) -> Iterator[Iterate]:
             return entrant.advance(seconds=_TIME_SHARES[number] * stretched)
         return entrant.advance(share=_ITERATION_SHARES[number])
 
+    def shown(iterate: Iterate) -> Iterate:
+        """Show only the leader's policies, so that time may run out at any moment."""
+        if iterate is leader.latest or iterate.status:
+            return iterate
+        return leader.latest._replace(steps=iterate.steps, mean_return=None)
+
     with ExitStack() as running:
-        for entrant in _entrants(simulator, run):
-            started = time.monotonic()
-            entrants.append(running.enter_context(closing(entrant)))
-            yield entrant.begin()
-            took = time.monotonic() - started
-            yield from train(entrant, 0)
-            if run.seconds_left - (1 - time_shares.TRAINING) * seconds < _STARTS_LEFT * took:
-                break
+        offered, slowest = _entrants(simulator, run), 0.0
+        leader = offered[0]
+        for entrant in offered:
+            left, started = run.seconds_left - spare, time.monotonic()
+            if entrant is leader or left > _STARTS_LEFT[entrant.name] * slowest:
+                entrants.append(running.enter_context(closing(entrant)))
+                yield shown(entrant.begin())
+                slowest = max(slowest, time.monotonic() - started)
+                yield from map(shown, train(entrant, 0))
         for number in range(len(_TIME_SHARES)):
             if len(entrants) == 1:
                 break
             for entrant in entrants:
-                yield from train(entrant, number)
+                yield from map(shown, train(entrant, number))
             steps = steps or _rating_steps(simulator, entrants, rating_run)
             for entrant in entrants:
                 entrant.ratings.append(_rating(simulator, entrant.policy, steps, rating_run))
             entrants = _contenders(entrants)
-        winner = max(entrants, key=lambda one: one.ratings[-1:])
-        yield winner.latest._replace(steps=0, mean_return=None)  # It must be the last to be kept.
-        yield from winner.advance(share=math.inf if is_timed else 1.0)
+            leader = max(entrants, key=lambda one: one.ratings[-1])
+            yield leader.latest._replace(steps=0, mean_return=None)
+        yield from leader.advance(share=math.inf if is_timed else 1.0)
 
 
 def _rating_steps(simulator: Simulator, entrants: list[_Entrant], run: Run) -> int:
