@@ -135,9 +135,8 @@ class _Search:
     def why_impossible(self) -> str:
         """Name a limit that cannot be met, alone or beside those before it, and what can be."""
         limits = list(self.limits)
-        cases = [(one, []) for one in limits] + [
-            (one, limits[:at]) for at, one in enumerate(limits)
-        ]
+        alone = [(one, limits[:0]) for one in limits]
+        cases = alone + [(one, limits[:at]) for at, one in enumerate(limits)]
         for limit, others in cases:
             reached = self._reach(limit, others)
             if limit.sign * (reached - limit.value) < -ROUNDING * abs(limit.value):

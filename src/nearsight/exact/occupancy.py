@@ -79,7 +79,7 @@ def best_mixture(values: Floats, slacks: Floats, most_price: float = np.inf) -> 
 
     The prices sum to `most_price` at most. Where that binds, the constraints may be missed.
     """
-    size = np.ptp(values) or 1.0
+    size = float(np.ptp(values)) or 1.0
     worth = min(most_price / size, 1 / ROUNDING)
     shares, prices = _solved((values - values.max()) / size, slacks, worth, 0.0)
     return Mixture(shares, float(shares @ values), size * prices)
@@ -128,7 +128,8 @@ class OccupancyProgram:
         self.amounts = np.array([model.rewards, *(model.measures[name] for name in names)])
         self.columns: list[PolicyColumn] = []
         self.work = 0
-        objective, self._values = run.objective, np.zeros(model.n_states)
+        objective = run.objective
+        self._values: Floats = np.zeros(model.n_states)
         self._discount = objective.discount if objective.steps else min(run.discount, _NEARLY_ONE)
         self._has_rough_solves = objective.is_average and not is_small(model)
         final = objective.final_rewards

@@ -141,7 +141,7 @@ class ScenarioSearch:
         """
         move, most = mover(self._simulator), 1
         levels = np.vstack(
-            [self._rng.random((2, MOST_DRAWS)), [[RAREST], [1 - RAREST]] * np.ones(MOST_DRAWS)]
+            [self._rng.random((2, MOST_DRAWS)), np.outer([RAREST, 1 - RAREST], np.ones(MOST_DRAWS))]
         )
         stand_in = ScenarioGenerator(levels)
         for state, choice in probes:
@@ -189,13 +189,13 @@ class ScenarioSearch:
         rules = cubature_rules(np.column_stack(columns), chances)
         most_for_choosing, most_for_backups = self.most
         choosing, cheap = None, _CHEAP_LOOKS // len(action_labels(self._simulator))
-        for _, (rows, weights, error) in zip(range(3 * most_for_backups), rules, strict=False):
-            self.error, order = error, np.argsort(levels[rows, 0])
-            backup = Scenarios(levels[rows[order]], weights[order])
-            is_enough = self.error < CHOOSING_ERROR and len(rows) >= cheap
-            if choosing is None and (is_enough or len(rows) >= most_for_choosing):
+        for _, (picks, weights, error) in zip(range(3 * most_for_backups), rules, strict=False):
+            self.error, order = error, np.argsort(levels[picks, 0])
+            backup = Scenarios(levels[picks[order]], weights[order])
+            is_enough = self.error < CHOOSING_ERROR and len(picks) >= cheap
+            if choosing is None and (is_enough or len(picks) >= most_for_choosing):
                 choosing = backup
-            if self.error < BACKUP_ERROR or len(rows) >= most_for_backups:
+            if self.error < BACKUP_ERROR or len(picks) >= most_for_backups:
                 break
         if choosing is None or len(backup.chances) <= len(choosing.chances) + 2:
             self.choosing, self.backup = backup, None
@@ -261,7 +261,7 @@ def _rare_outcomes(rows: Floats, swept: Floats, chances: Floats) -> Bools:
         one[:, HEAD - REWARD :] *= one[:, GOES_ON - REWARD, None]
     means = chances @ theirs
     spreads = chances @ np.abs(theirs - means) + 1e-9 * np.abs(means)
-    return (np.abs(ours - means) > _FAR_OUT * spreads).any(axis=1)
+    return np.any(np.abs(ours - means) > _FAR_OUT * spreads, axis=1)
 
 
 def _resampled(scenarios: Scenarios, rewards: Floats) -> Scenarios:

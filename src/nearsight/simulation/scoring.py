@@ -242,7 +242,7 @@ def sampled_returns(
 
 
 def rough_rates(
-    simulator: Simulator, policy: Policy, steps: int, run: Run, *, length: int = 0
+    simulator: Simulator, policy: Policy | None, steps: int, run: Run, *, length: int = 0
 ) -> Rates:
     """Play about so many steps on one thread, to rank policies that are given the same seed.
 

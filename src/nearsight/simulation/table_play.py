@@ -34,7 +34,8 @@ class PlayedTable(TabularPolicy):
         label, checked = labeller(simulator), action_space(simulator).checker()
 
         def decide(state: State, step: int, index: int, rng: Any, spare: Any, memory: Any) -> Any:
-            (table, row), first = memory, np.int64(0)
+            table, row = memory
+            first: Any = np.int64(0)
             fits = write_numbers(state, row, first, first) == row.shape[1]
             choice = known_choice(table, row, first, np.int64(-1))
             if choice < 0 or not fits:

@@ -149,7 +149,7 @@ class LogTask(Task):
         status, scores = self._validation(solver, run).scores(partial(fit_on_folds, solver), run)
         if scores is None:
             return ended(status=status)
-        return ended(status=status, score=float(np.mean(scores)), fold_scores=scores)
+        return ended(status=status, score=float(np.mean(scores)), fold_scores=tuple(scores))
 
     def decide(self, searched: Tuning, job: Job, space: Space) -> Tuning:
         preference = Preference(space, self._cautious_candidate(space))

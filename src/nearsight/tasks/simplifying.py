@@ -273,8 +273,8 @@ class _OnModel(Original):
 
     def sample(self, policy: Policy) -> Sample:
         times, first_row = np.array(self._times(policy)), self._model.first_row
-        weights = times / (times.sum() or 1.0) + _UNVISITED / times.size
-        kept, weights = thinned(weights.ravel(), _MOST_ROWS, self.rng)
+        shares = times / (times.sum() or 1.0) + _UNVISITED / times.size
+        kept, weights = thinned(shares.ravel(), _MOST_ROWS, self.rng)
         steps, places = np.divmod(kept, len(self._acting))
         states, numbers = self._acting[places], self._numbers[places]
         numbers[:, len(self.inputs.names)] = steps

@@ -94,8 +94,8 @@ def _halve(
         points = [runs.baseline, *rivals]
         runs.seconds += seconds / rounds / len(points)
         seed = child_seed(runs.seed, SEARCH_SEEDS, number)
-        stage = "continue" if number else "search"
-        baseline, *others = runner.run([TrialRequest(point, seed, stage) for point in points])
+        requests = [TrialRequest(one, seed, "continue" if number else "search") for one in points]
+        baseline, *others = runner.run(requests)
         others.sort(key=lambda trial: (-_score(trial), -trial.planning_discount))
         rivals = [point_of(trial) for trial in others[: math.ceil(len(others) / 2)]]
         runs.keep_only([runs.baseline, *rivals])
@@ -177,12 +177,13 @@ class _PausedRuns:
         training.run = scoring = replace(own, seed=seed, deadline=deadline)
         fit = training.fit(task.chooser(training))
         training.run, training.steps = own, 0  # Each trial counts only its own steps.
-        score = fit.policy and task.score(fit.policy, replace(scoring, seed=child_seed(seed, 0)))
+        fresh = replace(scoring, seed=child_seed(seed, 0))
+        score = None if fit.policy is None else task.score(fit.policy, fresh)
         return Trial(
             planning_discount=own.planning_discount,
             seed=seed,
             status=fit.status if score is None else "budget",
-            score=score and score.mean,
+            score=None if score is None else score.mean,
             steps=fit.steps + (score.steps if score else 0),
             learning_curve=fit.learning_curve,
         )

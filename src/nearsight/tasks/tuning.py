@@ -149,14 +149,12 @@ def _joined(found: Tuning, final: Solution) -> Tuning:
     if final.policy is None:
         raise SolverError(f"planning at {found.planning_discount:g} diverged, and time ran out")
     comparable = [trial for trial in found.trials if not trial.settings] + _trials_of(found)
-    bounds = {
-        one.planning_discount: one.loss_bound
-        for one in [*comparable, final]
-        if one.loss_bound is not None
-    }
+    runs: list[Trial | Solution] = [*comparable, final]
+    bounds = {one.planning_discount: one.loss_bound for one in runs if one.loss_bound is not None}
     names = [one.name for one in fields(PolicyResult)] + ["policy", "score", "method"]
     known = {name: value for name in names if (value := getattr(final, name)) is not None}
-    joined = replace(found, **known | {"steps": found.steps + final.steps}, loss_bounds=bounds)
+    known["steps"] = found.steps + final.steps
+    joined = replace(found, **known, loss_bounds=bounds)
     if (found.planning_discount, found.settings) == (found.discount, found.baseline_settings):
         return replace(joined, baseline=joined.score)  # One setting is shown with one score.
     return joined

@@ -98,7 +98,7 @@ class Group:
 
     def doubled(self) -> "Group":
         """Return a group with two paths for each of these. They part at their next draws."""
-        group = Group(Window(*(array.repeat(2, axis=1) for array in self.window)), self.rng)
+        group = Group(Window._make(array.repeat(2, axis=1) for array in self.window), self.rng)
         group.refusals = self.refusals
         return group
 

@@ -32,7 +32,7 @@ class IdleClocks:
         sampled = self._rng.integers(len(starts), size=_SAMPLED_STATES)
         points = log[starts[[rewards.argmin(), rewards.argmax(), *sampled]], HEAD:]
         directions = np.sign(moves.sum(axis=0)) * self._may_be_idle
-        for number in np.flatnonzero(directions):
+        for number in np.flatnonzero(directions).tolist():
             self._may_be_idle[number] = self._is_idle(
                 number, directions[number], points, open_visitor()
             )
@@ -52,8 +52,8 @@ class IdleClocks:
             ]
         except Exception:  # The simulator refuses such a state, so the number matters.
             return False
-        others = (np.delete(log, HEAD + number, axis=1) for log in logs)
-        return bool(_is_one_way(_moves(logs[0]))[number]) and np.array_equal(*others)
+        before, after = (np.delete(log, HEAD + number, axis=1) for log in logs)
+        return bool(_is_one_way(_moves(logs[0]))[number]) and np.array_equal(before, after)
 
 
 def _moves(log: Floats) -> Floats:
@@ -64,4 +64,4 @@ def _moves(log: Floats) -> Floats:
 
 
 def _is_one_way(moves: Floats) -> Bools:
-    return (moves >= 0).all(axis=0) | (moves <= 0).all(axis=0)
+    return (moves.min(axis=0) >= 0) | (moves.max(axis=0) <= 0)

@@ -80,7 +80,7 @@ class _Listing:
         self.is_clipped = False
         self.points: list[Floats] = []
         self._positions: dict[int, int] = {}
-        self._parts: list[tuple[Ints, Ints, Floats, csr_array]] = []
+        self._parts: list[tuple[Ints, Ints, np.ndarray, csr_array]] = []
         self._unvisited: list[int] = []
         self._positions_of(met)
 
