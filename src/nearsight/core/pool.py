@@ -109,7 +109,11 @@ class Pool:
             # A copy of the context lets a thread's notes reach the job that collects them.
             function = partial(copy_context().run, task) if self._threads else self._portable
             with interrupts_held():
-                future = self._executor.submit(function, *call)
+                try:
+                    future = self._executor.submit(function, *call)
+                except TypeError:
+                    self._portable.__reduce__()  # Dask hides the reason that it cannot be sent.
+                    raise
                 self._unread[future] = position
                 future.add_done_callback(finished.put)
         return self._collect(finished)
