@@ -40,6 +40,8 @@ _NOTABLE_TAIL = 0.05
 _BLOWN_UP = 1e6
 # If random play never ends, the learner has this many iterations to end an episode this short.
 _PROBING_ITERATIONS, _PROBING_STEPS = 10, 5000
+# A policy keeps the step if that gains this share, or if there is no time for so many episodes.
+_NOTABLE_GAIN, _EPISODES_TO_DROP_STEP = 0.005, 20
 _GIVE_AN_END = (
     "give a horizon, ask for the average or use a discount below 1; "
     "if episodes do end, but later, set the simulator's max_steps above their length"
@@ -130,12 +132,18 @@ class SimulatorTask(Task):
             return policy
         run = _staged(run, "choosing an iterate", *CHOOSING, 1)
         affordable = scoring.affordable_steps(self.problem, [policy, simpler], run)
+        longest = affordable / _EPISODES_TO_DROP_STEP + 1
+        if longest < math.inf and not scoring.episode_length(
+            self.problem, policy, int(longest), run
+        ):
+            return policy  # There is no time to play enough episodes.
         budget = Budget(
             steps=int(min(scoring.usual_steps(self.problem, policy), affordable / 3 + 1))
         )
-        gain = scoring.paired_scores(self.problem, (policy, simpler), budget, run)[2]
+        score, _, gain = scoring.paired_scores(self.problem, (policy, simpler), budget, run)
         pays = gain.mean > 0 if gain.stderr is None else gain.interval[0] > 0
-        return policy if pays else simpler
+        # A gain that comes from a few episodes is never certain, however large it is.
+        return policy if pays or gain.mean > _NOTABLE_GAIN * abs(score.mean) else simpler
 
     def against_current(self, solver: Solver, policy: Policy, run: Run) -> Comparison | None:
         return None if run.current is None else self._compared(policy, run.current, run)
