@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test test-slow
 
 demo: .venv/installed
 	$(BIN)/nearsight tune tetris
@@ -11,7 +11,10 @@ test: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
+
+test-slow: .venv/installed-test
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

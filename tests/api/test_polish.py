@@ -63,6 +63,7 @@ def test_a_saved_policy_is_carried_on_unless_learning_beats_it(tmp_path):
     assert stage(0.5, poor).polishing.before.mean == pytest.approx(2 / 0.75, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_search_keeps_its_verdict_and_resumes_its_polish_in_other_processes(tmp_path):
     journal, game = tmp_path / "journal.jsonl", ns.domains.tetris(height=6)
     solver = ns.FittedValueIteration("dellacherie-thiery", iterations=3, steps=2000)

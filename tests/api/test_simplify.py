@@ -108,6 +108,7 @@ def test_a_tree_keeps_the_limits_of_a_result_or_is_refused():
         ns.simplify(shop, found, max_leaves=1, at_least={"sold": 3.8}, at_most={"orders": 0.1})
 
 
+@pytest.mark.slow
 def test_a_simulator_is_explained_by_a_tree_and_its_usual_states(explained):
     shop, why = explained
     assert str(why) == "always: 12 - state_0 - state_1, kept between 0 and 6"
@@ -157,6 +158,7 @@ def test_a_leaf_is_not_saved_by_leaning_on_what_is_forbidden():
     assert tree.actions(best.policy) == list(best.policy.values())
 
 
+@pytest.mark.slow
 def test_real_amounts_with_an_end_that_depends_on_the_state():
     def step(stock, catch, rng):
         left = stock - catch

@@ -63,6 +63,7 @@ def test_minimizing_costs_mirrors_maximizing_their_negation():
     assert np.array_equal(costs.values, -rewards.values)
 
 
+@pytest.mark.slow
 def test_tuning_tetris_gives_one_true_score_whatever_the_threads():
     game, solver = (
         ns.domains.tetris(height=10),

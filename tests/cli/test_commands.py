@@ -50,6 +50,7 @@ def test_weights_on_a_model_give_the_policy_that_was_fitted(tmp_path):
         ("inventory1", "poly:2", "keep", 2345.5),
     ],
 )
+@pytest.mark.slow
 def test_tuning_public_models(public_data, file, features, verdict, least):
     path = public_data / "draqla" / f"{file}.csv"
     found = record("tune", path, "--discount", 0.99, "--features", features)
@@ -151,6 +152,7 @@ def test_a_log_gets_estimates_and_never_true_values():
     assert found["estimated_values"].keys() >= found["policy"].keys()
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_ends_as_an_unbroken_one(tmp_path):
     budgets = "--iterations", 10, "--steps", 40_000, "--eval-steps", 100_000, "--max-trials", 24
     words = ["tune", "tetris", "--set", "height=8", *map(str, budgets)]

@@ -44,6 +44,7 @@ def test_the_limits_on_orders_exclude_no_optimal_action(model, simulator):
         assert order == 0 or simulator.legal(np.array(state))[order]
 
 
+@pytest.mark.slow
 def test_the_default_solver_is_nearly_optimal_and_scored_truly(model, simulator, caplog):
     policy = fit_by(simulator.solver, simulator, run_at(DISCOUNT)).policy
     states = map(np.array, STATES)

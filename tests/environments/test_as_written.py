@@ -127,6 +127,7 @@ class Panel(gymnasium.Env):
         return self.reset()[0], 1e6 * reward, True, False, {}
 
 
+@pytest.mark.slow
 def test_nested_actions_are_learned_within_their_mask_and_saved(tmp_path):
     ns.save_policy(ns.solve(Panel, discount=1, **BRIEFLY).policy, tmp_path / "panel.json")
     policy, seen = ns.load_policy(tmp_path / "panel.json"), {"side": 1, "noise": np.zeros(2)}
@@ -190,6 +191,7 @@ def test_a_fault_is_reported_with_its_place_and_leaves_no_worker(fault, message)
     assert children() <= others
 
 
+@pytest.mark.slow
 def test_trials_resume_from_a_journal_and_give_the_same_result_on_a_cluster(tmp_path):
     distributed = pytest.importorskip("distributed")
     env = gymnasium.make("CartPole-v1")

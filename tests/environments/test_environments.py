@@ -133,6 +133,7 @@ def test_true_probabilities_are_not_doubted():
         assert not table_checks._are_unlikely((rng.multinomial(50, own), own) for own in chances)
 
 
+@pytest.mark.slow
 def test_a_model_counted_from_play_is_near_the_optimum_and_is_scored_by_play():
     env = wrappers.TransformReward(gymnasium.make("FrozenLake-v1"), lambda reward: reward - 0.04)
     found = ns.solve(env, discount=0.95, solver=CountedModel(iterations=2), eval_steps=4000, rng=0)
@@ -147,6 +148,7 @@ def test_a_model_counted_from_play_is_near_the_optimum_and_is_scored_by_play():
     assert ns.evaluate(true, policy, discount=0.95).mean > -0.15
 
 
+@pytest.mark.slow
 def test_a_fickle_passenger_is_served_about_as_well_as_by_the_plain_policy():
     env, solver = gymnasium.make("Taxi-v4", fickle_passenger=True), CountedModel(iterations=4)
     found = ns.solve(env, discount=0.95, solver=solver, eval_steps=5000, rng=0, jobs=1)

@@ -62,6 +62,7 @@ def wear_out(wear, action, rng):
     return min(wear + (rng.random() < 0.3), 5), 20.0 - wear, False
 
 
+@pytest.mark.slow
 def test_a_plain_simulator_with_a_horizon_learns_to_use_the_step():
     machine = ns.Simulator(
         reset=lambda rng: 0,

@@ -54,6 +54,7 @@ def test_the_number_of_jobs_changes_nothing():
     assert one.policy.action(0.3) == two.policy.action(0.3)
 
 
+@pytest.mark.slow
 def test_slopes_reach_back_from_final_rewards_and_the_policy_uses_the_step():
     """Pushes of x / (1 + steps left) share the way evenly with the final penalty."""
     moving = replace(STEERING, step=lambda x, push, rng: (x + push, -(push**2), False))
@@ -71,6 +72,7 @@ def test_comparisons_see_a_set_up_cost(tmp_path):
     assert [policy.action(stock) for stock in (0, 2, 4)] == [6, 0, 0]
 
 
+@pytest.mark.slow
 def test_the_trial_does_not_choose_slopes_where_they_fail():
     found = ns.solve(DELIVERIES, average=True, rng=0, eval_steps=2000)
     assert found.method != "pathwise-gradient"
@@ -116,6 +118,7 @@ def test_a_state_that_the_simulator_refuses_is_skipped():
 
 
 @pytest.mark.usefixtures("plain")
+@pytest.mark.slow
 def test_a_rule_that_learning_does_not_match_is_returned():
     solver, best = ns.PairedComparisons(iterations=1), lambda position: -GAIN * position
     found = ns.solve(STEERING, average=True, solver=solver, current=best, **QUICK)

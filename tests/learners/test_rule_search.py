@@ -79,6 +79,7 @@ def test_values_that_choose_forbidden_actions_are_passed_over():
         ns.solve(SHOP, average=True, solver=ns.RuleSearch(reorder, point=(0, 2), level=(50, 52)))
 
 
+@pytest.mark.slow
 def test_a_limit_is_met_by_the_cheapest_rule_that_can():
     def step(state, order, rng):
         demand = rng.random()

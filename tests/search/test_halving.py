@@ -28,6 +28,7 @@ def test_noise_alone_is_seldom_called_a_gain():
     assert np.mean([one.gain.mean for one in found]) == pytest.approx(0, abs=0.25)
 
 
+@pytest.mark.slow
 def test_a_gain_of_two_deviations_is_found_and_covered_by_its_interval():
     def curve(at):
         return 2 * peak(at, 0.7)

@@ -26,7 +26,13 @@ def stored(name, folder):
     return path, header, [line for line in lines if "generation" not in line]
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.slow if "shop.py" in command else ())
+        for name, command in COMMANDS.items()
+    ],
+)
 def test_the_same_command_succeeds_and_loses_no_stored_trial(name, tmp_path, monkeypatch):
     path, header, trials = stored(name, tmp_path)
     monkeypatch.chdir(FIXTURES / "journals-v1")  # where the problems are

@@ -59,6 +59,7 @@ def queue_model():
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.slow
 def test_a_simulated_queue_is_scored_and_learned_as_its_model_in_continuous_time(objective):
     interest = -math.log(objective.get("discount", 1))
 

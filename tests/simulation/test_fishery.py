@@ -1,11 +1,14 @@
 from pathlib import Path
 
+import pytest
+
 import nearsight as ns
 from nearsight.io.python_files import load_problem
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "fishery.py"
 
 
+@pytest.mark.slow
 def test_the_example_compiles_and_needs_a_lower_discount_or_an_early_iterate(caplog):
     problem = load_problem(f"{EXAMPLE}:problem")
     ns.check_simulator(problem)

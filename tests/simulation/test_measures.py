@@ -131,6 +131,7 @@ def test_draws_that_cannot_be_listed_are_sampled_and_the_limit_confirmed():
     assert truth.mean >= 1.02 * ns.solve(model, average=True, at_least=FILL).score.mean
 
 
+@pytest.mark.slow
 def test_a_rule_is_tuned_to_the_best_of_its_kind_within_the_limit():
     def rule(stock, low, high):
         return high - stock if stock < low else 0

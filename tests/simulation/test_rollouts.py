@@ -51,7 +51,7 @@ def test_normal_equations_do_not_depend_on_where_stretches_stop(cuts):
     steps = Stretch(rng.random(30), endings, rng.random((30, 2)), rng.random(30))
     whole, pieces = Batch(0.9, error_decay=0.8), Batch(0.9, error_decay=0.8)
     whole.add(steps)
-    for piece in zip(*(np.split(part, cuts) for part in steps), strict=True):
+    for piece in zip(*(np.split(part, cuts) for part in steps[:4]), strict=True):
         pieces.add(Stretch(*piece))
     assert pieces.moments == pytest.approx(whole.moments)
     assert pieces.mean_return == pytest.approx(whole.mean_return)
