@@ -175,7 +175,8 @@ def _sample(
 ) -> Any:
     """Play a few steps on a fixed seed, and return all the numbers that came of them."""
     out = blank_play(simulator, steps)
-    counts = 0, step, steps, _FIRST_STEPS * 3 // 4 if steps > 1 else 0, -1
+    longest = min(simulator.max_steps or _FIRST_STEPS, _FIRST_STEPS * 3 // 4)  # A horizon must hold.
+    counts = 0, step, steps, longest if steps > 1 else 0, -1
     reached = loop(state, counts, out, new_generator(0), *player.workspace())[0]
     return np.concatenate([*map(np.ravel, out), _numbers(reached)])
 
