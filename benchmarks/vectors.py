@@ -75,7 +75,7 @@ def rate(count, work):
 
 def speeds(count):
     """Time one core, once everything is compiled."""
-    simulator, steps = next(problems.items(count)).simulator, 2_000_000 // count
+    simulator, steps = next(problems.items(count)).simulator, 200_000
     solve = partial(
         ns.solve, simulator, average=True, iterate="last", eval_steps=100, rng=0, jobs=1
     )

@@ -175,7 +175,9 @@ def _sample(
 ) -> Any:
     """Play a few steps on a fixed seed, and return all the numbers that came of them."""
     out = blank_play(simulator, steps)
-    longest = min(simulator.max_steps or _FIRST_STEPS, _FIRST_STEPS * 3 // 4)  # A horizon must hold.
+    longest = min(
+        simulator.max_steps or _FIRST_STEPS, _FIRST_STEPS * 3 // 4
+    )  # A horizon must hold.
     counts = 0, step, steps, longest if steps > 1 else 0, -1
     reached = loop(state, counts, out, new_generator(0), *player.workspace())[0]
     return np.concatenate([*map(np.ravel, out), _numbers(reached)])

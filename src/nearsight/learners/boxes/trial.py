@@ -36,7 +36,7 @@ _TIME_SHARES, _ITERATION_SHARES = (0.02, 0.04, 0.08), (0.4, 0.55, 0.7)
 _USUAL_SECONDS, _MOST_STRETCH = 100, 2.5
 # A method is started only if the time left is this many times the slowest start so far.
 # A lookahead has the most to compile.
-_STARTS_LEFT = {"neural-policy-iteration": 5.0, "pathwise-gradient": 1.5, "paired-comparisons": 1.0}
+_STARTS_LEFT = {"neural-policy-iteration": 2.5, "pathwise-gradient": 1.5, "paired-comparisons": 1.0}
 # A policy is rated on about so many steps, and for no more than this share of the time.
 _RATING_STEPS, _MOST_RATING_STEPS, _RATING_SHARE = 30_000, 1_000_000, 0.005
 _RATING_PATH = 0, 8
@@ -129,7 +129,7 @@ def _entrants(simulator: Simulator, run: Run) -> list[_Entrant]:
         listing = NeuralPolicyIteration()
         start = partial(learned_on_grid, listing, simulator, run, grid)
         entrants.insert(
-            0 if grid.is_complete else 2, _Entrant(listing._name, start, grid.is_complete)
+            0 if grid.is_complete else 1, _Entrant(listing._name, start, grid.is_complete)
         )
     return entrants
 
