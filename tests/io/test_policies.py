@@ -123,7 +123,7 @@ def test_a_problem_that_does_not_match_is_refused(kind, problem, message):
         ("table", {"version": 2}, "version 2.*upgrade"),
         ("table", {"version": "1"}, "the version in"),
         ("table", {"format": ...}, "not a saved policy"),
-        ("table", {"kind": "tree"}, "unknown kind 'tree'"),
+        ("table", {"kind": "forest"}, "unknown kind 'forest'"),
         ("table", {"choices": ...}, "lacks the key 'choices'"),
         ("table", {"choices": [0, 1, 2, 0, 0]}, "a position in actions"),
         ("table", {"choices": [0]}, "for each state"),
