@@ -305,7 +305,8 @@ def _nearest_vector(amounts: Floats, options: Ints, limits: Any, vector: Floats)
                     vector[part] = option
             start += options[part]
         else:
-            vector[part] = min(max(amounts[part], limits[start]), limits[start + size])
+            low, high = np.float64(limits[start]), np.float64(limits[start + size])
+            vector[part] = min(max(amounts[part], low), high)
             start += 1
         is_changed |= vector[part] != amounts[part]
     return is_changed
