@@ -1,17 +1,17 @@
 """A model, on which every score is exact."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, cast
 
 import numpy as np
 
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
-from nearsight.core.iterates import Chooser, Iterations, ModelSolver
+from nearsight.core.iterates import Chooser, Iterate, Iterations, ModelSolver
 from nearsight.core.measures import parts_of
 from nearsight.core.model import Model
 from nearsight.core.objectives import Objective
@@ -30,6 +30,9 @@ from nearsight.learners.driver import Training
 from nearsight.tasks.final_rewards import bound_to_states
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Task, check_weights, note_unplayed
+
+# On a model, the values that these fit do not depend on the lookahead weight.
+_FIT_WITHOUT_WEIGHT = ("fitted-value-iteration", "lambda-policy-iteration")
 
 
 class ModelTask(Task):
@@ -63,7 +66,31 @@ class ModelTask(Task):
             run = replace(
                 run, warm_start=objective_values(self.problem, first, planned, run.jobs)[0]
             )
-        return solver._on_model(self.problem, run)
+        method = solver._on_model(self.problem, run)
+        if run.is_trial and solver._name in _FIT_WITHOUT_WEIGHT:
+            key = run.planning_discount, method.trace_decay
+            return replace(method, iterates=self._fitted_once(method.iterates, key, run))
+        return method
+
+    @cached_property
+    def _fixed_points(self) -> dict[tuple[float, float], Floats | None]:
+        return {}
+
+    def _fitted_once(
+        self, iterates: Iterator[Iterate], key: tuple[float, float], run: Run
+    ) -> Iterator[Iterate]:
+        """Share converged values among the trials that differ only in their lookahead weight."""
+        from nearsight.learners.linear.on_model import greedy_rows
+
+        if (values := self._fixed_points.get(key)) is not None:
+            rows = greedy_rows(self.problem, values, run.lookahead_weight)
+            policy = policy_from_rows(self.problem, rows)
+            yield Iterate(partial(Fit, policy=policy, fitted_values=values), "converged")
+            return
+        for iterate in iterates:
+            if iterate.status == "converged":
+                self._fixed_points[key] = iterate.fit().fitted_values
+            yield iterate
 
     def score(self, policy: Policy, run: Run) -> Score:
         values, _ = objective_values(self.problem, policy, self.objective, run.jobs)
