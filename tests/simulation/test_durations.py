@@ -124,3 +124,15 @@ def test_the_call_centre_loses_calls_by_erlangs_formula():
     score = ns.evaluate(centre["problem"], centre["today"], average=True, steps=60_000, rng=0)
     assert score.mean == pytest.approx(2 * answered * 10.4, abs=3 * score.stderr)
     assert score.measures["answered/calls"].mean == pytest.approx(answered, abs=0.01)
+
+
+def test_a_simulator_with_durations_gets_a_report(tmp_path):
+    def step(state, speed, rng):
+        return state, rng.random(), False, {"hours": 1 / speed}
+
+    shop = ns.Simulator(reset=lambda rng: 0, step=step, actions=[1, 2], duration="hours")
+    search = ns.RuleSearch(lambda state, speed: speed, speed=(1, 2))
+    found = ns.solve(shop, average=True, solver=search, eval_steps=2000, rng=0)
+    assert found.score.mean == pytest.approx(1, rel=0.1)
+    ns.write_report(found, tmp_path / "report.html", problem=shop)
+    assert "<img" in (tmp_path / "report.html").read_text()
