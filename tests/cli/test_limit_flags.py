@@ -39,6 +39,13 @@ def test_several_values_of_a_limit_give_the_trade_off_beside_current_practice():
     assert "margins" not in page.rows
 
 
+def test_current_practice_that_meets_a_limit_but_for_rounding_is_not_said_to_miss_it():
+    Path("shop.csv").write_text(SHOP.replace("1,8,10", "1,0.3,3"))  # 0.3 / 3 < 0.1
+    shown = run(f"solve {PROBLEM} --at-least sold/demand=0.1 --current low.csv")
+    assert "The policy keeps" in shown.stdout
+    assert "misses" not in shown.stdout + shown.stderr
+
+
 @pytest.mark.parametrize(
     "command", ["evaluate --policy low.csv", "compare --new low.csv --current low.csv", "tune"]
 )

@@ -13,7 +13,7 @@ from nearsight.core.results import Advice, Comparison, Score, Solution, objectiv
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Candidate, Trial, Tuning
 from nearsight.core.solver import Run, Solver
-from nearsight.core.statistics import TIE
+from nearsight.core.statistics import missed_limits, slack
 from nearsight.tasks.task import Task
 
 Found = TypeVar("Found", Solution, Tuning)
@@ -74,13 +74,11 @@ def _note_score_within_time_limit(found: Found, task: Task, run: Run) -> None:
 
 def _held_to(limits: Sequence[Limit], found: Found) -> Found:
     """Advise a switch if current practice misses a limit, however much more it earns."""
-    for limit in limits if found.current else ():
-        measured = found.current.measures[limit.name]  # type: ignore[union-attr]
-        if limit.sign * (measured.mean - limit.value) < -TIE * abs(limit.value):
-            note(f"current practice misses the limit of {limit}: it has {measured.mean:.4g}")
-            is_sure = limit.sign * (measured.interval[limit.is_lower] - limit.value) < 0
-            advice: Advice = "switch" if is_sure or found.advice == "switch" else "unclear"
-            found = replace(found, advice=advice)
+    for limit, measured in missed_limits(limits, found.current).items():
+        note(f"current practice misses the limit of {limit}: it has {measured.mean:.4g}")
+        is_sure = found.current and slack(limit, found.current, "best") < 0
+        advice: Advice = "switch" if is_sure or found.advice == "switch" else "unclear"
+        found = replace(found, advice=advice)
     return found
 
 

@@ -24,7 +24,7 @@ from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run
 from nearsight.core.states import component_names, state_label
 from nearsight.simulation.workers import supervising
-from nearsight.tasks.simplifying import original_of, rooms, simplest_tree, visits
+from nearsight.tasks.simplifying import original_of, shortfall, simplest_tree, visits
 
 MOST_LEAVES = 64
 # A tree that surely gives up more than this share of the score comes with a warning.
@@ -118,7 +118,7 @@ def simplify(
             current=task.reported(beside.current),
             current_policy=run.current,
             improvement=beside.improvement,
-            warning=_warning(beside, limits, run, max_leaves),
+            warning=_warning(beside, limits, max_leaves),
             limits=limits,
             status="converged",
             method=TREE_METHOD,
@@ -155,10 +155,10 @@ def explain_by_tree(simulator: Simulator, policy: Any, **arguments: Any) -> Tree
     )
 
 
-def _warning(beside: Comparison, limits: Sequence[Limit], run: Run, max_leaves: int) -> str | None:
+def _warning(beside: Comparison, limits: Sequence[Limit], max_leaves: int) -> str | None:
     """Refuse a tree that misses a limit on the fresh seeds, and say if it gives up much."""
     none = f"no tree with up to {max_leaves} {'leaf' if max_leaves == 1 else 'leaves'} was found"
-    if any(room < 0 for room in rooms(beside.new, run, margin=2.0)):
+    if shortfall(beside.new, limits, margin=2.0):
         reached = (f"{one.name} = {beside.new.measures[one.name].mean:.4g}" for one in limits)
         raise LimitError(
             f"{none} that surely has {' and '.join(map(str, limits))}; the nearest has "
@@ -168,7 +168,7 @@ def _warning(beside: Comparison, limits: Sequence[Limit], run: Run, max_leaves: 
     if beside.new.abandoned_after or gain.mean == -float("inf"):
         return f"{none} that always ends its episodes; allow more leaves, or keep the original"
     # An original that misses a limit is no measure of what a tree within it could earn.
-    is_fair = all(room >= 0 for room in rooms(beside.current, run, margin=-2.0))
+    is_fair = not shortfall(beside.current, limits, margin=-2.0)
     if is_fair and -gain.mean > _NOTABLE_LOSS * size and not gain.interval[1] >= 0:
         return (
             f"{none} that comes close to the original: the best gives up {-gain.mean:.3g}, on a "

@@ -168,11 +168,8 @@ def _each_within(
     """Solve under each set of limits that can be met. If none can, refuse the last."""
     solved: list[Solution] = []
     for number, limits in enumerate(limit_sets):
-        own = replace(
-            run,
-            objective=replace(run.objective, limits=limits),
-            deadline=time.monotonic() + run.seconds_left / (len(limit_sets) - number),
-        )
+        own = run.within(1 / (len(limit_sets) - number))
+        own = replace(own, objective=replace(run.objective, limits=limits))
         try:
             found = replace(task.within_limits(solver, own), limits=limits)
         except LimitError as error:

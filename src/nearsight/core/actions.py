@@ -13,6 +13,12 @@ from nearsight.core.errors import InputError
 # Whatever a simulator's `step` takes.
 Action: TypeAlias = Any
 
+MOST_ACTIONS = 100_000
+USE_A_BOX = (
+    "if the actions are quantities or vectors of them, give their ranges instead, as in "
+    "actions=Box((0, 0), (30, 30), integer=True)"
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Box:

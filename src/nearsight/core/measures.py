@@ -1,15 +1,12 @@
 """Named numbers beside the reward, their ratios, and limits on them."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nearsight.core.errors import InputError
-
-if TYPE_CHECKING:
-    from nearsight.core.results import Score
 
 
 def parts_of(name: str, known: Collection[str]) -> tuple[str, str | None]:
@@ -39,31 +36,6 @@ def checked_names(given: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-class Measures(dict[str, "Score"]):
-    """The score of each measure, by name. Any ratio ``a/b`` of two can be looked up as well."""
-
-    def __init__(
-        self, scores: Any = (), ratio: Callable[[str, str], "Score"] | None = None
-    ) -> None:
-        super().__init__(scores)
-        self._ratio, self._names = ratio, tuple(self)
-
-    def __missing__(self, name: str) -> "Score":
-        try:
-            above, below = parts_of(name, self._names)
-        except InputError as error:
-            raise KeyError(str(error)) from None
-        if below is None or self._ratio is None:
-            raise KeyError(name)
-        return self._ratio(above, below)
-
-    def listing(self, names: Iterable[str]) -> "Measures":
-        """Return the same measures with these, which may be ratios, listed first."""
-        listed = Measures({name: self[name] for name in names} | self, self._ratio)
-        listed._names = self._names
-        return listed
-
-
 @dataclass(frozen=True)
 class Limit:
     """The least or the most that a measure, or a ratio of two, may score.
@@ -81,6 +53,15 @@ class Limit:
         """1 if more of the measure helps to meet the limit, and -1 if less does."""
         return 1.0 if self.is_lower else -1.0
 
+    @property
+    def size(self) -> float:
+        """The unit in which shortfalls of different limits are compared."""
+        return abs(self.value) or 1.0
+
+    @property
+    def rule(self) -> str:
+        return f"{'at least' if self.is_lower else 'at most'} {self.value:.6g}"
+
     def weights(self, known: Collection[str]) -> tuple[dict[str, float], float]:
         """Return weights and a floor: the limit holds if the weighted measures total at least that.
 
@@ -97,7 +78,7 @@ class Limit:
         return weights, 0.0
 
     def __str__(self) -> str:
-        return f"{self.name} {'at least' if self.is_lower else 'at most'} {self.value:.6g}"
+        return f"{self.name} {self.rule}"
 
 
 def checked_limits(at_least: Any, at_most: Any) -> list[tuple[Limit, ...]]:

@@ -1,18 +1,44 @@
 """What `solve`, `evaluate` and `compare` return."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any, Literal, TypeAlias
 
 from nearsight.core.aliases import Floats, Label, Status
-from nearsight.core.measures import Limit, Measures
+from nearsight.core.errors import InputError
+from nearsight.core.measures import Limit, parts_of
 from nearsight.core.objectives import Average, Horizon, Objective
 from nearsight.core.policy import Policy
 
 Advice: TypeAlias = Literal["switch", "stay", "unclear"]
 # The `method` of a solution that `simplify` gave.
 TREE_METHOD = "decision tree"
+
+
+class Measures(dict[str, "Score"]):
+    """The score of each measure, by name. Any ratio ``a/b`` of two can be looked up as well."""
+
+    def __init__(
+        self, scores: Any = (), ratio: Callable[[str, str], "Score"] | None = None
+    ) -> None:
+        super().__init__(scores)
+        self._ratio, self._names = ratio, tuple(self)
+
+    def __missing__(self, name: str) -> "Score":
+        try:
+            above, below = parts_of(name, self._names)
+        except InputError as error:
+            raise KeyError(str(error)) from None
+        if below is None or self._ratio is None:
+            raise KeyError(name)
+        return self._ratio(above, below)
+
+    def listing(self, names: Iterable[str]) -> "Measures":
+        """Return the same measures with these, which may be ratios, listed first."""
+        listed = Measures({name: self[name] for name in names} | self, self._ratio)
+        listed._names = self._names
+        return listed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -169,6 +169,16 @@ class ScheduleRecorder:
         )
 
 
+def schedule_of(choices_at: Callable[[int], Ints], steps: int, n_actions: int) -> Schedule:
+    """Ask for every state's choice at each step, from the last step to the first."""
+    recorder, later = ScheduleRecorder(steps, n_actions), choices_at(steps - 1)
+    for step in range(steps - 1, 0, -1):
+        choices = choices_at(step - 1)
+        recorder.record(step, later, np.flatnonzero(choices != later))
+        later = choices
+    return recorder.finish(later)
+
+
 class ScheduledPolicy(TabularPolicy):
     """A policy for a fixed number of steps, counted from 0. As a mapping, it is step 0."""
 
@@ -212,18 +222,18 @@ def over_steps(model: Model, policy: Policy, steps: int | None) -> Policy:
     """With a horizon, turn a policy that takes the step into a schedule."""
     if steps is None or not policy._may_use_step:
         return policy
-    recorder = ScheduleRecorder(check_count("horizon", steps, most=MAX_STEPS), len(model.actions))
-    rule, later = policy._rule(), None
-    for step in reversed(range(steps)):
+    rule = policy._rule()
+
+    def choices_at(step: int) -> Ints:
         try:
-            rows = rows_of_policy(model, FunctionPolicy(lambda state, now=step: rule(state, now)))
+            rows = rows_of_policy(model, FunctionPolicy(lambda state: rule(state, step)))
         except InputError as error:
             raise InputError(f"at step {step:,}, {error}") from None
-        choices = policy_from_rows(model, rows).choices
-        if later is not None:
-            recorder.record(step + 1, later, np.flatnonzero(choices != later))
-        later = choices
-    return ScheduledPolicy(model.states, model.actions, recorder.finish(choices), Layout.of(model))
+        return policy_from_rows(model, rows).choices
+
+    steps = check_count("horizon", steps, most=MAX_STEPS)
+    schedule = schedule_of(choices_at, steps, len(model.actions))
+    return ScheduledPolicy(model.states, model.actions, schedule, Layout.of(model))
 
 
 def scheduled_rows(model: Model, policy: ScheduledPolicy, steps: int) -> Iterator[Ints]:

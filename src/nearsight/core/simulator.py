@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.actions import Action, ActionSpace, Box
+from nearsight.core.actions import MOST_ACTIONS, USE_A_BOX, Action, ActionSpace, Box
 from nearsight.core.aliases import Bools, Floats, Label, State
 from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.errors import InputError
@@ -18,11 +18,6 @@ from nearsight.core.solver import Solver
 from nearsight.core.streams import GreedyPlay, Stream
 
 OWN_FEATURES = "own"
-MOST_ACTIONS = 100_000
-USE_A_BOX = (
-    "if the actions are quantities or vectors of them, give their ranges instead, as in "
-    "actions=Box((0, 0), (30, 30), integer=True)"
-)
 _FUNCTIONS = "reset", "step", "outcomes", "legal", "allowed", "observe", "features", "lookahead"
 
 

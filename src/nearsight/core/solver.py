@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from nearsight.core.aliases import Floats, Progress, Status
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
+from nearsight.core.seeds import child_seed
 
 
 def no_progress(stage: str, done: float) -> None:
@@ -94,6 +95,19 @@ class Run:
     @property
     def seconds_left(self) -> float:
         return max(self.deadline - time.monotonic(), 0.0)
+
+    def within(self, share: float) -> Run:
+        """Return the same run with only a share of the time that is left."""
+        return replace(self, deadline=time.monotonic() + share * self.seconds_left)
+
+    def staged(self, stage: str, *path: int) -> Run:
+        """Return a part of the run that reports as `stage`. Given a path, it has its own seed."""
+        seed = child_seed(self.seed, *path) if path else self.seed
+        return replace(self, seed=seed, progress=lambda _, done: self.progress(stage, done))
+
+    def for_worker(self) -> Run:
+        """Return the run as one of many in a pool, which keeps the time and reports for them."""
+        return replace(self, jobs=1, progress=no_progress, deadline=math.inf)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

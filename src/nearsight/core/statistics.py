@@ -1,6 +1,7 @@
 """Scores and their intervals from samples, and the advice that follows from them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nearsight.core.aliases import Floats
+from nearsight.core.measures import Limit
 from nearsight.core.results import Advice, Comparison, Score
 
 CONFIDENCE = 0.95
@@ -134,3 +136,20 @@ def compared(new: Score, current: Score, improvement: Score, discount: float) ->
     return Comparison(
         new=new, current=current, improvement=improvement, advice=advice, discount=discount
     )
+
+
+def slack(limit: Limit, score: Score, at: Literal["mean", "worst", "best"] = "mean") -> float:
+    """Return how far within a limit its measure is: on average, or at an end of its interval.
+
+    It is negative if the limit is missed by more than rounding, or if the measure is unknown.
+    """
+    measured = score.measures[limit.name]
+    value = measured.mean if at == "mean" else measured.interval[limit.is_lower == (at == "best")]
+    within = limit.sign * (value - limit.value) + TIE * limit.size
+    return -math.inf if math.isnan(within) else within
+
+
+def missed_limits(limits: Iterable[Limit], score: Score | None) -> dict[Limit, Score]:
+    """Return the limits that a score is known to miss, each with the score of its measure."""
+    missed = {one: score.measures[one.name] for one in limits if score and slack(one, score) < 0}
+    return {limit: found for limit, found in missed.items() if not math.isnan(found.mean)}

@@ -18,7 +18,7 @@ from nearsight.core.errors import InputError, LimitError
 from nearsight.core.measures import Limit, parts_of
 from nearsight.core.model import Model
 from nearsight.core.policy import Layout, Policy, policy_from_rows
-from nearsight.core.schedule import ScheduledPolicy, ScheduleRecorder
+from nearsight.core.schedule import ScheduledPolicy, schedule_of
 from nearsight.core.solver import Run
 from nearsight.exact.backups import is_small
 from nearsight.exact.occupancy import ROUNDING, OccupancyProgram, PolicyColumn, Relaxation
@@ -217,8 +217,5 @@ def _policy(model: Model, plan: Ints, run: Run) -> Policy:
     if run.objective.steps is None:
         return policy_from_rows(model, plan[0])
     choices = [policy_from_rows(model, rows).choices for rows in plan]
-    recorder = ScheduleRecorder(len(plan), len(model.actions))
-    for step in range(len(plan) - 1, 0, -1):
-        recorder.record(step, choices[step], np.flatnonzero(choices[step] != choices[step - 1]))
-    schedule = recorder.finish(choices[0])
+    schedule = schedule_of(choices.__getitem__, len(plan), len(model.actions))
     return ScheduledPolicy(model.states, model.actions, schedule, Layout.of(model))

@@ -5,11 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from nearsight.core.errors import InputError
-from nearsight.core.measures import Measures
 from nearsight.core.model import Model
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
-from nearsight.core.results import Score
+from nearsight.core.results import Measures, Score
 from nearsight.core.schedule import over_steps
 from nearsight.core.statistics import exact_score
 from nearsight.exact.evaluation import objective_values, score_of_values

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.actions import Action, Box
+from nearsight.core.actions import MOST_ACTIONS, Action, Box
 from nearsight.core.aliases import Floats, State
 from nearsight.core.errors import InputError, refuse
-from nearsight.core.simulator import MOST_ACTIONS
 from nearsight.core.states import write_numbers
 from nearsight.jit.forms import COMPILED_FORMS, rounded_like, tuple_like
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from nearsight.core.measures import Limit
 from nearsight.core.results import Result, Score, Solution
+from nearsight.core.statistics import missed_limits
 from nearsight.report import wording
 from nearsight.report.sections import Column, Medium, Picture, Section, ShownTable, filled
 from nearsight.report.wording import format_cell, format_number, heading, listed
@@ -18,11 +19,8 @@ def limit_sentences(solution: Solution) -> Iterator[str]:
     if not (limits := solution.limits):
         return
     yield f"The policy keeps {listed([str(limit) for limit in limits])}."
-    for limit in limits if solution.current else ():
-        today = solution.current.measures[limit.name]  # type: ignore[union-attr]
-        if limit.sign * (today.mean - limit.value) < 0:
-            amount = wording.format_mean(today)
-            yield f"Current practice misses the limit on {limit.name}, at {amount}."
+    for limit, today in missed_limits(limits, solution.current).items():
+        yield f"Current practice misses the limit on {limit.name}, at {wording.format_mean(today)}."
 
 
 def measure_sections(
@@ -38,7 +36,7 @@ def measure_sections(
     limits: Sequence[Limit] = getattr(result, "limits", ())
     prices: Mapping[str, float] = getattr(result, "prices", {})
     today = current.measures if current else {}
-    rules = [" and ".join(_rule(one) for one in limits if one.name == name) for name in names]
+    rules = [" and ".join(one.rule for one in limits if one.name == name) for name in names]
     shown_prices = [_price(prices.get(name, math.nan)) for name in names]
     columns = [
         Column("Measure", names),
@@ -69,7 +67,7 @@ def trade_off_sections(solution: Solution, medium: Medium, unit: str) -> Iterato
     limits, scores = [one.limits[place] for one in each], [one.score for one in each if one.score]
     name, objective = limits[0].name, heading(wording.objective_name(solution), unit)
     columns = [
-        Column(f"Limit on {name}", [_rule(limit) for limit in limits]),
+        Column(f"Limit on {name}", [limit.rule for limit in limits]),
         Column(name, [format_cell(score.measures[name]) for score in scores], True),
         Column(objective, [format_cell(score) for score in scores], True),
         Column(
@@ -86,10 +84,6 @@ def trade_off_sections(solution: Solution, medium: Medium, unit: str) -> Iterato
         filled(columns), (0,), "The rest of this result is about the first row's policy."
     )
     yield Section("trade-off", "The trade-off", [picture, table])
-
-
-def _rule(limit: Limit) -> str:
-    return f"{'at least' if limit.is_lower else 'at most'} {limit.value:.6g}"
 
 
 def _price(price: float) -> str:

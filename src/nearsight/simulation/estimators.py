@@ -15,11 +15,10 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Progress
 from nearsight.core.errors import InputError
-from nearsight.core.measures import Measures
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.pool import Pool
-from nearsight.core.results import Score
+from nearsight.core.results import Measures, Score
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run

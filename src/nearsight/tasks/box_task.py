@@ -8,7 +8,7 @@ from nearsight.core.streams import Budget
 from nearsight.learners.boxes.grid import OnGrid
 from nearsight.simulation import scoring
 from nearsight.tasks.registry import new_solver
-from nearsight.tasks.simulator_task import CHOOSING, SimulatorTask, _staged
+from nearsight.tasks.simulator_task import CHOOSING, SimulatorTask
 
 
 class BoxTask(SimulatorTask):
@@ -27,7 +27,7 @@ class BoxTask(SimulatorTask):
         policy = super().returned_policy(policy, run)
         if run.is_trial or run.current is None:
             return policy
-        pair, run = (policy, run.current), _staged(run, "comparing", *CHOOSING, 2)
+        pair, run = (policy, run.current), run.staged("comparing", *CHOOSING, 2)
         steps = min(
             scoring.usual_steps(self.problem, policy),
             scoring.affordable_steps(self.problem, pair, run) / 3 + 1,

@@ -1,7 +1,6 @@
 """A policy for a simulator that meets limits on its measures, confirmed on fresh seeds."""
 
 import math
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from nearsight.core.policy import Policy
 from nearsight.core.results import Score, Solution
 from nearsight.core.seeds import child_seed
 from nearsight.core.solver import Fit, Run, Solver, part_of
-from nearsight.core.statistics import TIE
+from nearsight.core.statistics import slack
 from nearsight.core.streams import Budget
 from nearsight.exact.occupancy import best_mixture
 from nearsight.learners.prices import Pricing, time_pricing
@@ -123,7 +122,7 @@ class _Search:
             )
             # The policy stays best if it meets the new limits, and none is notably looser.
             is_settled = all(
-                _room(new, found.score) >= 0
+                slack(new, found.score) >= 0
                 and new.sign * (old.value - new.value) <= _margin(new, score)
                 for old, new in zip(used, limits, strict=True)
             )
@@ -134,7 +133,7 @@ class _Search:
     def by_learning(self) -> Solution:
         """Return the best policy that was learned and confirmed, or refuse the limits."""
         free = self._trained(self._limit_prices).score
-        if not all(_room(one, free, sure=True) >= 0 for one in self._limits):
+        if not all(slack(one, free, "worst") >= 0 for one in self._limits):
             units = np.abs(self._weights) @ np.abs(self._totals(free)) + np.abs(self._floors)
             # Without the limits, doing nothing may be best, and its score tells nothing of sizes.
             at_random = scoring.random_score(self._task.problem, free, self._run).mean
@@ -185,14 +184,14 @@ class _Search:
         self._limit_prices[:] = math.nan
         for _ in range(_ROUNDS):
             score = self._trained(np.zeros(len(limits)), tuple(limits)).score
-            rooms = [_room(one, score) - _margin(one, score) for one in self._limits]
-            if min(rooms) >= 0 or not self._has_rounds_left():
+            slacks = [slack(one, score) - _margin(one, score) for one in self._limits]
+            if min(slacks) >= 0 or not self._has_rounds_left():
                 return
-            for at, (limit, room) in enumerate(zip(limits, rooms, strict=True)):
-                if room < 0:
-                    value = limit.value + limit.sign * min(-room, 3 * _margin(limit, score))
+            for at, (limit, spare) in enumerate(zip(limits, slacks, strict=True)):
+                if spare < 0:
+                    value = limit.value + limit.sign * min(-spare, 3 * _margin(limit, score))
                     penalty = _GROWTH * limit.penalty
-                    if -room > 10 * _margin(limit, score):  # The free score may be near 0.
+                    if -spare > 10 * _margin(limit, score):  # The free score may be near 0.
                         size = abs(self._measured(None).mean)
                         penalty = max(penalty, _FIRST_PENALTY * size / units[at])
                     limits[at] = replace(limit, value=value, penalty=penalty)
@@ -204,13 +203,11 @@ class _Search:
         task, run, number = self._task, self._run, len(self._candidates)
         self._pricing.prices[:] = limit_prices @ self._weights
         # Most searches end early, so the time is shared as if half of the rounds were to come.
-        seconds = run.seconds_left / (2 + (self._rounds - number) / 2)
         run = replace(
-            run,
+            run.within(1 / (2 + (self._rounds - number) / 2)),
             objective=replace(run.objective, limits=limits),
             seed=child_seed(run.seed, *_TRAINING, number),
             progress=part_of(run.progress, "meeting the limits", number, self._rounds),
-            deadline=time.monotonic() + seconds,
         )
         problem = task.problem if self._solver._ranks_by_play else self._pricing.of(task.problem)
         trainer = _UnscoredTask(problem=problem, objective=task.objective, clock=self._clock)
@@ -239,7 +236,7 @@ class _Search:
         """Return the candidates that meet each limit by so many margins, the best first."""
 
         def is_likely(score: Score) -> bool:
-            return all(_room(one, score) >= doubt * _margin(one, score) for one in self._limits)
+            return all(slack(one, score) >= doubt * _margin(one, score) for one in self._limits)
 
         likely = [one for one in self._candidates if is_likely(one.score)]
         return sorted(likely, key=lambda one: -one.score.mean)
@@ -256,11 +253,11 @@ class _Search:
             has_time = self._run.deadline == math.inf
             for multiple in _CONFIRMING if is_ahead and is_quick and has_time else _CONFIRMING[:-1]:
                 score = self._played(candidate.policy, multiple, *_CONFIRMATION, number, multiple)
-                if all(_room(one, score, sure=True) >= 0 for one in self._limits):
+                if all(slack(one, score, "worst") >= 0 for one in self._limits):
                     return candidate, score
-                if not all(_room(one, score) >= 0 for one in self._limits):
+                if not all(slack(one, score) >= 0 for one in self._limits):
                     break
-        nearest = max(self._candidates, key=lambda one: self._least_room(one.score)).score
+        nearest = max(self._candidates, key=lambda one: self._least_slack(one.score)).score
         reached = " and ".join(
             f"{one.name} = {nearest.measures[one.name].mean:.4g}" for one in self._limits
         )
@@ -269,8 +266,8 @@ class _Search:
             f"that learning reached is {reached}"
         )
 
-    def _least_room(self, score: Score) -> float:
-        return min(_room(one, score) / (abs(one.value) or 1.0) for one in self._limits)
+    def _least_slack(self, score: Score) -> float:
+        return min(slack(one, score) / one.size for one in self._limits)
 
     def _totals(self, score: Score) -> Floats:
         return np.array([score.measures[name].mean for name in self._pricing.names])
@@ -292,20 +289,12 @@ class _Search:
         return prices
 
 
-def _room(limit: Limit, score: Score, *, sure: bool = False) -> float:
-    """Return how far within a limit a measure's mean is, or if `sure` its whole interval."""
-    measured = score.measures[limit.name]
-    value = measured.interval[not limit.is_lower] if sure else measured.mean
-    room = limit.sign * (value - limit.value) + TIE * abs(limit.value)
-    return -math.inf if math.isnan(room) else room
-
-
 def _calibrated(limit: Limit, modelled: Score, played: Score) -> Limit:
-    error = _room(limit, modelled) - _room(limit, played)
+    error = slack(limit, modelled) - slack(limit, played)
     shift = limit.sign * (error + 1.5 * _margin(limit, played))
     return replace(limit, value=limit.value + shift) if math.isfinite(shift) else limit
 
 
 def _margin(limit: Limit, score: Score) -> float:
-    """Return about how much room the longest confirmation will need."""
+    """Return about how much slack the longest confirmation will need."""
     return score.measures[limit.name].stderr or 0.0

@@ -14,7 +14,7 @@ from nearsight.core.policy import Policy
 from nearsight.core.results import Polishing, Score, Solution
 from nearsight.core.search_results import Tuning
 from nearsight.core.seeds import child_seed
-from nearsight.core.solver import Run, no_progress
+from nearsight.core.solver import Run
 from nearsight.core.statistics import compared, exact_score
 from nearsight.learners.policy_search.evolution import (
     GenerationJournal,
@@ -48,7 +48,7 @@ def before_polishing(job: Job) -> Job:
         raise InputError("polish plays its candidates, so it needs a simulator; leave it out")
     if getattr(job.solver, "regressor", None) is not None:
         raise InputError("polish varies linear weights, and a regressor has none; leave one out")
-    return replace(job, run=_hurried(job.run, time_shares.BEFORE_POLISH))
+    return replace(job, run=job.run.within(time_shares.BEFORE_POLISH))
 
 
 def polished(
@@ -69,10 +69,10 @@ def polished(
         note(f"polish was skipped, because a {type(learned).__name__} has no weights to vary")
         return found
     if run.current is not None:
-        run = _hurried(run, 1 - time_shares.CURRENT_POLICY)
+        run = run.within(1 - time_shares.CURRENT_POLICY)
     started, run = time.monotonic(), replace(run, seed=child_seed(run.seed, *_PATH))
     scoring = (task.budget and task.budget.steps) or usual_steps(task.problem, learned)
-    playing = replace(run, jobs=1, progress=no_progress, deadline=math.inf, current=None)
+    playing = replace(run.for_worker(), current=None)
     scores = _from_the_start(PolicyScores.of_weights(task.problem, learned, playing), scoring, run)
     if scores.policy is run.current:  # Each stage of a search needs seeds of its own.
         start: Any = scores.policy
@@ -117,16 +117,12 @@ def _beside_the_start(found: Found, report: Polishing) -> Found:
     return replace(found, current=report.before, improvement=exact_score(0.0), advice="stay")
 
 
-def _hurried(run: Run, share: float) -> Run:
-    return replace(run, deadline=time.monotonic() + share * run.seconds_left)
-
-
 def _from_the_start(learned: PolicyScores, scoring: int, run: Run) -> PolicyScores:
     """Carry on from a current policy of the same features, unless learning has surely beaten it."""
     current = run.current
     if current is None or not _are_alike(current, learned.policy):
         return learned
-    hurried = _hurried(run, time_shares.CURRENT_POLICY)
+    hurried = run.within(time_shares.CURRENT_POLICY)
     *_, gain = _compared(learned, current, _FIRST_COMPARISON * scoring, hurried, _STARTING)
     if gain.interval[1] < 0:
         return learned
@@ -176,9 +172,4 @@ def _compared(scores: PolicyScores, rival: Policy, steps: float, run: Run, use: 
     if run.deadline < math.inf:
         # Each policy has a fifth of the time at the pace of plain play, which splitting halves.
         steps = min(steps, steps_per_second(scores.simulator, rival, run) * run.seconds_left / 5)
-    own = replace(
-        run,
-        seed=child_seed(run.seed, use),
-        progress=lambda _, done: run.progress("comparing", done),
-    )
-    return scores.compared(rival, max(int(steps), 1), own)
+    return scores.compared(rival, max(int(steps), 1), run.staged("comparing", use))

@@ -19,8 +19,9 @@ import numpy as np
 
 from nearsight.analysis.changes import rows_by_step
 from nearsight.analysis.explanations import valued_policy
-from nearsight.core.aliases import Floats, Label, State
+from nearsight.core.aliases import Floats, Ints, Label, State
 from nearsight.core.errors import InputError, SolverError
+from nearsight.core.measures import Limit
 from nearsight.core.notes import note
 from nearsight.core.policy import (
     NO_ACTION,
@@ -31,12 +32,12 @@ from nearsight.core.policy import (
     rows_of_policy,
 )
 from nearsight.core.results import Score
-from nearsight.core.schedule import ScheduledPolicy, ScheduleRecorder
+from nearsight.core.schedule import ScheduledPolicy, schedule_of
 from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
 from nearsight.core.solver import Run, no_progress
 from nearsight.core.states import StateCodec, state_label, state_like
-from nearsight.core.statistics import TIE
+from nearsight.core.statistics import slack
 from nearsight.core.streams import GOING_ON
 from nearsight.jit.generators import new_generator
 from nearsight.learners.actor_critic.actor import observer
@@ -160,8 +161,8 @@ def simplest_tree(original: Original, max_leaves: int) -> TreePolicy:
         gain -= size * (
             _LEAF_PRICE * count_leaves(root) + _OVERRULING_PRICE * bool(forbidden(root))
         )
-        shortfall = sum(max(-room, 0.0) for room in rooms(score, run, _MARGIN))
-        return -shortfall, gain if score.abandoned_after is None and gain < math.inf else -math.inf
+        is_known = score.abandoned_after is None and gain < math.inf
+        return -shortfall(score, limits, _MARGIN), gain if is_known else -math.inf
 
     # A limit cuts across the trees, so that the best start need not lead to the best end.
     starts = [max(same_size, key=merit) for same_size in zip(*rounds, strict=True)]
@@ -171,12 +172,10 @@ def simplest_tree(original: Original, max_leaves: int) -> TreePolicy:
     return replace(tree, is_overruled=original.is_overruled(tree))
 
 
-def rooms(score: Score, run: Run, margin: float) -> Iterator[float]:
-    """Yield the share by which a score is within each limit, less so many standard errors."""
-    for limit in run.objective.limits:
-        measured = score.measures[limit.name]
-        room = limit.sign * (measured.mean - limit.value) - margin * (measured.stderr or 0.0)
-        yield -math.inf if math.isnan(room) else room / (abs(limit.value) or 1.0) + TIE
+def shortfall(score: Score, limits: Sequence[Limit], margin: float) -> float:
+    """Total the shares by which a score is not so many standard errors within the limits."""
+    wanted = ((one, margin * (score.measures[one.name].stderr or 0.0)) for one in limits)
+    return sum(max(least - slack(limit, score), 0.0) / limit.size for limit, least in wanted)
 
 
 def _tuned(
@@ -246,19 +245,19 @@ class _OnModel(Original):
         self.trials = int(min(_MODEL_WORK / work, _MODEL_TRIALS))
 
     def played(self, tree: TreePolicy) -> Policy:
-        model, steps = self._model, self._steps if tree.uses_step else 1
-        recorder, later = ScheduleRecorder(steps, len(self._labels)), None
-        for step in reversed(range(steps)):
+        model = self._model
+
+        def choices_at(step: int) -> Ints:
             choices = np.full(model.n_states, NO_ACTION, np.int32)
             choices[self._acting] = tree.vectors(self._inputs_at(step), self._masks)[0][:, 0]
-            if later is not None:
-                recorder.record(step + 1, later, np.flatnonzero(choices != later))
-            later = choices
-        if steps > 1:
-            return ScheduledPolicy(model.states, self._labels, recorder.finish(choices))
+            return choices
+
+        if tree.uses_step and self._steps > 1:
+            schedule = schedule_of(choices_at, self._steps, len(self._labels))
+            return ScheduledPolicy(model.states, self._labels, schedule)
         is_same = self._labels.tolist() == model.actions.tolist()
         labels = model.actions if is_same else self._labels
-        return TabularPolicy(model.states, labels, choices, Layout.of(model))
+        return TabularPolicy(model.states, labels, choices_at(0), Layout.of(model))
 
     def score(self, policy: Policy) -> Score:
         """A trial leaves out the measures, which only limits need."""

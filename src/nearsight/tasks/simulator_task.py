@@ -114,7 +114,7 @@ class SimulatorTask(Task):
 
     def score(self, policy: Policy, run: Run) -> Score:
         """Score a policy that the user gave. It is refused if its total is not defined."""
-        score = scoring.simulated_score(self.problem, policy, self.budget, _staged(run, "scoring"))
+        score = scoring.simulated_score(self.problem, policy, self.budget, run.staged("scoring"))
         _refuse_if_endless(score, "the policy")
         return score
 
@@ -130,7 +130,7 @@ class SimulatorTask(Task):
         """Let a learned policy depend on the step only where that measurably pays."""
         if run.is_trial or (simpler := policy._without_step()) is None:
             return policy
-        run = _staged(run, "choosing an iterate", *CHOOSING, 1)
+        run = run.staged("choosing an iterate", *CHOOSING, 1)
         affordable = scoring.affordable_steps(self.problem, [policy, simpler], run)
         longest = affordable / _EPISODES_TO_DROP_STEP + 1
         if longest < math.inf and not scoring.episode_length(
@@ -149,7 +149,7 @@ class SimulatorTask(Task):
         return None if run.current is None else self._compared(policy, run.current, run)
 
     def assess(self, solver: Solver, fit: Fit, policy: Policy, run: Run) -> dict[str, Any]:
-        run = _staged(run, "scoring", *(FRESH_SCORING if run.role == "winner" else SCORING))
+        run = run.staged("scoring", *(FRESH_SCORING if run.role == "winner" else SCORING))
         if run.is_trial:
             return {"score": scoring.simulated_score(self.problem, policy, self.budget, run)}
         fields: dict[str, Any] = {}
@@ -213,7 +213,7 @@ class SimulatorTask(Task):
         return score
 
     def _compared(self, new: Policy, current: Policy, run: Run) -> Comparison:
-        run = _staged(run, "comparing", *COMPARING)
+        run = run.staged("comparing", *COMPARING)
         ours, theirs, gain = scoring.paired_scores(self.problem, (new, current), self.budget, run)
         if ours.abandoned_after or theirs.abandoned_after:
             gain = replace(gain, mean=math.nan)
@@ -225,7 +225,7 @@ class SimulatorTask(Task):
         """Return the fields `random_play` and `warning` of a result."""
         if run.objective.limits:  # Random play may well earn more, by breaking them.
             return {"warning": None}
-        run = _staged(run, "playing at random", *AT_RANDOM)
+        run = run.staged("playing at random", *AT_RANDOM)
         try:
             chance = scoring.random_score(self.problem, score, replace(run, progress=no_progress))
             gain = unpaired_difference(score, chance)
@@ -252,7 +252,7 @@ class SimulatorTask(Task):
 
     def _check_that_episodes_end(self, solver: Solver, run: Run) -> None:
         """Refuse, before the real training, to total the rewards of episodes that never end."""
-        simulator, run = self.problem, _staged(run, "looking for an ending", *PROBING)
+        simulator, run = self.problem, run.staged("looking for an ending", *PROBING)
         if simulator.steady_endings or not scoring.needs_endings(simulator, self.objective):
             return
         patience = max(scoring.PATIENCE, 2 * (simulator.eval_steps or 0))
@@ -294,8 +294,3 @@ def _endless(steps: int) -> str:
 def _refuse_if_endless(score: Score, name: str) -> None:
     if score.abandoned_after:
         raise InputError(f"{name} {_endless(score.abandoned_after)}; {_GIVE_AN_END}")
-
-
-def _staged(run: Run, stage: str, *path: int) -> Run:
-    seed = child_seed(run.seed, *path) if path else run.seed
-    return replace(run, seed=seed, progress=lambda _, done: run.progress(stage, done))

@@ -12,7 +12,6 @@ from nearsight.core.errors import InputError, SolverError
 from nearsight.core.notes import note
 from nearsight.core.results import PolicyResult, Solution
 from nearsight.core.search_results import Trial, Tuning
-from nearsight.core.solver import no_progress
 from nearsight.core.statistics import exact_score, unbounded
 from nearsight.learners.driver import Training
 from nearsight.search.journal import Journal
@@ -101,7 +100,7 @@ def _searched(
     job: Job, space: Space, budget: SearchBudget, journal: Journal, executor: Executor | None
 ) -> Tuning:
     task, run = job.task, job.run
-    trial = replace(run, jobs=1, progress=no_progress, deadline=math.inf, role="trial")
+    trial = replace(run.for_worker(), role="trial")
     run_trial = partial(_trial, replace(job, run=trial))
     with TrialRunner(
         run_trial, budget, journal, jobs=run.jobs, executor=executor, progress=run.progress

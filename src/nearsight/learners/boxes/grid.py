@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.actions import Action, Box
+from nearsight.core.actions import MOST_ACTIONS, Action, Box
 from nearsight.core.aliases import Bools, Floats, Ints, State
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
@@ -22,7 +22,7 @@ from nearsight.core.policy import Policy
 from nearsight.core.problems import Binder, Outline, outline
 from nearsight.core.records import Record
 from nearsight.core.seeds import child_seed
-from nearsight.core.simulator import MOST_ACTIONS, Simulator
+from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Fit, Run
 from nearsight.core.states import state_vector
 from nearsight.core.streams import Player

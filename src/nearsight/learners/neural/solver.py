@@ -7,11 +7,12 @@ from functools import partial
 from itertools import islice
 from typing import ClassVar
 
+from nearsight.core.actions import USE_A_BOX
 from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
 from nearsight.core.notes import note
-from nearsight.core.simulator import USE_A_BOX, Simulator, action_labels
+from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import Fit, Run
 from nearsight.core.states import state_vector
 from nearsight.jit.generators import new_generator
