@@ -4,7 +4,7 @@ from functools import partial
 
 from nearsight.core.solver import Run
 from nearsight.learners.driver import trained
-from nearsight.tasks.registry import task_class
+from nearsight.tasks.registry import new_task
 
 
 def run_at(discount, planning_discount=None, **others):
@@ -13,7 +13,7 @@ def run_at(discount, planning_discount=None, **others):
 
 
 def task_of(problem, run):
-    return task_class(problem)(problem=problem, objective=run.objective)
+    return new_task(problem, run.objective)
 
 
 def fit_by(solver, problem, run):

@@ -8,7 +8,7 @@ from user_learners import draws, findings, noisy_peak, peak, search_with_setting
 
 from nearsight import InputError, SolverError, search_discount
 from nearsight.search import trials
-from nearsight.tasks.axes.solver_settings import LookaheadWeight, TraceDecay
+from nearsight.tasks.axes import LookaheadWeight, TraceDecay
 
 
 def searches(run, count, max_trials=48, **options):

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from user_learners import peak, search_with_settings
 
 from nearsight.core.errors import InputError, SolverError
-from nearsight.tasks.axes.log_guards import MinCount
-from nearsight.tasks.axes.solver_settings import LookaheadWeight, TraceDecay
+from nearsight.tasks.axes import LookaheadWeight, MinCount, TraceDecay
 
 
 def exactly(curve, **options):

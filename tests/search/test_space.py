@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearsight.core.errors import InputError
-from nearsight.search.space import Point, Space
-from nearsight.tasks.axes.log_guards import MinCount
-from nearsight.tasks.axes.solver_settings import LookaheadWeight
+from nearsight.core.search_results import Point
+from nearsight.search.space import Space
+from nearsight.tasks.axes import LookaheadWeight, MinCount
 
 
 @given(st.floats(0, 1), st.integers(2, 140))

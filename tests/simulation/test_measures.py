@@ -178,3 +178,9 @@ def test_prices_teach_a_learner_to_accept_the_best_offers_and_are_saved(tmp_path
 def test_a_limit_that_learning_cannot_meet_is_refused_with_what_it_reached():
     with pytest.raises(ns.InputError, match=r"reached is accepted = 1$"):
         ns.solve(OFFERS, average=True, at_least={"accepted": 1.2}, solver=QUICK, rng=0)
+
+
+def test_a_solver_that_lists_a_box_meets_a_limit_too():
+    offers = replace(OFFERS, actions=ns.Box(0, 1, integer=True))
+    found = ns.solve(offers, average=True, at_most={"accepted": 0.3}, solver=QUICK, rng=0)
+    assert found.policy.actions([0.65, 0.75]) == [0, 1]

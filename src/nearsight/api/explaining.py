@@ -13,15 +13,14 @@ from nearsight.core.explanation import Explanation, TreeExplanation
 from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.policy import policy_from_rows, rows_of_policy
-from nearsight.core.results import Solution
+from nearsight.core.results import Solution, solution_of
 from nearsight.core.schedule import ScheduledPolicy
-from nearsight.core.search_results import Tuning
 from nearsight.core.simulator import Simulator
 
 
 def explain(
     model: Model | Any,
-    solution: Solution | Tuning | Any,
+    solution: Solution | Any,
     *,
     step: int = 0,
     discount: float | None = None,
@@ -51,7 +50,7 @@ def explain(
         As for `solve`. With a result, leave out those that name an objective.
     """
     goal: dict[str, Any] = {"average": average, "horizon": horizon, "minimize": minimize}
-    if isinstance(solution, Solution | Tuning):
+    if isinstance(solution, Solution):
         if discount is not None or final_rewards is not None or any(goal.values()):
             raise InputError("a result has its own objective; for another, explain its .policy")
         objective = solution._objective
@@ -99,18 +98,5 @@ def given_solution(
     task, run, policy = job.task, job.run, given_policy(policy, model)
     if not isinstance(policy, ScheduledPolicy):
         policy = policy_from_rows(model, rows_of_policy(model, policy))
-    found = Solution(
-        policy=policy,
-        score=task.score(policy, run),
-        status="converged",
-        method="given",
-        discount=run.discount,
-        planning_discount=run.discount,
-        lookahead_weight=run.discount,
-        iterations=0,
-        steps=0,
-        seconds=0.0,
-    )
-    return finishing.as_given(
-        finishing.completed(found, task, task.default_solver(), run), task, notes
-    )
+    found = solution_of(run, policy=policy, score=task.score(policy, run), method="given")
+    return finishing.as_given(finishing.completed(found, task, job.solver, run), task, notes)

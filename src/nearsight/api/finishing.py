@@ -9,24 +9,25 @@ from typing import Any, TypeVar
 from nearsight.core.measures import Limit
 from nearsight.core.notes import note
 from nearsight.core.objectives import Horizon
-from nearsight.core.results import Advice, Comparison, Score, Solution, objective_fields
+from nearsight.core.results import Advice, Comparison, Found, Score, Solution, objective_fields
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.search_results import Candidate, Trial, Tuning
 from nearsight.core.solver import Run, Solver
 from nearsight.core.statistics import missed_limits, slack
 from nearsight.tasks.task import Task
 
-Found = TypeVar("Found", Solution, Tuning)
-Shown = TypeVar("Shown", Solution, Tuning, Comparison)
+Shown = TypeVar("Shown", bound=Solution | Comparison)
 
-_OF_A_POLICY = ("score", "current", "values", "relative_values", "final_rewards")
+_OF_A_SOLUTION = (
+    *("score", "current", "bound", "final_rewards"),
+    *("values", "relative_values", "fitted_values", "weights"),
+)
 _SIGNED_FIELDS: dict[type, tuple[str, ...]] = {
-    Score: ("mean", "interval"),
     Comparison: ("new", "current", "final_rewards"),
-    Solution: (*_OF_A_POLICY, "fitted_values", "weights", "bound"),
+    Solution: _OF_A_SOLUTION,
     Candidate: ("mean", "interval"),
     Trial: ("score", "learning_curve", "fold_scores"),
-    Tuning: (*_OF_A_POLICY, "baseline", "candidates", "trials"),
+    Tuning: (*_OF_A_SOLUTION, "baseline", "candidates", "trials"),
 }
 # An overrun of less than this many seconds, or this share of the budget, needs no excuse.
 _SLACK_SECONDS, _SLACK_SHARE = 2.0, 0.15
@@ -121,6 +122,8 @@ def _listing(result: Any, names: Sequence[str]) -> Any:
 def _negated(value: Any, name: str = "") -> Any:
     if value is None:
         return None
+    if isinstance(value, Score):
+        return value._negated()
     if type(value) in _SIGNED_FIELDS:
         names = _SIGNED_FIELDS[type(value)]
         return replace(value, **{name: _negated(getattr(value, name), name) for name in names})

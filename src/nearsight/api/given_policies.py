@@ -9,14 +9,13 @@ from nearsight.core.errors import InputError
 from nearsight.core.policy import FunctionPolicy, Policy, TabularPolicy, as_policy
 from nearsight.core.problems import Problem, outline
 from nearsight.core.results import Solution
-from nearsight.core.search_results import Tuning
 from nearsight.core.simulator import Simulator
 from nearsight.core.states import state_like
 
 
 def given_policy(given: Any, problem: Problem, name: str = "policy") -> Policy:
     """Accept a result, a path or a data frame, and whatever `as_policy` does."""
-    if isinstance(given, Solution | Tuning):
+    if isinstance(given, Solution):
         if given.policy is None:
             raise InputError(f"the result given as {name} has no policy")
         return given.policy

@@ -40,7 +40,7 @@ _SAMPLING_SECONDS, _PLAYING_SECONDS, _STARTING_SECONDS = 1.5, 3.0, 12.0
 
 
 def write_report(
-    tuning: Solution | Tuning,
+    tuning: Solution,
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
@@ -66,7 +66,7 @@ def write_report(
     """
     from nearsight.report.html import write_page
 
-    if not isinstance(result := tuning, Solution | Tuning):
+    if not isinstance(result := tuning, Solution):
         raise InputError(
             "write_report takes the result of solve, tune or search_discount, "
             f"not a {type(result).__name__}"
@@ -105,7 +105,7 @@ def with_evidence(report: Report) -> Report:
 
 
 def changes_of(
-    result: Solution | Tuning | Comparison, new: Policy | None, current: Policy | None, problem: Any
+    result: Solution | Comparison, new: Policy | None, current: Policy | None, problem: Any
 ) -> Changes | None:
     """Find where the new policy differs from current practice, if both can be asked."""
     if new is None or result.improvement is None:
@@ -215,7 +215,7 @@ def _logged_changes(log: Log, new: Policy, current: Policy | None) -> Changes | 
     )
 
 
-def _played_spread(simulator: Simulator, policy: Policy, found: Solution | Tuning) -> Spread | None:
+def _played_spread(simulator: Simulator, policy: Policy, found: Solution) -> Spread | None:
     from nearsight.simulation.measures import with_measures_found
     from nearsight.simulation.scoring import sampled_returns
 

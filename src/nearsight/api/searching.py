@@ -11,7 +11,7 @@ from nearsight.api import finishing, settings
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.notes import collected_notes, note
 from nearsight.core.problems import Problem
-from nearsight.core.search_results import Tuning
+from nearsight.core.search_results import Tuning, point_of
 from nearsight.core.solver import Solver
 from nearsight.search.journal import Journal, open_journal
 from nearsight.search.search import search_budget, search_record
@@ -133,7 +133,7 @@ def tune(
             found = polished(found, task, run, executor=executor, journal=book)
         else:
             found = tuned(job, space, budget, book, executor)
-        winner = job.planned(found.planning_discount, found.settings, run.seed)
+        winner = job.planned(point_of(found), run.seed)
         found = finishing.timed(finishing.completed(found, task, *winner), started, max_seconds)
         earlier = [replace(entry.trial, stage="earlier") for entry in book.earlier]
         found = replace(

@@ -25,7 +25,7 @@ from nearsight.environments.reading import checked_problem, within_time_limit
 from nearsight.exact.discounted import METHODS
 from nearsight.exact.solver import ExactSolver
 from nearsight.simulation.workers import report_hangs_by
-from nearsight.tasks.registry import SOLVERS, new_solver, task_class
+from nearsight.tasks.registry import SOLVERS, new_solver, new_task
 from nearsight.tasks.task import Job, Task
 
 
@@ -137,8 +137,7 @@ def opened_task(
             "a log cannot show what a new policy would do to a measure closely enough to hold it "
             "to a limit; give a model or a simulator, or leave out the measures and limits"
         )
-    task: Task = task_class(problem)(problem=problem, objective=objective, budget=budget)
-    return task.opened()
+    return new_task(problem, objective, budget).opened()
 
 
 def checked_lookahead_weight(task: Task, weight: float | None) -> float | None:
@@ -164,7 +163,7 @@ def _fixed_settings(task: Task, given: Mapping[str, float | None]) -> dict[str, 
 def named_solver(problem: Any, name: str, *, has_features: bool = False) -> Solver:
     """Return the solver that `--method` calls `name`, with its default settings."""
     if (method := name.lower()) == "auto":
-        task: Task = task_class(problem)(problem=problem, objective=Objective(discount=1))
+        task = new_task(problem, Objective(discount=1))
         return task.default_solver(has_features=has_features)
     if method in METHODS:
         return ExactSolver(method=method)

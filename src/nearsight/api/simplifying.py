@@ -18,8 +18,7 @@ from nearsight.core.masked_states import is_masked
 from nearsight.core.measures import Limit, checked_limits, checked_names
 from nearsight.core.notes import collected_notes
 from nearsight.core.problems import Problem
-from nearsight.core.results import TREE_METHOD, Comparison, Result, Solution
-from nearsight.core.search_results import Tuning
+from nearsight.core.results import TREE_METHOD, Comparison, Result, Solution, solution_of
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run
 from nearsight.core.states import component_names, state_label
@@ -78,10 +77,9 @@ def simplify(
     limits, *others = checked_limits(at_least, at_most)
     if others:
         raise InputError("simplify takes one value for each limit")
-    limits = limits or (policy.limits if isinstance(policy, Solution) else ())
     goal: dict[str, Any] = {"discount": discount, "average": average, "horizon": horizon}
-    if isinstance(policy, Solution | Tuning):
-        minimize = minimize or policy.minimize
+    if isinstance(policy, Solution):
+        limits, minimize = limits or policy.limits, minimize or policy.minimize
         if discount is None and horizon is None and not average:
             goal = {name: getattr(policy, name) for name in goal}
             final_rewards = policy.final_rewards if final_rewards is None else final_rewards
@@ -112,7 +110,8 @@ def simplify(
             last = replace(original.run, current=original.policy)
             beside = task.against_current(job.solver, original.played(tree), last)
         assert beside is not None
-        found = Solution(
+        found = solution_of(
+            replace(run, lookahead_weight=run.discount),
             policy=tree,
             score=task.reported(beside.new),
             current=task.reported(beside.current),
@@ -120,12 +119,7 @@ def simplify(
             improvement=beside.improvement,
             warning=_warning(beside, limits, max_leaves),
             limits=limits,
-            status="converged",
             method=TREE_METHOD,
-            discount=run.discount,
-            planning_discount=run.discount,
-            lookahead_weight=run.discount,
-            iterations=0,
             steps=beside.new.steps,
             seconds=time.monotonic() - started,
         )

@@ -13,6 +13,7 @@ from nearsight.core.measures import Limit, checked_limits, checked_names
 from nearsight.core.notes import collected_notes, note
 from nearsight.core.problems import Problem
 from nearsight.core.results import Solution
+from nearsight.core.search_results import Point
 from nearsight.core.solver import Run, Solver
 from nearsight.simulation.workers import supervising
 from nearsight.tasks.task import Task
@@ -150,7 +151,7 @@ def solve(
         elif job.solver._ranks_by_play:
             raise InputError(f"{job.solver._name} has no planning discount; leave it out")
         planning_discount = check_planning_discount(planning_discount, job.run.discount)
-        chosen, planned = job.planned(planning_discount, {}, job.run.seed)
+        chosen, planned = job.planned(Point(planning_discount), job.run.seed)
         with settings.serial_algebra(chosen):
             if limit_sets[0]:
                 is_given = solver not in (None, "auto")

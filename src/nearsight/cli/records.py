@@ -85,9 +85,9 @@ def explanation_record(why: Explanation, found: Solution) -> dict[str, Any]:
     )
 
 
-def named_values(found: Solution | Tuning) -> tuple[str, Floats | None]:
+def named_values(found: Solution) -> tuple[str, Floats | None]:
     """Only a model gives true values."""
-    if found.values is None and isinstance(found, Solution):
+    if found.values is None and not isinstance(found, Tuning):
         return "estimated_value", found.fitted_values
     return "value", found.values
 
@@ -101,7 +101,7 @@ def rows_of(columns: dict[str, Any], order: Ints) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
 
 
-def _policy_record(found: Solution | Tuning) -> dict[str, Any]:
+def _policy_record(found: Solution) -> dict[str, Any]:
     record = _fields(found, *_OF_A_POLICY) | objective_record(found)
     policy = found.policy
     if found.horizon:

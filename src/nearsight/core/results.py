@@ -1,15 +1,16 @@
 """What `solve`, `evaluate` and `compare` return."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import singledispatch
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from nearsight.core.aliases import Floats, Label, Status
 from nearsight.core.errors import InputError
 from nearsight.core.measures import Limit, parts_of
 from nearsight.core.objectives import Average, Horizon, Objective
 from nearsight.core.policy import Policy
+from nearsight.core.solver import Run
 
 Advice: TypeAlias = Literal["switch", "stay", "unclear"]
 # The `method` of a solution that `simplify` gave.
@@ -89,6 +90,11 @@ class Score:
         A likelier one is met at least 95 times in 100. It is None if nothing was played.
         """
         return min(3 / self.steps, 1.0) if self.steps else None
+
+    def _negated(self) -> "Score":
+        low, high = self.interval
+        # Unlike -mean, this never gives -0.0.
+        return replace(self, mean=0.0 - self.mean, interval=(0.0 - high, 0.0 - low))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,46 +242,14 @@ class Comparison(Result):
     improvement: Score
     advice: Advice
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class PolicyResult(Result):
-    """What `solve` and `tune` both say of the policy that they return.
-
-    Attributes
-    ----------
-    values
-        For a model, the policy's true values, in the order of `model.states`: per step for the
-        average reward, and at step 0 of a horizon.
-    relative_values
-        For the average reward on a model, how much more than its long-run rate each state earns
-        in all: the bias.
-    current, improvement, advice
-        As in `Comparison`, if there is current practice to compare with.
-    current_policy
-        That practice, if it was given as a policy.
-    polishing
-        What the search on the policy's weights found, if one was asked for. `score` is then that
-        of the policy that stayed.
-    earlier_iterate
-        The number of the iterate that was learned, from 1, if it outscored the solver's last.
-    """
-
-    planning_discount: float
-    steps: int
-    seconds: float
-    values: Floats | None = field(default=None, repr=False)
-    relative_values: Floats | None = field(default=None, repr=False)
-    coverage: Coverage | None = None
-    current: Score | None = None
-    improvement: Score | None = None
-    advice: Advice | None = None
-    current_policy: Policy | None = field(default=None, repr=False)
-    polishing: Polishing | None = None
-    earlier_iterate: int | None = None
+    def _as_fields(self) -> dict[str, Any]:
+        """Return the comparison as the new policy's `Solution` holds it."""
+        shared = {name: getattr(self, name) for name in ("current", "improvement", "advice")}
+        return {"score": self.new, **shared}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Solution(PolicyResult):
+class Solution(Result):
     """A policy found at one planning discount, and what it earns at the true one.
 
     Attributes
@@ -285,34 +259,75 @@ class Solution(PolicyResult):
     status
         Why the solver stopped: `converged`, `budget` (it ran its set iterations),
         `not_converged` or `diverged`.
+    earlier_iterate
+        The number of the iterate that was learned, from 1, if it outscored the solver's last.
+    values
+        For a model, the policy's true values, in the order of `model.states`: per step for the
+        average reward, and at step 0 of a horizon.
+    relative_values
+        For the average reward on a model, how much more than its long-run rate each state earns
+        in all: the bias.
     fitted_values
         For a model or a labelled log, the solver's own values at `planning_discount`.
+    parameters
+        From `RuleSearch`, the values that it found, by name.
     loss_bound
         For a model, a proven limit on how far below optimal the policy is, in any state, by the
         true objective. None where no bound can be proven. Under limits, it is how far the score
         is from `bound`.
+    current, improvement, advice
+        As in `Comparison`, if there is current practice to compare with.
+    current_policy
+        That practice, if it was given as a policy.
+    polishing
+        What the search on the policy's weights found, if one was asked for. `score` is then that
+        of the policy that stayed.
     limits, prices
         The limits that the policy meets, and by name what tightening each one costs, per unit.
     bound
         Under limits on a model, the best score of any policy, even one that acts at random.
     trade_off
         If a limit had several values, the solution for each that can be met. This is the first.
-    parameters
-        From `RuleSearch`, the values that it found, by name.
     """
 
-    policy: Policy | None
-    status: Status
-    score: Score | None
-    method: str
-    lookahead_weight: float
-    iterations: int
+    policy: Policy | None = None
+    score: Score | None = None
+    status: Status = "converged"
+    method: str | None = None
+    planning_discount: float
+    lookahead_weight: float | None = None
+    iterations: int = 0
+    earlier_iterate: int | None = None
+    steps: int = 0
+    seconds: float = 0.0
+    learning_curve: tuple[float, ...] = field(default=(), repr=False)
+    values: Floats | None = field(default=None, repr=False)
+    relative_values: Floats | None = field(default=None, repr=False)
     fitted_values: Floats | None = field(default=None, repr=False)
     weights: Floats | None = field(default=None, repr=False)
+    parameters: Mapping[str, float] | None = None
     loss_bound: float | None = None
+    coverage: Coverage | None = None
+    current: Score | None = None
+    improvement: Score | None = None
+    advice: Advice | None = None
+    current_policy: Policy | None = field(default=None, repr=False)
+    polishing: Polishing | None = None
     limits: tuple[Limit, ...] = ()
     prices: Mapping[str, float] = field(default_factory=dict)
     bound: float | None = None
     trade_off: tuple["Solution", ...] = field(default=(), repr=False)
-    learning_curve: tuple[float, ...] = field(default=(), repr=False)
-    parameters: Mapping[str, float] | None = None
+
+
+# A solution or a `Tuning`, for the functions that return the kind that they were given.
+Found = TypeVar("Found", bound=Solution)
+
+
+def solution_of(run: Run, **fields: Any) -> Solution:
+    """Return a solution with the discounts and the lookahead weight of the run that found it."""
+    return Solution(
+        discount=run.discount,
+        planning_discount=run.planning_discount,
+        lookahead_weight=run.lookahead_weight,
+        **fields,
+    )

@@ -2,16 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from nearsight.core.aliases import Status
 from nearsight.core.policy import Policy
-from nearsight.core.results import PolicyResult, Score
+from nearsight.core.results import Score, Solution
 
 Verdict: TypeAlias = Literal["lower", "keep", "unclear"]
 Stage: TypeAlias = Literal["search", "continue", "confirm", "earlier"]
 # What is searched beside the planning discount, by the names of the axes.
 Settings: TypeAlias = Mapping[str, float]
+
+
+class Point(NamedTuple):
+    """A planning discount, and the settings that differ from their defaults, sorted by name."""
+
+    planning_discount: float
+    settings: tuple[tuple[str, float], ...] = ()
+
+    @classmethod
+    def of(cls, planning_discount: float, settings: Settings) -> "Point":
+        return cls(planning_discount, tuple(sorted(settings.items())))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +81,8 @@ class Candidate:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Tuning(PolicyResult):
-    """The best planning discount found, and the evidence for it.
+class Tuning(Solution):
+    """The solution at the best planning discount found, and the evidence for that choice.
 
     Attributes
     ----------
@@ -79,7 +90,9 @@ class Tuning(PolicyResult):
         `lower` if a lower planning discount beats the baseline or the baseline diverged;
         `keep` if it does not help; `unclear` if the budget could not tell.
     policy
-        None from `search_discount`.
+        None from `search_discount`, which knows nothing of the learner but its scores.
+    fitted_values
+        None, since values at a tuned discount and penalty are not on the scale of the score.
     score
         Of what is returned, on fresh seeds that only it and one rival were run on.
     baseline, baseline_settings
@@ -98,7 +111,7 @@ class Tuning(PolicyResult):
 
     verdict: Verdict
     settings: Settings
-    score: Score
+    score: Score = field()
     baseline: Score | None
     gain: Score | None
     candidates: tuple[Candidate, ...] = field(repr=False)
@@ -106,6 +119,9 @@ class Tuning(PolicyResult):
     seed: int
     baseline_settings: Settings = field(default_factory=dict)
     policy: Policy | None = field(default=None, repr=False)
-    method: str | None = None
     predicted_discount: float | None = None
     loss_bounds: Mapping[float, float] = field(default_factory=dict, repr=False)
+
+
+def point_of(record: Trial | Candidate | Tuning) -> Point:
+    return Point.of(record.planning_discount, record.settings)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nearsight.api.settings import checked_jobs, serial_algebra
 from nearsight.core.aliases import Floats, Progress
-from nearsight.core.search_results import Trial
+from nearsight.core.search_results import Point, Trial
 from nearsight.core.seeds import child_seed, root_seed
 from nearsight.core.solver import Run
 from nearsight.domains import tetris
@@ -21,7 +21,6 @@ from nearsight.report.plots.style import COLORS, add_legend, new_figure
 from nearsight.report.sections import Column, ShownTable
 from nearsight.report.wording import format_number
 from nearsight.search.journal import open_journal
-from nearsight.search.space import Point
 from nearsight.search.trials import SearchBudget, TrialRequest, TrialRunner
 
 PLANNING_DISCOUNTS = (0.8, 0.84, 0.88, 0.92, 0.96, 1.0)

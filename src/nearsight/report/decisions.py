@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Result, Score, Solution
 from nearsight.core.schedule import ScheduledPolicy
-from nearsight.core.search_results import Tuning
 from nearsight.core.statistics import TIE
 from nearsight.report import wording
 from nearsight.report.measures import limit_sentences
@@ -25,7 +23,7 @@ _NOTICEABLE_SHARE = 0.005
 
 
 def opening(
-    found: Solution | Tuning, grids: Sequence[StateGrid], step: int = 0, unit: str = ""
+    found: Solution, grids: Sequence[StateGrid], step: int = 0, unit: str = ""
 ) -> list[str]:
     """Lead with any advice, and otherwise with the policy, which `grids` hold for `step`."""
     policy, score = found.policy, found.score
@@ -33,7 +31,7 @@ def opening(
         return []
     verb = "Choose" if found.advice in (None, "switch") else "The new policy would choose"
     rule = policy_sentences(policy, grids, found, step, verb)
-    limits = limit_sentences(found) if isinstance(found, Solution) else ()
+    limits = limit_sentences(found)
     if found.advice:
         return [*advice_sentences(found, score, unit), *limits, *rule]
     return [*rule, *score_sentences(score, found, unit), *limits]
@@ -70,9 +68,7 @@ def score_sentences(score: Score, result: Result, unit: str) -> Iterator[str]:
     yield from _unjudged(score, "the policy's")
 
 
-def advice_sentences(
-    result: Solution | Tuning | Comparison, new: Score, unit: str
-) -> Iterator[str]:
+def advice_sentences(result: Solution | Comparison, new: Score, unit: str) -> Iterator[str]:
     """Say whether to switch, and by how much the new policy differs from current practice."""
     current, gain = result.current, result.improvement
     if result.advice is None or current is None or gain is None:
@@ -97,7 +93,7 @@ def advice_sentences(
     yield from _unjudged(current, "current practice's")
 
 
-def polishing_sentences(found: Solution | Tuning, unit: str) -> Iterator[str]:
+def polishing_sentences(found: Solution, unit: str) -> Iterator[str]:
     """Say what a direct search on the policy's weights did, if there was one."""
     if (search := found.polishing) is None:
         return
@@ -150,8 +146,7 @@ def _difference(result: Result, gain: Score, current: Score, unit: str) -> str:
     if low <= 0 < high or gain.mean == 0:
         return f"an estimated {gain_name(result)} of {format_change(gain, unit)}"
     if gain.mean < 0:
-        loss = replace(gain, mean=-gain.mean, interval=(-high, -low))
-        return f"worse by {format_change(loss, unit)}"
+        return f"worse by {format_change(gain._negated(), unit)}"
     # A share of a score near 0, or of one with the other sign, would mislead.
     largest_share = 10 if current.mean > 0 and not result.minimize else 1
     share = gain.mean / abs(current.mean) if current.mean else math.inf

@@ -38,8 +38,7 @@ if TYPE_CHECKING:
     from nearsight.analysis.changes import Changes
     from nearsight.analysis.spread import Spread
 
-Found: TypeAlias = Solution | Tuning
-Outline: TypeAlias = Sequence[tuple[Callable[[Any, "Report"], Iterator[Section]], Medium]]
+Contents: TypeAlias = Sequence[tuple[Callable[[Any, "Report"], Iterator[Section]], Medium]]
 
 _MOST_PICTURES = 6
 _VERDICTS = {
@@ -72,12 +71,12 @@ class Report:
     spread: Spread | None = None
     changes: Changes | None = None
 
-    def sections(self, outline: Outline | None = None) -> list[Section]:
-        """Follow an outline; by default, the one for this kind of result."""
+    def sections(self, contents: Contents | None = None) -> list[Section]:
+        """Follow a table of contents; by default, the one for this kind of result."""
         is_tree = getattr(self.result, "method", None) == TREE_METHOD
         return [
             section
-            for make, media in outline or (_TREE if is_tree else _OUTLINES[type(self.result)])
+            for make, media in contents or (_TREE if is_tree else _CONTENTS[type(self.result)])
             if self.medium in media
             for section in make(self.result, self)
         ]
@@ -103,11 +102,11 @@ def _warning(result: Result, report: Report) -> Iterator[Section]:
         yield sections.headline("warning", [f"{wording.capitalized(warning)}."], "unclear")
 
 
-def _decision(found: Found, report: Report) -> Iterator[Section]:
+def _decision(found: Solution, report: Report) -> Iterator[Section]:
     step = report.why.step if report.why else 0
     if sentences := decisions.opening(found, report.grids, step, report.unit):
         yield sections.headline("decision", sentences, found.advice or "plain")
-    elif isinstance(found, Solution):
+    elif not isinstance(found, Tuning):
         yield sections.headline("decision", ["The solver diverged, and left no policy."], "unclear")
     if isinstance(found, Tuning):
         verdict = verdicts.verdict_sentence(found, report.unit)
@@ -117,7 +116,7 @@ def _decision(found: Found, report: Report) -> Iterator[Section]:
         yield Section("polishing", "", polishing, "second")
 
 
-def _key_figures(found: Found, report: Report) -> Iterator[Section]:
+def _key_figures(found: Solution, report: Report) -> Iterator[Section]:
     def tile(name: str, score: Score | None) -> list[tuple[str, str, str]]:
         if score is None:
             return []
@@ -151,7 +150,7 @@ def _key_figures(found: Found, report: Report) -> Iterator[Section]:
         yield Section("figures", "", [shown, *(Text(words, "caution") for words in cautions)])
 
 
-def _measures(result: Found | Comparison, report: Report) -> Iterator[Section]:
+def _measures(result: Solution | Comparison, report: Report) -> Iterator[Section]:
     score = result.new if isinstance(result, Comparison) else result.score
     yield from measures.measure_sections(score, result, report.unit)
     if isinstance(result, Solution):
@@ -163,7 +162,7 @@ def _changes(result: Result, report: Report) -> Iterator[Section]:
         yield changes_section(report.changes, result, report.medium, report.unit)
 
 
-def _policy(found: Found, report: Report) -> Iterator[Section]:
+def _policy(found: Solution, report: Report) -> Iterator[Section]:
     blocks: list[sections.Block | None] = [
         *_policy_pictures(found.policy, report),
         _policy_table(found, report),
@@ -185,7 +184,7 @@ def _policy_pictures(policy: Policy | None, report: Report) -> list[Picture]:
     return [policies.policy_picture(panels.lay_out(grid)) for grid in grids]
 
 
-def _policy_table(found: Found, report: Report) -> ShownTable | None:
+def _policy_table(found: Solution, report: Report) -> ShownTable | None:
     """List a table's first states, or on a model those nearest the start."""
     if not isinstance(policy := found.policy, TabularPolicy):
         return None
@@ -218,11 +217,11 @@ def _steps_from_start(model: Model, policy: TabularPolicy, most: int) -> Floats:
     return steps
 
 
-def _named_values(found: Found) -> dict[str, Floats]:
+def _named_values(found: Solution) -> dict[str, Floats]:
     """Name each array of values by what it measures. Only a model gives true ones."""
     name = "cost" if found.minimize else "value"
     if found.values is None:
-        fitted = found.fitted_values if isinstance(found, Solution) else None
+        fitted = found.fitted_values
         if found.average:
             is_rate = found.planning_discount == 1
             name = wording.measure_name(found) if is_rate else f"planning {name}"
@@ -239,7 +238,7 @@ def _notes(result: Result, report: Report) -> Iterator[Section]:
         yield sections.notes_section(notes)
 
 
-def _spread(found: Found, report: Report) -> Iterator[Section]:
+def _spread(found: Solution, report: Report) -> Iterator[Section]:
     if (spread := report.spread) is None or found.score is None:
         return
     from nearsight.report.plots.policies import spread_figure
@@ -271,13 +270,13 @@ def _spread(found: Found, report: Report) -> Iterator[Section]:
     yield Section("spread", "How much is luck", [sentence, picture])
 
 
-def _reasons(found: Found, report: Report) -> Iterator[Section]:
+def _reasons(found: Solution, report: Report) -> Iterator[Section]:
     # Margins know nothing of limits, so they would call a policy that meets one suboptimal.
-    if report.why and not getattr(found, "limits", ()):
+    if report.why and not found.limits:
         yield from explanations.explanation_sections(report.why, report.unit)
 
 
-def _coverage(found: Found, report: Report) -> Iterator[Section]:
+def _coverage(found: Solution, report: Report) -> Iterator[Section]:
     if (coverage := found.coverage) is None:
         return
     possible = f"of {coverage.possible_pairs:,}"
@@ -302,7 +301,7 @@ def _search(tuning: Tuning, report: Report) -> Iterator[Section]:
         yield searches.trials_section(tuning)
 
 
-def _method(found: Found, report: Report) -> Iterator[Section]:
+def _method(found: Solution, report: Report) -> Iterator[Section]:
     facts = _scored_facts(found.score, found, report.unit)
     facts |= (
         _tuning_facts(found, report.unit) if isinstance(found, Tuning) else _solution_facts(found)
@@ -320,7 +319,7 @@ def _solution_facts(solution: Solution) -> dict[str, str]:
     return {
         "Planning discount": format_discount(solution.planning_discount),
         "Lookahead weight": "" if weight == solution.planning_discount else format_number(weight),
-        "Method": solution.method,
+        "Method": solution.method or "",
         "Status": wording.status_name(solution.status),
         "Iterations": f"{solution.iterations:,}",
         "Loss bound": "" if bound is None else wording.format_bound(bound),
@@ -347,7 +346,7 @@ def _tuning_facts(tuning: Tuning, unit: str) -> dict[str, str]:
     }
 
 
-def _scored_facts(new: Score | None, result: Found | Comparison, unit: str) -> dict[str, str]:
+def _scored_facts(new: Score | None, result: Solution | Comparison, unit: str) -> dict[str, str]:
     """Give the intervals that the advice leaves out, and the play behind them."""
     if result.current is None or result.current.kind == "exact":
         return _play_facts(new, result)
@@ -376,7 +375,7 @@ def _facts(facts: dict[str, str]) -> Section:
     )
 
 
-def _hint(found: Found, report: Report) -> Iterator[Section]:
+def _hint(found: Solution, report: Report) -> Iterator[Section]:
     if report.problem is None and found.policy is not None:
         hint = "This page says more about the policy if write_report is given the problem too."
         yield Section("hint", "", [Text(hint, "aside")])
@@ -400,24 +399,28 @@ def _explanation(why: Explanation, report: Report) -> Iterator[Section]:
 
 
 # Each section, and where it is shown. A terminal has had the notes already, as they arose.
-_OPENING: Outline = (
+_OPENING: Contents = (
     (_warning, Medium.ALL),
     (_decision, Medium.ALL),
     (_key_figures, Medium.PAGE),
     (_measures, Medium.ALL),
     (_changes, Medium.ALL),
 )
-_EVIDENCE: Outline = (
+_EVIDENCE: Contents = (
     (_notes, Medium.DRAWN),
     (_spread, Medium.PAGE),
     (_reasons, Medium.ALL),
     (_coverage, Medium.ALL),
 )
-_POLICY: Outline = (*_OPENING, (_policy, Medium.DETAILED), *_EVIDENCE)
-_ENDING: Outline = ((_method, Medium.ALL), (_hint, Medium.PAGE))
-EXPLAINED: Outline = (*_OPENING, (_policy, Medium.PAGE), *_EVIDENCE)
-_TREE: Outline = ((_warning, Medium.ALL), (trees.tree_sections, Medium.ALL), (_notes, Medium.DRAWN))
-_OUTLINES: dict[type, Outline] = {
+_POLICY: Contents = (*_OPENING, (_policy, Medium.DETAILED), *_EVIDENCE)
+_ENDING: Contents = ((_method, Medium.ALL), (_hint, Medium.PAGE))
+EXPLAINED: Contents = (*_OPENING, (_policy, Medium.PAGE), *_EVIDENCE)
+_TREE: Contents = (
+    (_warning, Medium.ALL),
+    (trees.tree_sections, Medium.ALL),
+    (_notes, Medium.DRAWN),
+)
+_CONTENTS: dict[type, Contents] = {
     Solution: (*_POLICY, *_ENDING),
     Tuning: (*_POLICY, (_search, Medium.DETAILED), *_ENDING),
     Comparison: (

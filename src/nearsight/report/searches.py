@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from nearsight.core.search_results import Candidate, Tuning
+from nearsight.core.search_results import Candidate, Tuning, point_of
 from nearsight.report import verdicts, wording
 from nearsight.report.sections import Column, Picture, Section, ShownTable, Text, filled
 from nearsight.report.verdicts import format_settings, is_baseline, same_choice, shown_interval
@@ -69,10 +69,7 @@ def detail_sections(tuning: Tuning) -> Iterator[Section]:
 
 def candidate_table(tuning: Tuning) -> ShownTable:
     """List the candidates by planning discount."""
-    rows = sorted(
-        (_as_reported(one, tuning) for one in tuning.candidates),
-        key=lambda one: (one.planning_discount, sorted(one.settings.items())),
-    )
+    rows = sorted((_as_reported(one, tuning) for one in tuning.candidates), key=point_of)
     intervals = [wording.format_interval(shown_interval(one), one.stderr) for one in rows]
     has_intervals = any(one.stderr and shown_interval(one) for one in rows)
     statuses = {one.status for one in rows}

@@ -1,7 +1,6 @@
 """The sections on a decision tree: its rules, what it gives up, and where it differs."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from nearsight.core.explanation import TreeExplanation
@@ -23,7 +22,7 @@ def tree_sections(found: Solution, report: Any) -> Iterator[Section]:
         "original policy."
     ]
     if gain.interval[1] < 0 and wording.format_mean(score) != wording.format_mean(original):
-        loss = replace(gain, mean=-gain.mean, interval=(-gain.interval[1], -gain.interval[0]))
+        loss = gain._negated()
         share = loss.mean / abs(original.mean) if original.mean else 1.0
         relative = f", or {format_share(share)}" if share < 1 else ""
         sentences.append(f"It gives up {wording.format_change(loss, unit)}{relative}.")

@@ -3,7 +3,7 @@
 import math
 
 from nearsight.core.results import Score
-from nearsight.core.search_results import Candidate, Settings, Trial, Tuning
+from nearsight.core.search_results import Candidate, Settings, Trial, Tuning, point_of
 from nearsight.report import wording
 from nearsight.report.wording import format_change, format_discount, format_mean
 from nearsight.tasks.registry import AXES, loaded
@@ -55,7 +55,7 @@ def verdict_sentence(tuning: Tuning, unit: str = "") -> str:
 
 def same_choice(one: Candidate | Trial, other: Candidate | Trial | Tuning) -> bool:
     """Tell whether two records are of one planning discount with the same settings."""
-    return (one.planning_discount, one.settings) == (other.planning_discount, other.settings)
+    return point_of(one) == point_of(other)
 
 
 def is_baseline(candidate: Candidate | Trial | Tuning, tuning: Tuning) -> bool:

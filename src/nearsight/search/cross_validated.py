@@ -17,14 +17,13 @@ from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError, SolverError
 from nearsight.core.policy import Policy
 from nearsight.core.results import Score
-from nearsight.core.search_results import Candidate, Tuning, Verdict
+from nearsight.core.search_results import Candidate, Point, Tuning, Verdict, point_of
 from nearsight.core.solver import Run
 from nearsight.core.statistics import TIE
 from nearsight.logs.counts import Counts
 from nearsight.logs.cross_validation import CrossValidation, fold_score, fold_stderr
 from nearsight.logs.folds import FOLDS
-from nearsight.search.space import Point, Space
-from nearsight.search.trials import point_of
+from nearsight.search.space import Space
 from nearsight.search.verdict import MARGIN, all_failed, tied
 
 # A candidate is charged this many standard errors of its lead over the cautious one.
@@ -34,7 +33,7 @@ SHORTLIST = 12
 # Each is of shape (repeats, folds). The candidate that wins a tie comes first.
 FoldScores: TypeAlias = Mapping[Point, Floats]
 # Trains a candidate on the counts of so many folds. None is a run that diverged.
-Learning: TypeAlias = Callable[[Point, Counts, int], Policy | None]
+FoldTrainer: TypeAlias = Callable[[Point, Counts, int], Policy | None]
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class NestedChoice:
     shortlist is spread over the space, wherever the search went, since that saw every row.
     """
 
-    learn: Learning
+    learn: FoldTrainer
     run: Run
     validation: CrossValidation
     preference: Preference
@@ -109,8 +108,7 @@ class NestedChoice:
     def _shortlist(self) -> list[Point]:
         space, cautious = self.preference.space, self.preference.cautious
         size = min(SHORTLIST, len(self.scores))
-        variants = len(space.first_variants(space.discount / 2))
-        discounts = space.grid(max(size // variants, 3))
+        discounts = space.grid(max(size // space.variants_per_discount, 3))
         if cautious is not None:
             discounts.insert(1, cautious.planning_discount)
         spread = [point for one in discounts for point in space.first_variants(one)]
@@ -184,10 +182,9 @@ def with_score(found: Tuning, score: Score) -> Tuning:
     """Give the result its score. A setting that is kept has that score wherever it is shown."""
     if found.verdict != "keep":
         return replace(found, score=score)
-    kept = found.planning_discount, found.settings
     candidates = tuple(
         replace(one, mean=score.mean, stderr=score.stderr, interval=score.interval, contender=True)
-        if (one.planning_discount, one.settings) == kept
+        if point_of(one) == point_of(found)
         else one
         for one in found.candidates
     )
@@ -197,10 +194,9 @@ def with_score(found: Tuning, score: Score) -> Tuning:
 
 def struck_out(searched: Tuning, winner: Tuning) -> Tuning:
     """Fail a candidate that did well on the folds, but cannot be fitted on the whole log."""
-    choice = winner.planning_discount, winner.settings
 
     def struck(one: Any, **changes: Any) -> Any:
-        same = (one.planning_discount, one.settings) == choice
+        same = point_of(one) == point_of(winner)
         return replace(one, status="diverged", **changes) if same else one
 
     message = "it diverged on the whole log"
@@ -228,7 +224,7 @@ def _verdict(nested: NestedChoice) -> Verdict:
 
 
 def _with_folds(candidate: Candidate, scores: FoldScores, chosen: Point) -> Candidate:
-    folds = scores.get(Point.of(candidate.planning_discount, candidate.settings))
+    folds = scores.get(point_of(candidate))
     if folds is None:
         return replace(candidate, mean=None, stderr=None, interval=None, contender=False)
     score, shortfall = fold_score(folds), fold_score(scores[chosen] - folds)

@@ -12,12 +12,12 @@ from itertools import count
 import numpy as np
 
 from nearsight.core import time_shares
-from nearsight.core.search_results import Trial
+from nearsight.core.search_results import Point, Trial, point_of
 from nearsight.core.seeds import child_seed
 from nearsight.search.refinement import refine
 from nearsight.search.smoothing import Observations, SmoothCurve
-from nearsight.search.space import LATTICE_SIZE, Point, Space, coarse_first
-from nearsight.search.trials import TrialRequest, TrialRunner, point_of
+from nearsight.search.space import LATTICE_SIZE, Space
+from nearsight.search.trials import TrialRequest, TrialRunner
 from nearsight.search.verdict import (
     FEWEST_PAIRS,
     SEARCH_SEEDS,
@@ -161,12 +161,10 @@ class Standings:
 def _first_round(space: Space, budget: int) -> list[Point]:
     """Spread candidates over the whole space, the baseline first."""
     most = budget - 2 * _pairs(budget)
-    per_discount = len(space.first_variants(space.discount / 2))
-    size = min(max(round(FIRST_ROUND_SHARE * most / per_discount), SMALLEST_GRID), LARGEST_GRID)
-    discounts = coarse_first(space.grid(min(size, most)))
-    points = [point for one in discounts for point in space.first_variants(one)]
-    points.sort(key=lambda point: len(point.settings))
-    return points[: max(most, len(discounts) if space.planning_discounts else 0)]
+    size = round(FIRST_ROUND_SHARE * most / space.variants_per_discount)
+    size = min(max(size, SMALLEST_GRID), LARGEST_GRID, most)
+    listed = len(space.grid(size)) if space.planning_discounts else 0
+    return space.first_round(size)[: max(most, listed)]
 
 
 def _on_seeds(points: Sequence[Point], repeats: int, seed: int, number: int) -> list[TrialRequest]:

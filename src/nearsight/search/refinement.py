@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from nearsight.core.aliases import Floats
-from nearsight.search.space import Point, Space, coarse_first
-from nearsight.search.trials import TrialRequest, TrialRunner, point_of
+from nearsight.core.search_results import Point, point_of
+from nearsight.search.space import Space
+from nearsight.search.trials import TrialRequest, TrialRunner
 from nearsight.search.verdict import Decision, decide_exactly, tied
 
 GRID_SIZE = 17
@@ -18,12 +19,9 @@ PEAKS = 3
 
 def search_exactly(runner: TrialRunner, space: Space, seed: int, resolution: float) -> Decision:
     """Run each candidate once, all on the same seed. Scores within `resolution` are tied."""
-    per_discount = len(space.first_variants(space.discount / 2))
-    size = min(GRID_SIZE, max(2, math.ceil(0.6 * runner.max_trials / per_discount)))
-    discounts = coarse_first(space.grid(size))
-    variants = [point for one in discounts for point in space.first_variants(one)]
-    grid = sorted(variants, key=lambda point: len(point.settings))
-    grid = list(dict.fromkeys([*grid, *space.rival_baselines()]))[: runner.max_trials]
+    size = min(GRID_SIZE, max(2, math.ceil(0.6 * runner.max_trials / space.variants_per_discount)))
+    grid = [*space.first_round(size), *space.rival_baselines()]
+    grid = list(dict.fromkeys(grid))[: runner.max_trials]
     ran = runner.run([TrialRequest(point, seed) for point in grid], deadline=runner.max_seconds)
     refine(runner, space, seed, spacing=1 / (size - 1))
     complete = len(ran) == len(grid)

@@ -59,7 +59,7 @@ def search_budget(
         usual = TIMED_TRIALS
     elif noisy and fixed:
         usual = min(usual, TRIALS_PER_FIXED_DISCOUNT * (fixed + 1) * (1 + len(space.axes)))
-    least = 2 * fixed * len(space.first_variants(space.discount / 2))
+    least = 2 * fixed * space.variants_per_discount
     return SearchBudget(max(usual, least), seconds)
 
 

@@ -5,14 +5,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nearsight.core.aliases import Floats
 from nearsight.core.checks import check_fraction, check_planning_discount
 from nearsight.core.errors import InputError
-from nearsight.core.search_results import Settings
+from nearsight.core.search_results import Point
 from nearsight.core.solver import Run, Solver
 
 # Spacing by horizon alone would put almost nothing below 0.5, where scarce data often peaks.
@@ -22,17 +22,6 @@ LONGEST_HORIZON = 100
 # Coarser grids are picked from this one, so that no two candidates are nearly the same.
 LATTICE_SIZE = 33
 MOST_FIXED = 1000
-
-
-class Point(NamedTuple):
-    """A planning discount, and the settings that differ from their defaults, sorted by name."""
-
-    planning_discount: float
-    settings: tuple[tuple[str, float], ...] = ()
-
-    @classmethod
-    def of(cls, planning_discount: float, settings: Settings) -> "Point":
-        return cls(planning_discount, tuple(sorted(settings.items())))
 
 
 class Axis(ABC):
@@ -165,6 +154,20 @@ class Space:
             for change in self._changes(axis, planning_discount, axis.departures)
         ]
 
+    @property
+    def variants_per_discount(self) -> int:
+        return len(self.first_variants(self.discount / 2))
+
+    def first_round(self, size: int) -> list[Point]:
+        """Return the first variants on a grid of planning discounts, the baseline first.
+
+        They are well spread even if time runs out part of the way through.
+        """
+        grid = self.grid(size)
+        coarse_first = [*grid[::4], *grid[2::4], *grid[1::2]]
+        points = [point for one in coarse_first for point in self.first_variants(one)]
+        return sorted(points, key=lambda point: len(point.settings))
+
     def place(self, point: Point) -> list[float]:
         """Return coordinates in which returns vary about as fast along every axis."""
         at, settings = point.planning_discount, dict(point.settings)
@@ -182,11 +185,6 @@ class Space:
     ) -> list[tuple[str, float]]:
         default = axis.values(at)[0]
         return [(axis.name, value) for value in dict.fromkeys(values(at)) if value != default]
-
-
-def coarse_first(grid: Sequence[float]) -> list[float]:
-    """Order a grid so that it is well spread even if time runs out part of the way through."""
-    return [*grid[::4], *grid[2::4], *grid[1::2]]
 
 
 def horizon_scale(planning_discounts: Floats, discount: float) -> Floats:

@@ -13,10 +13,9 @@ from nearsight.core import time_shares
 from nearsight.core.aliases import Progress
 from nearsight.core.errors import SolverError
 from nearsight.core.pool import Pool
-from nearsight.core.search_results import Stage, Trial
+from nearsight.core.search_results import Point, Stage, Trial, point_of
 from nearsight.core.solver import no_progress
 from nearsight.search.journal import Journal, JournalEntry
-from nearsight.search.space import Point
 
 
 class TrialRequest(NamedTuple):
@@ -137,10 +136,6 @@ class TrialRunner:
             self._pool.drop_waiting()
         done = max(len(self._finished) / self.max_trials, self.clock / self.max_seconds)
         self.progress("confirming" if self._first.stage == "confirm" else "searching", min(done, 1))
-
-
-def point_of(trial: Trial) -> Point:
-    return Point.of(trial.planning_discount, trial.settings)
 
 
 def _request_of(trial: Trial) -> TrialRequest:

@@ -10,11 +10,10 @@ import numpy as np
 from nearsight.core.aliases import SEVERITY
 from nearsight.core.errors import SolverError
 from nearsight.core.results import Score
-from nearsight.core.search_results import Candidate, Trial, Tuning, Verdict
+from nearsight.core.search_results import Candidate, Point, Trial, Tuning, Verdict, point_of
 from nearsight.core.seeds import child_seed
 from nearsight.core.statistics import TIE, exact_score, sample_score
-from nearsight.search.space import Point
-from nearsight.search.trials import TrialRequest, point_of
+from nearsight.search.trials import TrialRequest
 
 # A gain shown to be under this share of the baseline's size is not worth a change.
 MARGIN, EXACT_MARGIN = 0.001, 1e-5
@@ -51,7 +50,7 @@ class Decision(NamedTuple):
             trials=tuple(trials),
             seed=seed,
             steps=sum(trial.steps for trial in trials),
-            seconds=0.0,
+            status="budget",
         )
 
 

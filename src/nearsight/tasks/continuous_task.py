@@ -1,6 +1,5 @@
 """A model in continuous time, whose discounts and averages are per unit of time."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -40,19 +39,12 @@ class ContinuousTask(ModelTask):
     def training(self, solver: Solver, run: Run) -> Training:
         if run.lookahead_weight != run.planning_discount:
             raise InputError("continuous time has no next step to weight; leave out the lookahead")
-        planning = step_discount(self.problem, run.planning_discount)
-        in_steps = replace(
-            run,
-            objective=self._steps.objective,
-            planning_discount=planning,
-            lookahead_weight=planning,
-        )
-        training = _StepTraining(partial(self._steps.iterations, solver), in_steps)
+        training = _StepTraining(partial(self._steps.iterations, solver), self._in_steps(run))
         training.asked = run
         return training
 
-    def finish(self, solver: Solver, training: Any, rivals: Sequence[Fit] = ()) -> Solution:
-        found, run = self._steps.finish(solver, training, rivals), training.asked
+    def finish(self, solver: Solver, training: Any, fit: Fit | None = None) -> Solution:
+        found, run = self._steps.finish(solver, training, fit), training.asked
         are_gains = run.is_relative and isinstance(solver, ExactSolver)
         to_fitted = 1.0 if are_gains else training.run.planning_discount / self._scale
         return replace(
@@ -66,14 +58,7 @@ class ContinuousTask(ModelTask):
         )
 
     def within_limits(self, solver: Solver | None, run: Run) -> Solution:
-        objective = replace(self._steps.objective, limits=run.objective.limits)
-        planning = step_discount(self.problem, run.planning_discount)
-        found = self._steps.within_limits(
-            solver,
-            replace(
-                run, objective=objective, planning_discount=planning, lookahead_weight=planning
-            ),
-        )
+        found = self._steps.within_limits(solver, self._in_steps(run))
         return replace(
             found,
             planning_discount=run.discount,
@@ -89,6 +74,11 @@ class ContinuousTask(ModelTask):
 
     def predicted_discount(self, solver: Solver, run: Run, weight: float | None) -> None:
         """The paper's bound is about steps."""
+
+    def _in_steps(self, run: Run) -> Run:
+        objective = replace(self._steps.objective, limits=run.objective.limits)
+        each = step_discount(self.problem, run.planning_discount)
+        return replace(run, objective=objective, planning_discount=each, lookahead_weight=each)
 
     @property
     def _scale(self) -> float:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,8 +23,8 @@ from nearsight.core.streams import Budget
 from nearsight.exact.occupancy import best_mixture
 from nearsight.learners.prices import Pricing, time_pricing
 from nearsight.simulation import scoring
-from nearsight.tasks.simulator_task import SimulatorTask
 from nearsight.tasks.small_simulators import listed_model, sampled_model, solved_within
+from nearsight.tasks.task import Task
 
 # There are at most so many trainings, and so many more for each limit.
 _ROUNDS, _ROUNDS_A_LIMIT = 6, 4
@@ -41,7 +41,7 @@ _CONFIRMING = (2, 8, 32)
 _MEASURING, _CONFIRMATION, _TRAINING = ((0, 7, use) for use in range(3))
 
 
-def limited_solution(task: SimulatorTask, solver: Solver | None, run: Run) -> Solution:
+def limited_solution(task: Task, solver: Solver | None, run: Run) -> Solution:
     """Meet the run's limits. Unless a solver is given, use a model if there are few states."""
     if solver is None and (model := listed_model(task.problem, run)):
         found = solved_within(model, run.objective.limits, run)
@@ -49,7 +49,7 @@ def limited_solution(task: SimulatorTask, solver: Solver | None, run: Run) -> So
             f"the simulator has only {model.n_states:,} states, so it was listed and solved exactly"
         )
         return found
-    search = partial(_Search, task, solver or task.default_solver(), run)
+    search = partial(_LimitSearch, task, solver or task.default_solver(), run)
     if solver is None and (model := sampled_model(task.problem, run)):
         with suppress(InputError):  # The model may lack a state, or be too rough for the limits.
             return search().by_model(model)
@@ -57,20 +57,7 @@ def limited_solution(task: SimulatorTask, solver: Solver | None, run: Run) -> So
     return search().by_learning()
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _UnscoredTask(SimulatorTask):
-    """Trains and picks an iterate. Every round shares one price of time, and so one compilation."""
-
-    clock: Pricing | None
-
-    def assess(self, solver: Solver, fit: Fit, policy: Policy, run: Run) -> dict[str, Any]:
-        return {}
-
-    def time_pricing(self, run: Run) -> Pricing | None:
-        return self.clock
-
-
-class _Candidate(NamedTuple):
+class _Round(NamedTuple):
     """What a round learned, the numbers of each pricing that it acts by, and its true score."""
 
     solution: Solution
@@ -79,7 +66,7 @@ class _Candidate(NamedTuple):
     score: Score
 
 
-class _Search:
+class _LimitSearch:
     """Trains a solver several times, each time nearer to the limits.
 
     Most solvers learn from rewards with prices on the measures. Those are the prices of the best
@@ -87,7 +74,7 @@ class _Search:
     playing them is given the limits themselves, with penalties.
     """
 
-    def __init__(self, task: SimulatorTask, solver: Solver, run: Run) -> None:
+    def __init__(self, task: Task, solver: Solver, run: Run) -> None:
         self._task, self._solver, self._run = task, solver, run
         self._limits, known = run.objective.limits, task.problem._measures
         self._parts = [parts_of(one.name, known) for one in self._limits]
@@ -96,10 +83,10 @@ class _Search:
         # A limit holds if its weights times the scores of the named measures reach its floor.
         self._weights = np.array([[one.get(name, 0.0) for name in names] for one in weights])
         self._floors, self._pricing = np.array(floors), Pricing(names)
-        self._clock = time_pricing(task.problem, run)
-        self._pricings = [self._pricing, *filter(None, [self._clock])]
-        self._rounds = _ROUNDS + _ROUNDS_A_LIMIT * len(self._limits)
-        self._candidates: list[_Candidate] = []
+        self._time_price = time_pricing(task.problem, run)
+        self._pricings = [self._pricing, *filter(None, [self._time_price])]
+        self._most_rounds = _ROUNDS + _ROUNDS_A_LIMIT * len(self._limits)
+        self._rounds: list[_Round] = []
         self._limit_prices = np.zeros(len(self._limits))
 
     def by_model(self, model: Model) -> Solution:
@@ -113,9 +100,9 @@ class _Search:
             rough = _ROUGH * abs(score.mean)
             if not score.interval[0] - rough <= found.score.mean <= score.interval[1] + rough:
                 raise InputError("the samples missed something that matters, such as a rare loss")
-            is_repeat = any(one.score.mean == score.mean for one in self._candidates)
+            is_repeat = any(one.score.mean == score.mean for one in self._rounds)
             estimated = replace(found, method="sampled model", bound=None, loss_bound=None)
-            self._candidates.append(_Candidate(estimated, found.policy, prices, score))
+            self._rounds.append(_Round(estimated, found.policy, prices, score))
             used, limits = (
                 limits,
                 tuple(_calibrated(one, found.score, score) for one in self._limits),
@@ -151,14 +138,14 @@ class _Search:
             found,
             **assessed | {"score": replace(assessed["score"], measures=confirmed.measures)},
             policy=policy,
-            steps=sum(one.solution.steps + one.score.steps for one in self._candidates),
+            steps=sum(one.solution.steps + one.score.steps for one in self._rounds),
             prices=self._named_prices(confirmed),
         )
 
     def _by_prices(self, units: Floats, size: float) -> None:
         most = size / 2
         while self._has_rounds_left():
-            scores = [one.score for one in self._candidates]
+            scores = [one.score for one in self._rounds]
             slacks = np.array([self._slacks(one) for one in scores]) / units
             mixture = best_mixture(np.array([one.mean for one in scores]), slacks, most)
             self._limit_prices, likely = mixture.prices / units, self._likely()
@@ -197,27 +184,29 @@ class _Search:
                     limits[at] = replace(limit, value=value, penalty=penalty)
 
     def _has_rounds_left(self) -> bool:
-        return len(self._candidates) < self._rounds and self._run.seconds_left > 0
+        return len(self._rounds) < self._most_rounds and self._run.seconds_left > 0
 
-    def _trained(self, limit_prices: Floats, limits: tuple[Limit, ...] = ()) -> _Candidate:
-        task, run, number = self._task, self._run, len(self._candidates)
+    def _trained(self, limit_prices: Floats, limits: tuple[Limit, ...] = ()) -> _Round:
+        task, run, number = self._task, self._run, len(self._rounds)
         self._pricing.prices[:] = limit_prices @ self._weights
         # Most searches end early, so the time is shared as if half of the rounds were to come.
         run = replace(
-            run.within(1 / (2 + (self._rounds - number) / 2)),
+            run.within(1 / (2 + (self._most_rounds - number) / 2)),
             objective=replace(run.objective, limits=limits),
             seed=child_seed(run.seed, *_TRAINING, number),
-            progress=part_of(run.progress, "meeting the limits", number, self._rounds),
+            progress=part_of(run.progress, "meeting the limits", number, self._most_rounds),
         )
         problem = task.problem if self._solver._ranks_by_play else self._pricing.of(task.problem)
-        trainer = _UnscoredTask(problem=problem, objective=task.objective, clock=self._clock)
-        found = trainer.finish(self._solver, trainer.training(self._solver, run))
+        changes: dict[str, Any] = {"problem": problem, "time_price": self._time_price}
+        trainer = replace(task, objective=self._run.objective, budget=None, **changes)
+        fit = trainer.chosen_fit(trainer.training(self._solver, run))
+        found = trainer.unscored(self._solver, fit, run)
         if found.policy is None:
             raise SolverError("the solver diverged; leave it out, or lower the planning discount")
         policy = self._pricing.kept_by(found.policy)
         prices = [one.prices.copy() for one in self._pricings]
-        self._candidates.append(_Candidate(found, policy, prices, self._measured(policy)))
-        return self._candidates[-1]
+        self._rounds.append(_Round(found, policy, prices, self._measured(policy)))
+        return self._rounds[-1]
 
     def _measured(self, policy: Policy | None) -> Score:
         return self._played(policy, 1, *_MEASURING)
@@ -230,18 +219,18 @@ class _Search:
         return scoring.simulated_score(simulator, policy, Budget(steps=math.ceil(steps)), run)
 
     def _report(self, stage: str, done: float) -> None:
-        self._run.progress("meeting the limits", len(self._candidates) / self._rounds)
+        self._run.progress("meeting the limits", len(self._rounds) / self._most_rounds)
 
-    def _likely(self, doubt: float = 1.0) -> list[_Candidate]:
+    def _likely(self, doubt: float = 1.0) -> list[_Round]:
         """Return the candidates that meet each limit by so many margins, the best first."""
 
         def is_likely(score: Score) -> bool:
             return all(slack(one, score) >= doubt * _margin(one, score) for one in self._limits)
 
-        likely = [one for one in self._candidates if is_likely(one.score)]
+        likely = [one for one in self._rounds if is_likely(one.score)]
         return sorted(likely, key=lambda one: -one.score.mean)
 
-    def _confirmed(self) -> tuple[_Candidate, Score]:
+    def _confirmed(self) -> tuple[_Round, Score]:
         """Return the best candidate whose intervals, on fresh seeds, lie within the limits."""
         likely = self._likely(doubt=-1.0)
         for number, candidate in enumerate(likely):
@@ -257,7 +246,7 @@ class _Search:
                     return candidate, score
                 if not all(slack(one, score) >= 0 for one in self._limits):
                     break
-        nearest = max(self._candidates, key=lambda one: self._least_slack(one.score)).score
+        nearest = max(self._rounds, key=lambda one: self._least_slack(one.score)).score
         reached = " and ".join(
             f"{one.name} = {nearest.measures[one.name].mean:.4g}" for one in self._limits
         )

@@ -1,7 +1,6 @@
 """A log, on which a policy is scored by rows that it did not learn from."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
@@ -18,7 +17,7 @@ from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Score, Solution
-from nearsight.core.search_results import Settings, Trial, Tuning
+from nearsight.core.search_results import Point, Trial, Tuning, point_of
 from nearsight.core.solver import Fit, Run, Solver, no_progress
 from nearsight.core.statistics import compared
 from nearsight.exact.backups import SMALL_STATES
@@ -41,8 +40,8 @@ from nearsight.logs.markov import check_markov
 from nearsight.logs.provenance import log_fingerprint
 from nearsight.search import cross_validated
 from nearsight.search.cross_validated import NestedChoice, Preference
-from nearsight.search.space import Point, Space
-from nearsight.tasks.axes.log_guards import USUAL_PENALTY, CountPenalty
+from nearsight.search.space import Space
+from nearsight.tasks.axes import USUAL_PENALTY, CountPenalty
 from nearsight.tasks.final_rewards import bound_to_function, bound_to_states
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Job, Task
@@ -69,15 +68,13 @@ class LogTask(Task):
     }
 
     def opened(self) -> Self:
-        log = self.problem
-        if log.cost_evidence and not self.objective.minimize:
-            raise InputError(f"{log.cost_evidence}; give --minimize (in Python, minimize=True)")
+        log, task = self.problem, self._maximising()
         if log.states is None:
             objective = bound_to_function(self.objective)
         else:
             ended = ~_reached(log) & (np.bincount(log.origins, minlength=len(log.states)) == 0)
             objective = bound_to_states(self.objective, log, ended)
-        task = replace(self._maximising(), objective=objective)
+        task = replace(task, objective=objective)
         check_markov(task.problem, objective)
         if objective.is_average:
             _check_long_run(task.counts)
@@ -103,9 +100,9 @@ class LogTask(Task):
         ours, theirs, improvement = whole_log_scores(self._evaluator, [new, current], run)
         return compared(ours, theirs, improvement, run.discount)
 
-    def finish(self, solver: Solver, training: Training, rivals: Sequence[Fit] = ()) -> Solution:
+    def finish(self, solver: Solver, training: Training, fit: Fit | None = None) -> Solution:
         """Mark the policy, so that these rows are never taken for a fair test of it."""
-        found = super().finish(solver, training, rivals)
+        found = super().finish(solver, training, fit)
         if found.policy is None:
             return found
         return replace(found, policy=found.policy.with_learned_from(log_fingerprint(self.counts)))
@@ -121,7 +118,7 @@ class LogTask(Task):
         if any(one is None for one in policies):
             note("there is no held-out score, because the solver diverged on a part of the log")
             return facts
-        return facts | _fields(cross_fitted(validation, policies, policy, run))
+        return facts | cross_fitted(validation, policies, policy, run)._as_fields()
 
     def against_current(self, solver: Solver, policy: Policy, run: Run) -> None:
         """`assess` and `decide` have compared the policies of the folds."""
@@ -135,7 +132,7 @@ class LogTask(Task):
         return None
 
     def usual_trials(self, space: Space) -> int:
-        departures = len(space.first_variants(space.discount / 2)) - 1
+        departures = space.variants_per_discount - 1
         affordable = max(MOVES_IN_ALL_TRIALS // max(self.counts.moves.nnz, 1), 2 * TRIALS)
         return min(TRIALS + TRIALS_PER_SETTING * departures, affordable)
 
@@ -167,13 +164,13 @@ class LogTask(Task):
             scores = cross_validated.at_discount(scores, found.discount)
         winner = None
         if self.problem.states is not None:
-            winner = self._whole_log_policy(job, found.planning_discount, found.settings)
+            winner = self._whole_log_policy(job, point_of(found))
             is_doubtful = found.gain is not None and found.gain.interval[0] <= 0
             # Schedules compare equal if their first steps do.
             is_doubtful &= self.objective.steps is None
-            if is_doubtful and winner == self._whole_log_policy(job, found.discount, {}):
+            if is_doubtful and winner == self._whole_log_policy(job, space.baseline):
                 found = cross_validated.as_baseline(found)
-        fair = _fields(cross_fitted(validation, nested.policies(scores), winner, job.run))
+        fair = cross_fitted(validation, nested.policies(scores), winner, job.run)._as_fields()
         score = fair.pop("score")
         return cross_validated.with_score(replace(found, **fair), score)
 
@@ -192,8 +189,8 @@ class LogTask(Task):
             )
         return self._validations[key]
 
-    def _whole_log_policy(self, job: Job, discount: float, settings: Settings) -> Policy | None:
-        solver, run = job.planned(discount, settings, job.run.seed)
+    def _whole_log_policy(self, job: Job, point: Point) -> Policy | None:
+        solver, run = job.planned(point, job.run.seed)
         return trained(partial(self.iterations, solver), run).policy
 
     def _cautious_candidate(self, space: Space) -> Point | None:
@@ -203,12 +200,6 @@ class LogTask(Task):
         penalties = {one.name: USUAL_PENALTY for one in space.axes if isinstance(one, CountPenalty)}
         reliability = noise_of(self.counts, self.objective).reliability
         return Point.of(space.discount * reliability, penalties)
-
-
-def _fields(found: Comparison) -> dict[str, Any]:
-    """Return a comparison as a `Solution` or a `Tuning` holds it."""
-    shared = {name: getattr(found, name) for name in ("current", "improvement", "advice")}
-    return {"score": found.new, **shared}
 
 
 def _reached(log: Log) -> Bools:
@@ -275,10 +266,8 @@ def needs_an_ending(solver: Solver, run: Run) -> bool:
 
 
 def _candidate_policy(job: Job, point: Point, counts: Counts, folds: int) -> Policy | None:
-    trial = replace(job.run, progress=no_progress, deadline=math.inf, role="trial")
-    solver, run = replace(job, run=trial).planned(
-        point.planning_discount, dict(point.settings), trial.seed
-    )
+    solver, run = job.planned(point, job.run.seed)
+    run = replace(run, progress=no_progress, deadline=math.inf, role="trial")
     return fit_on_folds(solver, counts, run, folds).policy
 
 

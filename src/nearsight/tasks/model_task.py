@@ -16,7 +16,7 @@ from nearsight.core.measures import parts_of
 from nearsight.core.model import Model
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy, TabularPolicy, policy_from_rows, rows_of_policy
-from nearsight.core.results import Comparison, Score, Solution
+from nearsight.core.results import Comparison, Score, Solution, solution_of
 from nearsight.core.schedule import over_steps
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.core.statistics import TIE, compared, exact_score
@@ -39,14 +39,11 @@ class ModelTask(Task):
     problem: Model
 
     def opened(self) -> Self:
-        if self.problem.cost_evidence and not self.objective.minimize:
-            raise InputError(
-                f"{self.problem.cost_evidence}; give --minimize (in Python, minimize=True)"
-            )
+        task = self._maximising()
         for name in self.objective.measures:
             parts_of(name, self.problem.measures)
         objective = bound_to_states(self.objective, self.problem, self.problem.terminal)
-        return replace(self._maximising(), objective=objective)
+        return replace(task, objective=objective)
 
     def default_solver(self, *, has_features: bool = False) -> Solver:
         return new_solver("fitted-value-iteration") if has_features else ExactSolver()
@@ -160,16 +157,12 @@ class ModelTask(Task):
         found = solve_within_limits(self.problem, run.objective.limits, run)
         values, relative = objective_values(self.problem, found.policy, self.objective, run.jobs)
         score = self._measured(score_of_values(self.problem, values), found.policy, run)
-        return Solution(
+        return solution_of(
+            run,
             policy=found.policy,
             status="converged" if run.seconds_left else "budget",
             method="column generation",
-            discount=run.discount,
-            planning_discount=run.discount,
-            lookahead_weight=run.discount,
             iterations=found.solves,
-            steps=0,
-            seconds=0.0,
             score=score,
             values=values,
             relative_values=relative,

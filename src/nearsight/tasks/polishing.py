@@ -5,14 +5,13 @@ import time
 import zlib
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from nearsight.core import time_shares
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
 from nearsight.core.policy import Policy
-from nearsight.core.results import Polishing, Score, Solution
-from nearsight.core.search_results import Tuning
+from nearsight.core.results import Found, Polishing, Score
 from nearsight.core.seeds import child_seed
 from nearsight.core.solver import Run
 from nearsight.core.statistics import compared, exact_score
@@ -30,8 +29,6 @@ from nearsight.learners.policy_search.weights import (
 from nearsight.simulation.scoring import steps_per_second, usual_steps
 from nearsight.tasks.simulator_task import SimulatorTask
 from nearsight.tasks.task import Job, Task
-
-Found = TypeVar("Found", Solution, Tuning)
 
 # These are multiples of the steps that a policy is scored on.
 _BUDGET, _LEAST_EFFORT, _FIRST_COMPARISON = 10, 0.001, 0.25
@@ -102,8 +99,6 @@ def _with_policy(found: Found, policy: Any, report: Polishing) -> Found:
         found = replace(found, advice=None, warning=None)
     steps = found.steps + report.steps
     found = replace(found, policy=policy, score=report.score, steps=steps, polishing=report)
-    if not isinstance(found, Solution):
-        return found
     weight = getattr(policy, "lookahead_weight", found.lookahead_weight)
     return replace(found, weights=policy.weights.ravel(), lookahead_weight=weight)
 

@@ -7,7 +7,10 @@ from typing import Any
 from nearsight.core.actions import Box
 from nearsight.core.log import Log
 from nearsight.core.model import Model
+from nearsight.core.objectives import Objective
 from nearsight.core.simulator import Simulator
+from nearsight.core.streams import Budget
+from nearsight.tasks.task import Task
 
 # The first test that a problem passes picks its task.
 TASKS: tuple[tuple[Callable[[Any], object], str], ...] = (
@@ -17,7 +20,10 @@ TASKS: tuple[tuple[Callable[[Any], object], str], ...] = (
         "tasks.continuous_task:TimedModelTask",
     ),
     (lambda problem: isinstance(problem, Model), "tasks.model_task:ModelTask"),
-    (lambda problem: isinstance(getattr(problem, "actions", 0), Box), "tasks.box_task:BoxTask"),
+    (
+        lambda problem: isinstance(getattr(problem, "actions", 0), Box),
+        "tasks.simulator_task:BoxTask",
+    ),
     (lambda problem: isinstance(problem, Simulator), "tasks.simulator_task:SimulatorTask"),
     (lambda problem: isinstance(problem, Log), "tasks.log_task:LogTask"),
 )
@@ -37,10 +43,10 @@ SOLVERS = {
 }
 # By their names in a candidate's settings.
 AXES = {
-    "count_penalty": "tasks.axes.log_guards:CountPenalty",
-    "min_count": "tasks.axes.log_guards:MinCount",
-    "lookahead_weight": "tasks.axes.solver_settings:LookaheadWeight",
-    "trace_decay": "tasks.axes.solver_settings:TraceDecay",
+    "count_penalty": "tasks.axes:CountPenalty",
+    "min_count": "tasks.axes:MinCount",
+    "lookahead_weight": "tasks.axes:LookaheadWeight",
+    "trace_decay": "tasks.axes:TraceDecay",
 }
 
 
@@ -49,9 +55,11 @@ def loaded(entry: str) -> Any:
     return resolve_name(f"nearsight.{entry}")
 
 
-def task_class(problem: Any) -> Any:
-    """Ask what kind a problem is."""
-    return next(loaded(entry) for is_of_kind, entry in TASKS if is_of_kind(problem))
+def new_task(problem: Any, objective: Objective, budget: Budget | None = None) -> Task:
+    """Return a task of the problem's kind, which is yet to be opened."""
+    entry = next(entry for is_of_kind, entry in TASKS if is_of_kind(problem))
+    task: Task = loaded(entry)(problem=problem, objective=objective, budget=budget)
+    return task
 
 
 def new_solver(name: str) -> Any:

@@ -52,7 +52,7 @@ from nearsight.simulation.greedy import GreedyPolicy
 from nearsight.simulation.lookahead import EVERY_ACTION, Learning, Visitor
 from nearsight.simulation.lookahead_kernels import CHANCE, GOES_ON, HEAD, REWARD, SLOT
 from nearsight.simulation.play import SAMPLED_EPISODE_STEPS, policy_streams, transitions
-from nearsight.tasks.registry import task_class
+from nearsight.tasks.registry import new_task
 from nearsight.tasks.small_simulators import listed_model
 from nearsight.tasks.task import Task
 
@@ -121,7 +121,7 @@ def original_of(task: Task, policy: Policy, run: Run) -> Original:
         example = simulator.reset(new_generator(0))
         by_label = FunctionPolicy(lambda label: policy.action(state_like(example, label)))
         with suppress(InputError):  # A rule may have no action for states that it never visits.
-            exact = task_class(model)(problem=model, objective=task.objective).opened()
+            exact = new_task(model, task.objective).opened()
             own = replace(run, objective=replace(exact.objective, limits=run.objective.limits))
             found = _OnModel(exact, policy if is_table else by_label, own, simulator)
             note(f"the simulator has only {model.n_states:,} states, so the scores are exact")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any, Self
@@ -53,8 +53,12 @@ _HOW_TO_LEARN_MORE = (
 _NOT_LEARNED = "check that it was made for this problem"
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class SimulatorTask(Task):
+    """Runs that are given one `time_price` share it, and so share one compilation."""
+
     problem: Simulator
+    time_price: Pricing | None = None
     is_noisy = True
 
     def opened(self) -> Self:
@@ -90,12 +94,11 @@ class SimulatorTask(Task):
                 "simulator's states, or leave the method out"
             )
         simulator = cut_at_horizon(self.problem, self.objective)
-        if not solver._ranks_by_play and (pricing := self.time_pricing(run)):
+        if not solver._ranks_by_play and (
+            pricing := self.time_price or time_pricing(simulator, run)
+        ):
             return learned_in_time(solver, simulator, pricing, run)
         return solver._on_simulator(simulator, run)
-
-    def time_pricing(self, run: Run) -> Pricing | None:
-        return time_pricing(self.problem, run)
 
     def within_limits(self, solver: Solver | None, run: Run) -> Solution:
         from nearsight.tasks.limited_learning import limited_solution
@@ -152,16 +155,12 @@ class SimulatorTask(Task):
         run = run.staged("scoring", *(FRESH_SCORING if run.role == "winner" else SCORING))
         if run.is_trial:
             return {"score": scoring.simulated_score(self.problem, policy, self.budget, run)}
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any]
         if (beside := self.against_current(solver, policy, run)) is None:
-            score = scoring.simulated_score(self.problem, policy, self.budget, run)
+            fields = {"score": scoring.simulated_score(self.problem, policy, self.budget, run)}
         else:
-            score, current = beside.new, self.reported(beside.current)
-            fields = {
-                "current": current,
-                "improvement": beside.improvement,
-                "advice": beside.advice,
-            }
+            fields = beside._as_fields() | {"current": self.reported(beside.current)}
+        score = fields["score"]
         fields |= self._beside_random_play(policy, score, run, _HOW_TO_LEARN_MORE)
         if score.abandoned_after:
             fields["warning"] = (
@@ -172,7 +171,7 @@ class SimulatorTask(Task):
                 "the learner was stopped after one iteration, so the policy is probably far from "
                 "the best; allow it more iterations, or a larger max_seconds"
             )
-        return {"score": score, **fields}
+        return fields
 
     def chooser(self, training: Training) -> Chooser:
         return partial(self._best_fit, training)
@@ -294,3 +293,35 @@ def _endless(steps: int) -> str:
 def _refuse_if_endless(score: Score, name: str) -> None:
     if score.abandoned_after:
         raise InputError(f"{name} {_endless(score.abandoned_after)}; {_GIVE_AN_END}")
+
+
+class BoxTask(SimulatorTask):
+    """A simulator whose actions are the numbers or vectors of a `Box`."""
+
+    def default_solver(self, *, has_features: bool = False) -> Solver:
+        if self.problem.solver is None and self.problem.explicit_states and not has_features:
+            return new_solver("best-of-methods")
+        return super().default_solver(has_features=has_features)
+
+    def iterations(self, solver: Solver, run: Run) -> Iterations:
+        """Give a solver that tries every action a list of the box's points."""
+        from nearsight.learners.boxes.grid import OnGrid
+
+        needs_list = isinstance(solver, SimulatorSolver) and not solver._takes_box
+        return super().iterations(OnGrid(solver) if needs_list else solver, run)  # type: ignore[arg-type]
+
+    def returned_policy(self, policy: Policy, run: Run) -> Policy:
+        """Return the user's own rule if it is clearly better than what was learned."""
+        policy = super().returned_policy(policy, run)
+        if run.is_trial or run.current is None or self.objective.limits:
+            return policy
+        pair, run = (policy, run.current), run.staged("comparing", *CHOOSING, 2)
+        steps = min(
+            scoring.usual_steps(self.problem, policy),
+            scoring.affordable_steps(self.problem, pair, run) / 3 + 1,
+        )
+        gain = scoring.paired_scores(self.problem, pair, Budget(steps=int(steps)), run)[2]
+        if (gain.mean if gain.stderr is None else gain.interval[1]) >= 0:
+            return policy
+        note("no learned policy did as well as the current one, so that is the one returned")
+        return pair[1]

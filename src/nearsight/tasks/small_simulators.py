@@ -24,7 +24,7 @@ from nearsight.core.states import state_label
 from nearsight.jit.generators import ScenarioGenerator
 from nearsight.simulation.play import checked_result
 from nearsight.simulation.table_play import PlayedTable
-from nearsight.tasks.registry import task_class
+from nearsight.tasks.registry import new_task
 
 # Listing gives up after so many states, or so many reports of progress.
 _MOST_STATES, _MOST_REPORTS = 20_000, 400
@@ -98,9 +98,7 @@ def sampled_model(simulator: Simulator, run: Run) -> Model | None:
 
 def solved_within(model: Model, limits: tuple[Limit, ...], run: Run) -> Solution:
     """Solve a simulator's model under limits. Values by state are left out, as for a simulator."""
-    task = task_class(model)(
-        problem=model, objective=replace(run.objective, limits=limits)
-    ).opened()
+    task = new_task(model, replace(run.objective, limits=limits)).opened()
     found: Solution = task.within_limits(None, replace(run, objective=task.objective))
     policy = found.policy
     if type(policy) is TabularPolicy:

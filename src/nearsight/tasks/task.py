@@ -16,8 +16,8 @@ from nearsight.core.iterates import Chooser, Iterations
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
-from nearsight.core.results import Comparison, Score, Solution
-from nearsight.core.search_results import Settings, Trial, Tuning
+from nearsight.core.results import Comparison, Score, Solution, solution_of
+from nearsight.core.search_results import Point, Trial, Tuning
 from nearsight.core.solver import Fit, Run, Solver
 from nearsight.core.streams import Budget
 from nearsight.learners.driver import Training
@@ -90,33 +90,38 @@ class Task(ABC):
         """Fit a policy, and score it by the objective."""
         return self.finish(solver, self.training(solver, run))
 
-    def finish(self, solver: Solver, training: Training, rivals: Sequence[Fit] = ()) -> Solution:
-        """Train in the time that is left, and score the best iterate, or a rival that beats it."""
+    def chosen_fit(self, training: Training, rivals: Sequence[Fit] = ()) -> Fit:
+        """Train in the time that is left, and return the best iterate, or a rival that beats it."""
         with closing(training):
             training.advance(time_shares.TRAINING * training.run.seconds_left)
-        run, choose = training.run, self.chooser(training)
-        fit = training.fit(choose and (lambda fits: choose([*rivals, *fits])))
-        assessed: dict[str, Any] = {"score": None}
-        if (policy := fit.policy) is not None:
-            policy = self.returned_policy(policy, run)
-            assessed |= self.assess(solver, fit, policy, run)
-        return Solution(
-            policy=policy,
+        choose = self.chooser(training)
+        return training.fit(choose and (lambda fits: choose([*rivals, *fits])))
+
+    def unscored(self, solver: Solver, fit: Fit, run: Run) -> Solution:
+        """Return all that a fit says of its policy, without a score."""
+        return solution_of(
+            run,
+            policy=None if fit.policy is None else self.returned_policy(fit.policy, run),
             status=fit.status,
             method=fit.method or solver._name,
-            discount=run.discount,
-            planning_discount=run.planning_discount,
-            lookahead_weight=run.lookahead_weight,
             iterations=fit.iterations,
             earlier_iterate=fit.earlier_iterate,
-            steps=fit.steps + (assessed["score"].steps if assessed["score"] else 0),
-            seconds=0.0,  # The verb times the whole job.
+            steps=fit.steps,
             fitted_values=fit.fitted_values,
             weights=fit.weights,
             parameters=getattr(fit.policy, "parameters", None),
             learning_curve=fit.learning_curve,
-            **assessed,
         )
+
+    def finish(self, solver: Solver, training: Training, fit: Fit | None = None) -> Solution:
+        """Score a fit of this training run; by default, the one that `chosen_fit` gives."""
+        fit = fit or self.chosen_fit(training)
+        found = self.unscored(solver, fit, training.run)
+        if found.policy is None:
+            return found
+        assessed = self.assess(solver, fit, found.policy, training.run)
+        steps = fit.steps + (assessed["score"].steps if "score" in assessed else 0)
+        return replace(found, steps=steps, **assessed)
 
     def within_limits(self, solver: Solver | None, run: Run) -> Solution:
         """Solve under the limits of the run's objective. None leaves the solver to the task."""
@@ -178,6 +183,8 @@ class Task(ABC):
 
     def _maximising(self) -> Self:
         """Negate the costs of a problem that is not played, and so has no use for a budget."""
+        if (evidence := self.problem.cost_evidence) and not self.objective.minimize:
+            raise InputError(f"{evidence}; give --minimize (in Python, minimize=True)")
         if self.budget is not None:
             unit = "episodes" if self.budget.steps is None else "steps"
             note_unplayed(f"{unit} to score on")
@@ -209,11 +216,10 @@ class Job:
         """Whether the task reads this setting, and the user has not fixed it."""
         return setting in self.task.settings and setting not in self.run.settings
 
-    def planned(
-        self, planning_discount: float, settings: Settings, seed: int
-    ) -> tuple[Solver, Run]:
+    def planned(self, point: Point, seed: int) -> tuple[Solver, Run]:
         """Return the solver and the run of one candidate."""
         solver, run = self.solver, self.run
+        planning_discount, settings = point.planning_discount, dict(point.settings)
         weight = planning_discount if self.lookahead_weight is None else self.lookahead_weight
         if (start := run.warm_start) is not None:  # Values grow with the effective horizon.
             start = start * ((1 - run.planning_discount) / (1 - planning_discount))
@@ -228,6 +234,11 @@ class Job:
             if axis.name in settings:
                 solver, run = axis.applied(settings[axis.name], solver, run)
         return solver, run
+
+    def full_training(self, point: Point, seed: int) -> Training:
+        """Begin to train a candidate as a search's winner is trained, and not as a trial."""
+        solver, run = self.planned(point, seed)
+        return self.task.training(solver, replace(run, role="winner"))
 
 
 def note_unplayed(amount: str) -> None:

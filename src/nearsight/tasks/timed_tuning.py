@@ -16,13 +16,13 @@ from dataclasses import replace
 from nearsight.core import time_shares
 from nearsight.core.aliases import Progress
 from nearsight.core.notes import note
-from nearsight.core.search_results import Trial, Tuning
+from nearsight.core.search_results import Point, Trial, Tuning, point_of
 from nearsight.core.seeds import child_seed
 from nearsight.learners.divergence import horizon
 from nearsight.learners.driver import Training
 from nearsight.search.journal import Journal
-from nearsight.search.space import Point, Space, rounded_discount
-from nearsight.search.trials import NoTimeError, SearchBudget, TrialRequest, TrialRunner, point_of
+from nearsight.search.space import Space, rounded_discount
+from nearsight.search.trials import NoTimeError, SearchBudget, TrialRequest, TrialRunner
 from nearsight.search.verdict import (
     FEWEST_PAIRS,
     MARGIN,
@@ -147,10 +147,10 @@ class _PausedRuns:
 
     def trial(self, request: TrialRequest, checkpoint: Progress) -> Trial:
         if request.stage == "confirm":
-            with closing(self._new_run(request.point, request.seed)) as training:
+            with closing(self._job.full_training(request.point, request.seed)) as training:
                 return self._trained(training, request.seed)
         if request.point not in self._runs:
-            self._runs[request.point] = self._new_run(request.point, self.seed)
+            self._runs[request.point] = self._job.full_training(request.point, self.seed)
         return self._trained(self._runs[request.point], request.seed)
 
     def keep_only(self, points: Sequence[Point]) -> None:
@@ -159,14 +159,10 @@ class _PausedRuns:
 
     def survivor(self, point: Point) -> Training:
         """Hand over a run. After a journal was resumed, it may have to begin again."""
-        return self._runs.pop(point, None) or self._new_run(point, self.seed)
+        return self._runs.pop(point, None) or self._job.full_training(point, self.seed)
 
     def close(self) -> None:
         self.keep_only([])
-
-    def _new_run(self, point: Point, seed: int) -> Training:
-        solver, run = self._job.planned(point.planning_discount, {}, seed)
-        return self._job.task.training(solver, replace(run, role="winner"))
 
     def _trained(self, training: Training, seed: int) -> Trial:
         task, own = self._job.task, training.run

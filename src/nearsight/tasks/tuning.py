@@ -3,20 +3,20 @@
 import math
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 
 from nearsight.core import time_shares
 from nearsight.core.aliases import Progress
 from nearsight.core.errors import InputError, SolverError
 from nearsight.core.notes import note
-from nearsight.core.results import PolicyResult, Solution
-from nearsight.core.search_results import Trial, Tuning
+from nearsight.core.results import Solution
+from nearsight.core.search_results import Point, Trial, Tuning, point_of
 from nearsight.core.statistics import exact_score, unbounded
 from nearsight.learners.driver import Training
 from nearsight.search.journal import Journal
 from nearsight.search.search import TIMED_TRIALS, search
-from nearsight.search.space import Point, Space
+from nearsight.search.space import Space
 from nearsight.search.trials import NoTimeError, SearchBudget, TrialRequest, TrialRunner
 from nearsight.search.verdict import Decision
 from nearsight.tasks.registry import AXES, loaded
@@ -45,7 +45,7 @@ def tuned(
     task, seconds = job.task, job.run.seconds_left
     job = replace(job, run=task.before_search(job.solver, job.run))
     with ExitStack() as stack:
-        first = stack.enter_context(closing(_winners_training(job, space.baseline, job.run.seed)))
+        first = stack.enter_context(closing(job.full_training(space.baseline, job.run.seed)))
         is_only_timed = seconds < math.inf and budget.trials == TIMED_TRIALS
         try:
             if first.is_open_ended and is_only_timed and not (executor or space.axes):
@@ -64,11 +64,6 @@ def tuned(
             if final.policy is not None:
                 return _joined(replace(found, predicted_discount=predicted), final)
             searched = task.without(searched, found)
-
-
-def _winners_training(job: Job, point: Point, seed: int) -> Training:
-    solver, run = job.planned(point.planning_discount, dict(point.settings), seed)
-    return job.task.training(solver, replace(run, role="winner"))
 
 
 def _head_start(job: Job, first: Training) -> Training | None:
@@ -110,37 +105,35 @@ def _searched(
 
 
 def _trial(job: Job, request: TrialRequest, checkpoint: Progress) -> Trial:
-    point = request.point
-    solver, run = job.planned(point.planning_discount, dict(point.settings), request.seed)
+    solver, run = job.planned(request.point, request.seed)
     return job.task.trial(solver, replace(run, progress=checkpoint))
 
 
 def _with_winner(job: Job, found: Tuning, first: Training | None) -> tuple[Tuning, Solution]:
     """Train the winner again from its best trial's seed, or carry on from the head start."""
-    winner = Point.of(found.planning_discount, found.settings)
+    task, winner = job.task, point_of(found)
     if first is not None and winner == Point(found.discount):
-        return found, job.task.finish(job.solver, first)
+        return found, task.finish(job.solver, first)
     scores = {one.seed: one.score for one in _trials_of(found) if one.score is not None}
-    training = _winners_training(job, winner, max(scores, key=scores.__getitem__))
-    solver, _ = job.planned(found.planning_discount, found.settings, training.run.seed)
+    training = job.full_training(winner, max(scores, key=scores.__getitem__))
     # Trials were shorter than the head start, or this run may be, so it has to prove itself.
     is_unfinished = first is not None and (first.is_open_ended or first.status is None)
     rivals = first.fits()[-_RIVALS:] if first is not None and is_unfinished else []
-    final = job.task.finish(solver, training, rivals)
-    if final.policy is not None and any(final.policy is rival.policy for rival in rivals):
-        if found.verdict != "keep":
-            note(
-                f"planning at {found.planning_discount:g} did better in short training runs, "
-                "but not in a full one"
-            )
-            found = replace(found, verdict="unclear")
-        found = replace(found, planning_discount=found.discount, settings={}, baseline_settings={})
-    return found, final
+    fit = task.chosen_fit(training, rivals)
+    if first is None or fit.policy is None or all(fit.policy is not one.policy for one in rivals):
+        return found, task.finish(job.planned(winner, training.run.seed)[0], training, fit)
+    if found.verdict != "keep":
+        note(
+            f"planning at {found.planning_discount:g} did better in short training runs, "
+            "but not in a full one"
+        )
+        found = replace(found, verdict="unclear")
+    found = replace(found, planning_discount=found.discount, settings={}, baseline_settings={})
+    return found, task.finish(job.solver, first, fit)
 
 
 def _trials_of(found: Tuning) -> list[Trial]:
-    choice = found.planning_discount, found.settings
-    return [one for one in found.trials if (one.planning_discount, one.settings) == choice]
+    return [one for one in found.trials if point_of(one) == point_of(found)]
 
 
 def _joined(found: Tuning, final: Solution) -> Tuning:
@@ -150,10 +143,9 @@ def _joined(found: Tuning, final: Solution) -> Tuning:
     comparable = [trial for trial in found.trials if not trial.settings] + _trials_of(found)
     runs: list[Trial | Solution] = [*comparable, final]
     bounds = {one.planning_discount: one.loss_bound for one in runs if one.loss_bound is not None}
-    names = [one.name for one in fields(PolicyResult)] + ["policy", "score", "method"]
-    known = {name: value for name in names if (value := getattr(final, name)) is not None}
-    known["steps"] = found.steps + final.steps
-    joined = replace(found, **known, loss_bounds=bounds)
+    known = {name: value for name, value in vars(final).items() if value is not None}
+    known |= {"steps": found.steps + final.steps, "fitted_values": None, "loss_bounds": bounds}
+    joined = replace(found, **known)
     if (found.planning_discount, found.settings) == (found.discount, found.baseline_settings):
         return replace(joined, baseline=joined.score)  # One setting is shown with one score.
     return joined

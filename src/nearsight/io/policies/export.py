@@ -18,7 +18,7 @@ from nearsight.core.masked_states import is_masked
 from nearsight.core.notes import note
 from nearsight.core.policy import Policy, TabularPolicy, as_policy
 from nearsight.core.records import labels_to_json, tuple_from_json
-from nearsight.core.results import PolicyResult
+from nearsight.core.results import Solution
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
 from nearsight.learners.actor_critic.controls import controls_of
@@ -115,7 +115,7 @@ def export_policy(policy: Any, path: str | os.PathLike[str]) -> None:
     suffix = Path(path).suffix.lower()
     if suffix not in (".py", ".sql"):
         raise InputError(f"cannot export to {path}; give a name that ends in .py or .sql")
-    policy = as_policy(policy.policy if isinstance(policy, PolicyResult) else policy)  # type: ignore[attr-defined]
+    policy = as_policy(policy.policy if isinstance(policy, Solution) else policy)  # type: ignore[attr-defined]
     text = _as_sql(policy) if suffix == ".sql" else _as_python(policy)
     with written_atomically(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="")

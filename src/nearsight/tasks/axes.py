@@ -1,4 +1,8 @@
-"""The settings of a solver that can be searched: the lookahead weight, and λ."""
+"""The settings that `tune` searches beside the planning discount.
+
+A solver has a lookahead weight and λ. A log has a penalty and a least count, which guard a plan
+against its luck. Each class has ``offered(job)``, which gives an axis or None.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +12,8 @@ from typing import Any, Self
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.solver import Run, Solver
-from nearsight.search.space import Axis
+from nearsight.logs.caution import noise_of
+from nearsight.search.space import Axis, Choices
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Job
 
@@ -18,6 +23,10 @@ _LOOK_AHEAD_ON_FEATURES = ("fitted-value-iteration", "lambda-policy-iteration", 
 # but ignores the reward, and ranks actions by their next values alone.
 RIDGE_MULTIPLES = (0.35, 0.55, 0.7, 0.8, 0.87, 0.93, 1.0, 1.08, 1.18, 1.35, 1.65, 3.0, 10.0)
 TRACE_DECAYS = (0.0, 0.2, 0.4, 0.6, 0.8, 0.9, 1.0)
+PENALTIES = (0.0, 0.5, 1.0, 1.75, 3.0)
+# What is played unless the folds show that another does better.
+USUAL_PENALTY = 1.75
+MIN_COUNTS = (2, 5, 10, 20, 50)
 
 
 @dataclass(frozen=True)
@@ -95,3 +104,46 @@ class TraceDecay(Axis):
                 f"the {solver._name} solver has no λ to tune; use lambda-policy-iteration"
             )
         return solver
+
+
+class CountPenalty(Choices):
+    name, title = "count_penalty", "count penalty"
+
+    @classmethod
+    def offered(cls, job: Job) -> Self | None:
+        """Offer it where outcomes vary, and some pairs were seen more often than others."""
+        task: Any = job.task
+        if not job.leaves_open(cls.name):
+            return None
+        if task.problem.states is None or task.counts.visits.min() == task.counts.visits.max():
+            return None
+        return cls(PENALTIES) if noise_of(task.counts, task.objective).deviation else None
+
+    def departures(self, planning_discount: float) -> Sequence[float]:
+        return [USUAL_PENALTY, 0.5]
+
+
+@dataclass(frozen=True)
+class MinCount(Choices):
+    """`first_tried` are those of a first round. The rest are reached by refining."""
+
+    first_tried: tuple[float, ...]
+    name, title = "min_count", "minimum count"
+
+    @classmethod
+    def offered(cls, job: Job) -> Self | None:
+        """Offer each count that rules out pairs which the one before allows."""
+        task: Any = job.task
+        if not job.leaves_open(cls.name) or task.problem.states is None:
+            return None
+        telling, allowed = [], len(task.counts.visits)
+        for min_count in MIN_COUNTS:
+            if (playable := len(task.counts.playable(min_count))) < allowed:
+                telling.append(min_count)
+                allowed = playable
+        # The count penalty does much the same, and more gently.
+        first = [telling[len(telling) // 2]] if telling else []
+        return cls((1, *telling), tuple(first)) if telling else None
+
+    def departures(self, planning_discount: float) -> Sequence[float]:
+        return self.first_tried

@@ -1,1 +1,0 @@
-"""The searched settings. Each class has ``offered(job)``, which gives an axis or None."""
