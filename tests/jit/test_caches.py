@@ -1,6 +1,7 @@
 """Machine code is reused only for the same inputs, and a bad cache costs only time."""
 
 import math
+import os
 import runpy
 import subprocess
 import sys
@@ -158,3 +159,23 @@ def test_a_kernel_runs_on_a_full_disk_and_without_a_folder(monkeypatch):
 
     monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "save", full)
     assert kernel()(lambda x: x + 1)(1) == kernel()(eval("lambda x: x + 1"))(1) == 2
+
+
+SHARES_A_HELPER = """
+import numpy as np
+from nearsight.jit.compiler import compiled_once
+from nearsight.jit.forms import COMPILED_FORMS
+from nearsight.learners.actor_critic.network import Network, forward
+
+COMPILED_FORMS[forward] = None
+network, inputs = Network.random(3, 8, 2, np.random.default_rng(0)), np.ones((5, 3), np.float32)
+found = compiled_once(lambda inputs, network: forward(network, inputs)[1][1])(inputs, network)
+assert np.allclose(found, forward(network, inputs)[1][1])
+"""
+
+
+def test_saved_code_does_not_disturb_a_kernel_that_is_loaded_after_it(tmp_path):
+    (script := tmp_path / "script.py").write_text(SHARES_A_HELPER)
+    settings = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    for _ in range(2):
+        assert subprocess.run([sys.executable, script], env=settings).returncode == 0

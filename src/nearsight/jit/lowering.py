@@ -169,7 +169,9 @@ class _WholeLibrary(_Library):
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage == binding.Linkage.linkonce_odr and function.name[:3] == "_ZN":
-                function.linkage = "internal"
+                # An "internal" name would still reach the loader, which would then hand this
+                # copy, with its arguments optimised away, to any kernel that is loaded later.
+                function.linkage = "private"
         super()._optimize_final_module()
 
 
