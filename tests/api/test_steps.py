@@ -104,3 +104,17 @@ def test_a_schedules_table_has_every_change_and_is_never_read_as_step_0(tmp_path
     assert all((row["value"] == "") == (row["from_step"] != "0") for row in rows)
     monkeypatch.setattr(spreadsheet, "MAX_SHEET_ROWS", model.n_states)
     assert {row["state"]: row["action_at_step_0"] for row in written()} == dict(found.policy)
+
+
+@pytest.mark.parametrize(
+    "solver", [None, ns.RuleSearch(lambda week, sold: sold, sold=(0, 1))], ids=["default", "rule"]
+)
+def test_a_step_written_for_the_horizon_alone_is_never_played_past_it(solver):
+    prices = [1.0, 2.0, 3.0]
+    season = ns.Simulator(
+        reset=lambda rng: 0,
+        step=lambda week, sold, rng: (week + 1, prices[week] * sold, False),
+        actions=2,
+    )
+    found = ns.solve(season, horizon=3, solver=solver, max_seconds=3, rng=0)
+    assert found.score.mean == pytest.approx(sum(prices))

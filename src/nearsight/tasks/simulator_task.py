@@ -66,8 +66,10 @@ class SimulatorTask(Task):
             raise InputError("minimize is for models and logs; let a simulator's step return -cost")
         if self.problem.duration is not None:
             check_timed(self.objective)
-        check_briefly(self.problem)
-        problem = with_measures_found(self.problem, self.objective.measures)
+        # A step may be written for the horizon's periods alone, so nothing may play past them.
+        problem = replace(self.problem, max_steps=self.objective.steps or self.problem.max_steps)
+        check_briefly(problem)
+        problem = with_measures_found(problem, self.objective.measures)
         return replace(self, problem=problem, objective=bound_to_function(self.objective))
 
     def default_solver(self, *, has_features: bool = False) -> Solver:

@@ -186,9 +186,10 @@ class _Search:
     def _budget(self, points: Floats) -> tuple[float, int]:
         """Return the steps in all, and the fewest for a candidate, by a rule that can be played."""
         simulator, run = self._simulator, self._run
+        limit = min(simulator.max_steps or SHORTEST_RUN, SHORTEST_RUN)
         for policy in map(self._policy, points):
             try:
-                stream = policy_streams(simulator, policy, max_steps=SHORTEST_RUN)(run.seed)
+                stream = policy_streams(simulator, policy, max_steps=limit)(run.seed)
                 stream.advance(SHORTEST_RUN, 1)
                 is_compiled = getattr(stream, "is_compiled", False)
                 playing = replace(run, jobs=1, progress=no_progress)
