@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearsight.core.policy import TabularPolicy
-from nearsight.core.results import Solution
-from nearsight.core.search_results import Candidate, Trial, Tuning
+from nearsight.core.results import Candidate, Solution, Trial, Tuning
 from nearsight.core.statistics import exact_score, sample_score
 
 AWKWARD_LABELS = ["<script>alert(1)</script>", "[bold]", "$x$", "=1+1", '"&amp;', "{{ 7 * 7 }}"]

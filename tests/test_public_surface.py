@@ -13,8 +13,7 @@ from typer.testing import CliRunner
 
 import nearsight as ns
 from nearsight.cli import app
-from nearsight.core.results import Coverage
-from nearsight.core.search_results import Candidate, Trial
+from nearsight.core.results import Candidate, Coverage, Trial
 
 RECORD = Path(__file__).parent / "fixtures" / "public_surface.txt"
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nearsight.core.search_results import Trial
+from nearsight.core.results import Trial
 from nearsight.search.journal import Journal
 from nearsight.search.search import search, search_budget
 from nearsight.search.space import Space

@@ -20,7 +20,7 @@ from .core.results import Comparison as Comparison
 from .core.results import Polishing as Polishing
 from .core.results import Score as Score
 from .core.results import Solution as Solution
-from .core.search_results import Tuning as Tuning
+from .core.results import Tuning as Tuning
 from .core.simulator import Simulator as Simulator
 from .environments.reading import read_environment as read_environment
 from .io.logs.reading import read_log as read_log

@@ -6,7 +6,7 @@ from small_models import model_of, random_model
 
 import nearsight as ns
 from nearsight.analysis.spread import model_spread
-from nearsight.core.outcomes import ENDED, Outcomes
+from nearsight.core.model import ENDED, Outcomes
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import nearsight as ns
-from nearsight.core.array_actions import ArrayActions, Field
+from nearsight.core.actions import ArrayActions, Field
 from nearsight.core.states import state_vector
 from nearsight.learners.actor_critic.actor import Actor
 from nearsight.learners.actor_critic.controls import controls_of

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nearsight as ns
-from nearsight.core.outcomes import ENDED
+from nearsight.core.model import ENDED
 from nearsight.learners.features import labelled_matrix
 
 

@@ -10,7 +10,7 @@ import pytest
 from user_learners import findings, noisy_peak
 
 from nearsight import InputError, search_discount
-from nearsight.core.search_results import Point, Trial
+from nearsight.core.results import Point, Trial
 from nearsight.search import trials
 from nearsight.search.journal import Journal, open_journal
 from nearsight.search.trials import SearchBudget, TrialRequest, TrialRunner

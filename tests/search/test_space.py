@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearsight.core.errors import InputError
-from nearsight.core.search_results import Point
+from nearsight.core.results import Point
 from nearsight.search.space import Space
 from nearsight.tasks.axes import LookaheadWeight, MinCount
 

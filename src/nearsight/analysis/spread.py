@@ -9,8 +9,7 @@ from nearsight.analysis.action_values import Phases
 from nearsight.analysis.explanations import explain_policy
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.explanation import Explanation
-from nearsight.core.model import Model
-from nearsight.core.outcomes import ENDED
+from nearsight.core.model import ENDED, Model
 
 # A long-run average has no spread, so it is shown over windows of this many steps.
 WINDOW = 100

@@ -9,9 +9,18 @@ from typing import Any, TypeVar
 from nearsight.core.measures import Limit
 from nearsight.core.notes import note
 from nearsight.core.objectives import Horizon
-from nearsight.core.results import Advice, Comparison, Found, Score, Solution, objective_fields
+from nearsight.core.results import (
+    Advice,
+    Candidate,
+    Comparison,
+    Found,
+    Score,
+    Solution,
+    Trial,
+    Tuning,
+    objective_fields,
+)
 from nearsight.core.schedule import ScheduledPolicy
-from nearsight.core.search_results import Candidate, Trial, Tuning
 from nearsight.core.solver import Run, Solver
 from nearsight.core.statistics import missed_limits, slack
 from nearsight.tasks.task import Task

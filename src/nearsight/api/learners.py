@@ -9,7 +9,7 @@ from functools import partial
 
 from nearsight.core.aliases import Progress, Rng, Status
 from nearsight.core.errors import InputError
-from nearsight.core.search_results import Trial, Tuning
+from nearsight.core.results import Trial, Tuning
 from nearsight.core.solver import no_progress
 from nearsight.search.journal import FilePath, open_journal
 from nearsight.search.search import search, search_budget, search_record

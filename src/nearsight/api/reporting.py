@@ -22,8 +22,7 @@ from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.notes import note
 from nearsight.core.policy import Policy, TabularPolicy
-from nearsight.core.results import Comparison, Solution
-from nearsight.core.search_results import Tuning
+from nearsight.core.results import Comparison, Solution, Tuning
 from nearsight.core.simulator import Simulator, has_listed_actions
 from nearsight.core.solver import Run
 from nearsight.core.states import component_names, state_label

@@ -11,7 +11,7 @@ from nearsight.api import finishing, settings
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.notes import collected_notes, note
 from nearsight.core.problems import Problem
-from nearsight.core.search_results import Tuning, point_of
+from nearsight.core.results import Tuning, point_of
 from nearsight.core.solver import Solver
 from nearsight.search.journal import Journal, open_journal
 from nearsight.search.search import search_budget, search_record

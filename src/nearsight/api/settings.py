@@ -18,8 +18,7 @@ from nearsight.core.measures import checked_names
 from nearsight.core.notes import note
 from nearsight.core.objectives import Average, Horizon, Objective
 from nearsight.core.schedule import MAX_STEPS
-from nearsight.core.seeds import root_seed
-from nearsight.core.solver import Run, Solver, no_progress
+from nearsight.core.solver import Run, Solver, no_progress, root_seed
 from nearsight.core.streams import Budget
 from nearsight.environments.reading import checked_problem, within_time_limit
 from nearsight.exact.discounted import METHODS

@@ -14,12 +14,11 @@ from nearsight.core.errors import InputError, LimitError
 from nearsight.core.explanation import TreeExplanation
 from nearsight.core.labels import label_array
 from nearsight.core.log import Log
-from nearsight.core.masked_states import is_masked
 from nearsight.core.measures import Limit, checked_limits, checked_names
 from nearsight.core.notes import collected_notes
 from nearsight.core.problems import Problem
 from nearsight.core.results import TREE_METHOD, Comparison, Result, Solution, solution_of
-from nearsight.core.simulator import Simulator
+from nearsight.core.simulator import Simulator, is_masked
 from nearsight.core.solver import Run
 from nearsight.core.states import component_names, state_label
 from nearsight.simulation.workers import supervising

@@ -12,8 +12,7 @@ from nearsight.core.errors import InputError, LimitError
 from nearsight.core.measures import Limit, checked_limits, checked_names
 from nearsight.core.notes import collected_notes, note
 from nearsight.core.problems import Problem
-from nearsight.core.results import Solution
-from nearsight.core.search_results import Point
+from nearsight.core.results import Point, Solution
 from nearsight.core.solver import Run, Solver
 from nearsight.simulation.workers import supervising
 from nearsight.tasks.task import Task

@@ -15,8 +15,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.objectives import Objective
 from nearsight.core.problems import Problem
-from nearsight.core.seeds import root_seed
-from nearsight.core.solver import Solver
+from nearsight.core.solver import Solver, root_seed
 from nearsight.report import bounds
 from nearsight.report.sections import Section, ShownTable
 from nearsight.report.wording import format_bound

@@ -11,9 +11,8 @@ from nearsight.core.aliases import Floats, Ints, Labels
 from nearsight.core.explanation import Explanation, shown_order
 from nearsight.core.labels import split_states
 from nearsight.core.policy import NO_ACTION, TabularPolicy
-from nearsight.core.results import Comparison, Result, Solution
+from nearsight.core.results import Comparison, Result, Solution, Tuning
 from nearsight.core.schedule import ScheduledPolicy
-from nearsight.core.search_results import Tuning
 
 _OF_A_POLICY = (
     "warning", "score", "random_play", "current", "improvement", "advice", "planning_discount",

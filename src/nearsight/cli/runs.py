@@ -18,8 +18,7 @@ from nearsight.core.errors import SolverError
 from nearsight.core.notes import merged_notes, note
 from nearsight.core.policy import FunctionPolicy, TabularPolicy
 from nearsight.core.problems import Problem
-from nearsight.core.results import Result, Solution, objective_fields
-from nearsight.core.search_results import Tuning
+from nearsight.core.results import Result, Solution, Tuning, objective_fields
 from nearsight.core.simulator import Simulator
 from nearsight.io.spreadsheet import write_csv, write_policy_csv, write_policy_workbook
 from nearsight.report.results import EXPLAINED, Report, score_sections

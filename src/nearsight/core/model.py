@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,27 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from scipy.sparse import csr_array
 
-    from nearsight.core.outcomes import Outcomes
     from nearsight.core.simulator import Simulator
 
 MAX_STATES = 2_000_000
+
+ENDED = -1
+# Solving never reads outcomes, so a large model is spared their memory.
+MOST_OUTCOMES = 2_000_000
+
+
+class Outcomes(NamedTuple):
+    """One entry for each outcome, in any order, with rewards or costs as the user gave them.
+
+    States and actions are positions in the model's, and a next state may be `ENDED`. Entries of
+    pairs that the model lacks are ignored.
+    """
+
+    states: Ints
+    actions: Ints
+    next_states: Ints
+    probabilities: Floats
+    rewards: Floats
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

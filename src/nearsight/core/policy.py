@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Label, Labels, State
-from nearsight.core.errors import InputError
-from nearsight.core.model import Model
-from nearsight.core.notes import note
-from nearsight.core.records import Record, labels_to_json, unsavable
-from nearsight.core.signatures import (
+from nearsight.core.checks import (
     accepts_state,
     call_text,
     check_takes_state,
     takes_step,
     with_step,
 )
+from nearsight.core.errors import InputError
+from nearsight.core.model import Model
+from nearsight.core.notes import note
+from nearsight.core.records import Record, labels_to_json, unsavable
 from nearsight.core.states import listed_key
 from nearsight.core.streams import Player
 

@@ -15,6 +15,7 @@ from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.errors import InputError
 from nearsight.core.listed_outcomes import drawing_step
 from nearsight.core.solver import Solver
+from nearsight.core.states import MaskReader
 from nearsight.core.streams import GreedyPlay, Stream
 
 OWN_FEATURES = "own"
@@ -181,3 +182,8 @@ def feature_sets(simulator: Simulator) -> Mapping[str, FeatureSet]:
         return simulator._named_features
     own = FeatureSet(function=simulator.features, lookahead=simulator.lookahead)
     return {OWN_FEATURES: own, **simulator._named_features}
+
+
+def is_masked(simulator: Simulator) -> bool:
+    """Tell whether a simulator's states are pairs of an observation and a mask."""
+    return isinstance(simulator.legal, MaskReader) or getattr(simulator.actions, "is_masked", False)

@@ -8,10 +8,38 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
-from nearsight.core.aliases import Floats, Progress, Status
+import numpy as np
+
+from nearsight.core.aliases import Floats, Progress, Rng, Status
+from nearsight.core.checks import check_count
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
-from nearsight.core.seeds import child_seed
+
+# How `max_seconds` is divided. Each is a share of the time that is left when a stage begins.
+# A stage's main work, such as training. The rest is for choosing an iterate and scoring it.
+MAIN_SHARE = 0.8
+# The first of two stages, such as the search before its winner is trained.
+FIRST_SHARE = 0.5
+# A side job, such as a pilot run, or the overrun of an iteration that is under way.
+SIDE_SHARE = 0.1
+
+
+def root_seed(rng: Rng) -> int:
+    """Turn a caller's `rng` into the one seed from which a job derives all others.
+
+    Unlike a generator, an integer can be shared, journalled and sent to a worker unchanged.
+    """
+    if rng is None or isinstance(rng, np.random.Generator):
+        return int(np.random.default_rng(rng).integers(2**32))
+    return check_count("the seed", rng, least=0)
+
+
+def child_seed(seed: int, *path: int) -> int:
+    """Derive a seed that is independent of those at every other path.
+
+    It fits in 32 bits, which is all that some libraries accept.
+    """
+    return int(np.random.SeedSequence(seed, spawn_key=path).generate_state(1)[0])
 
 
 def no_progress(stage: str, done: float) -> None:

@@ -12,7 +12,7 @@ from nearsight.core.aliases import Floats, Ints, Labels, Rng
 from nearsight.core.checks import check_count, check_fraction
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
-from nearsight.core.seeds import root_seed
+from nearsight.core.solver import root_seed
 
 _HEADINGS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 _SERVICE_RATES = (0.2, 0.35, 0.45, 0.6)

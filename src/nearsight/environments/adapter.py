@@ -19,8 +19,8 @@ import numpy as np
 from nearsight.core.actions import Action
 from nearsight.core.aliases import Bools, State
 from nearsight.core.errors import InputError
-from nearsight.core.masked_states import MASK_KEY, flat_mask
 from nearsight.core.simulator import Simulator
+from nearsight.core.states import MASK_KEY, flat_mask
 from nearsight.environments.spaces import count_options
 from nearsight.simulation.hosting import episode_seed
 

@@ -8,11 +8,10 @@ import numpy as np
 
 from nearsight.core.aliases import Ints
 from nearsight.core.errors import InputError
-from nearsight.core.masked_states import MaskReader, observed
 from nearsight.core.model import Model
 from nearsight.core.notes import note
 from nearsight.core.simulator import Simulator
-from nearsight.core.states import state_vector
+from nearsight.core.states import MaskReader, observed, state_vector
 from nearsight.core.streams import TERMINATED
 from nearsight.environments.adapter import Adapter, Source, layers, place_of
 from nearsight.environments.spaces import (

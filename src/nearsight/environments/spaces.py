@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.actions import Box
+from nearsight.core.actions import ArrayActions, Box, Field, Form, fields_of
 from nearsight.core.aliases import Ints
-from nearsight.core.array_actions import ArrayActions, Field, Form, fields_of
 from nearsight.core.errors import InputError
 
 # A network gets an input for each value of a category, up to so many in all.

@@ -11,9 +11,9 @@ import numpy as np
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
-from nearsight.core.masked_states import observed
 from nearsight.core.model import Model
 from nearsight.core.notes import keeps_notes, note
+from nearsight.core.states import observed
 from nearsight.environments.adapter import Adapter, layers
 from nearsight.environments.spaces import is_discrete, values_of
 from nearsight.environments.tables import table_moves

@@ -13,12 +13,12 @@ from nearsight.core.checks import check_count
 from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
 from nearsight.core.labels import label_array
 from nearsight.core.log import Log
-from nearsight.core.masked_states import MaskReader, has_mask, observed
 from nearsight.core.model import Model
 from nearsight.core.policy import Policy, TabularPolicy
 from nearsight.core.records import Record
 from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import Fit, Run
+from nearsight.core.states import MaskReader, has_mask, observed
 from nearsight.core.streams import TERMINATED
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import trained

@@ -7,10 +7,9 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Self
 
-from nearsight.core import time_shares
 from nearsight.core.aliases import Status
 from nearsight.core.iterates import Chooser, Iterate, Iterations
-from nearsight.core.solver import Fit, Run
+from nearsight.core.solver import SIDE_SHARE, Fit, Run
 from nearsight.learners.divergence import GrowthWatch
 
 MOST_KEPT = 48
@@ -52,7 +51,7 @@ class Training:
         By default that is a little after `seconds`.
         """
         method = self._method
-        self._limit = (1 + time_shares.OVERRUN) * seconds if limit is None else limit
+        self._limit = (1 + SIDE_SHARE) * seconds if limit is None else limit
         self._began, self._seconds = time.monotonic(), seconds
         self._cap = math.inf if method.is_open_ended and seconds < math.inf else method.cap
         while self.status is None and not self._is_past(seconds):

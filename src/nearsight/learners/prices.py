@@ -23,9 +23,8 @@ from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.problems import Binder, Outline, outline
 from nearsight.core.records import Record, weights_from_json
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Fit, Run, no_progress
+from nearsight.core.solver import Fit, Run, child_seed, no_progress
 from nearsight.core.streams import Player
 from nearsight.jit.dials import Dial
 from nearsight.learners.divergence import GrowthWatch

@@ -9,8 +9,8 @@ from scipy.sparse import coo_array, csr_array, issparse
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
 from nearsight.core.labels import check_labels, two_readings
+from nearsight.core.model import MOST_OUTCOMES, Outcomes
 from nearsight.core.notes import note
-from nearsight.core.outcomes import MOST_OUTCOMES, Outcomes
 from nearsight.models.assembly import StateActionRows, weighted_means
 from nearsight.models.labelled_arrays import Arrays, without_labels
 from nearsight.models.state_numbers import as_floats, as_numbers, flat

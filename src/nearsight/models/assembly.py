@@ -15,9 +15,8 @@ from scipy.sparse import csr_array
 from nearsight.core.aliases import Bools, Floats, Ints, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.labels import describe_pair, show, spelling_hint
-from nearsight.core.model import Model
+from nearsight.core.model import ENDED, MOST_OUTCOMES, Model, Outcomes
 from nearsight.core.notes import note
-from nearsight.core.outcomes import ENDED, MOST_OUTCOMES, Outcomes
 from nearsight.models.distinct_rows import number_rows
 from nearsight.models.state_numbers import (
     SILENT_ROUNDING,

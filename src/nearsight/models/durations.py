@@ -8,8 +8,7 @@ from scipy.sparse import csr_array, diags_array
 
 from nearsight.core.aliases import Bools, Floats
 from nearsight.core.errors import InputError
-from nearsight.core.model import Model
-from nearsight.core.outcomes import ENDED, MOST_OUTCOMES
+from nearsight.core.model import ENDED, MOST_OUTCOMES, Model
 from nearsight.models.assembly import StateActionRows, uniformised
 
 # A step that takes no time is given this share of the shortest other step's.

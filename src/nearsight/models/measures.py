@@ -10,7 +10,7 @@ from nearsight.core.aliases import Label, State
 from nearsight.core.errors import InputError
 from nearsight.core.listed_outcomes import Name, fourth_flag, measure
 from nearsight.core.measures import parts_of
-from nearsight.core.outcomes import MOST_OUTCOMES
+from nearsight.core.model import MOST_OUTCOMES
 from nearsight.models.definition import Definition
 
 # Given a definition and whether it may be compiled, returns the fields of its model.

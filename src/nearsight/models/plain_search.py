@@ -12,7 +12,7 @@ from nearsight.core.aliases import Floats, Ints, Label, Labels, State
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array
 from nearsight.core.listed_outcomes import names_in
-from nearsight.core.outcomes import ENDED, MOST_OUTCOMES, Outcomes
+from nearsight.core.model import ENDED, MOST_OUTCOMES, Outcomes
 from nearsight.core.states import component_names, label_order, state_label
 from nearsight.models.blocks import Block, TooManyStatesError
 from nearsight.models.definition import Definition

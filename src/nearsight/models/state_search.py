@@ -11,8 +11,8 @@ from nearsight.core.aliases import Ints, Labels, Progress
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array, show
+from nearsight.core.model import ENDED, Outcomes
 from nearsight.core.notes import note
-from nearsight.core.outcomes import ENDED, Outcomes
 from nearsight.core.states import label_order
 from nearsight.models.assembly import start_distribution, uniformised
 from nearsight.models.block_checks import RowChecks, unrepeatable_state

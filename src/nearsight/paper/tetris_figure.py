@@ -10,9 +10,8 @@ import numpy as np
 
 from nearsight.api.settings import checked_jobs, serial_algebra
 from nearsight.core.aliases import Floats, Progress
-from nearsight.core.search_results import Point, Trial
-from nearsight.core.seeds import child_seed, root_seed
-from nearsight.core.solver import Run
+from nearsight.core.results import Point, Trial
+from nearsight.core.solver import Run, child_seed, root_seed
 from nearsight.domains import tetris
 from nearsight.learners.driver import trained
 from nearsight.learners.linear.solver import FittedValueIteration

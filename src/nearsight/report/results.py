@@ -16,9 +16,8 @@ from nearsight.core.aliases import Floats, Ints
 from nearsight.core.explanation import Explanation, TreeExplanation
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy, rows_of_policy
-from nearsight.core.results import TREE_METHOD, Comparison, Result, Score, Solution
+from nearsight.core.results import TREE_METHOD, Comparison, Result, Score, Solution, Tuning
 from nearsight.core.schedule import ScheduledPolicy
-from nearsight.core.search_results import Tuning
 from nearsight.report import (
     decisions,
     explanations,

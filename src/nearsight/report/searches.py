@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from nearsight.core.search_results import Candidate, Tuning, point_of
+from nearsight.core.results import Candidate, Tuning, point_of
 from nearsight.report import verdicts, wording
 from nearsight.report.sections import Column, Picture, Section, ShownTable, Text, filled
 from nearsight.report.verdicts import format_settings, is_baseline, same_choice, shown_interval

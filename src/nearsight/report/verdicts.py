@@ -2,8 +2,7 @@
 
 import math
 
-from nearsight.core.results import Score
-from nearsight.core.search_results import Candidate, Settings, Trial, Tuning, point_of
+from nearsight.core.results import Candidate, Score, Settings, Trial, Tuning, point_of
 from nearsight.report import wording
 from nearsight.report.wording import format_change, format_discount, format_mean
 from nearsight.tasks.registry import AXES, loaded

@@ -16,8 +16,7 @@ import numpy as np
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError, SolverError
 from nearsight.core.policy import Policy
-from nearsight.core.results import Score
-from nearsight.core.search_results import Candidate, Point, Tuning, Verdict, point_of
+from nearsight.core.results import Candidate, Point, Score, Tuning, Verdict, point_of
 from nearsight.core.solver import Run
 from nearsight.core.statistics import TIE
 from nearsight.logs.counts import Counts

@@ -11,9 +11,8 @@ from itertools import count
 
 import numpy as np
 
-from nearsight.core import time_shares
-from nearsight.core.search_results import Point, Trial, point_of
-from nearsight.core.seeds import child_seed
+from nearsight.core.results import Point, Trial, point_of
+from nearsight.core.solver import FIRST_SHARE, child_seed
 from nearsight.search.refinement import refine
 from nearsight.search.smoothing import Observations, SmoothCurve
 from nearsight.search.space import LATTICE_SIZE, Space
@@ -58,7 +57,7 @@ def _halve(runner: TrialRunner, space: Space, seed: int) -> None:
     tried = by_point(runner.trials)
     grid = [point for point in _first_round(space, runner.max_trials) if point not in tried]
     requests = _on_seeds(grid[: runner.trials_left], 1, seed, 0)
-    runner.run(requests, deadline=time_shares.FIRST_ROUND * runner.max_seconds)
+    runner.run(requests, deadline=FIRST_SHARE * runner.max_seconds)
     width = len(by_point(runner.trials))
     for number in count(1):
         if _looks_deterministic(runner.trials):

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from nearsight.core.aliases import Rng
 from nearsight.core.errors import InputError
-from nearsight.core.search_results import Trial
-from nearsight.core.seeds import root_seed
+from nearsight.core.results import Trial
+from nearsight.core.solver import root_seed
 
 FORMAT, VERSION = "nearsight-journal", 3
 # Raise this whenever a release could change a trial's score, or a checksum in the fingerprint.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nearsight.core.aliases import Floats
-from nearsight.core.search_results import Point, point_of
+from nearsight.core.results import Point, point_of
 from nearsight.search.space import Space
 from nearsight.search.trials import TrialRequest, TrialRunner
 from nearsight.search.verdict import Decision, decide_exactly, tied

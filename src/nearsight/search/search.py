@@ -5,7 +5,7 @@ from typing import Any
 
 from nearsight.core.checks import check_count, check_positive
 from nearsight.core.errors import InputError
-from nearsight.core.search_results import Tuning
+from nearsight.core.results import Tuning
 from nearsight.search.refinement import search_exactly
 from nearsight.search.space import Space
 from nearsight.search.trials import SearchBudget, TrialRunner

@@ -12,7 +12,7 @@ import numpy as np
 from nearsight.core.aliases import Floats
 from nearsight.core.checks import check_fraction, check_planning_discount
 from nearsight.core.errors import InputError
-from nearsight.core.search_results import Point
+from nearsight.core.results import Point
 from nearsight.core.solver import Run, Solver
 
 # Spacing by horizon alone would put almost nothing below 0.5, where scarce data often peaks.

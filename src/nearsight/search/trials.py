@@ -9,12 +9,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Self, TypeAlias
 
-from nearsight.core import time_shares
 from nearsight.core.aliases import Progress
 from nearsight.core.errors import SolverError
 from nearsight.core.pool import Pool
-from nearsight.core.search_results import Point, Stage, Trial, point_of
-from nearsight.core.solver import no_progress
+from nearsight.core.results import Point, Stage, Trial, point_of
+from nearsight.core.solver import MAIN_SHARE, no_progress
 from nearsight.search.journal import Journal, JournalEntry
 
 
@@ -70,7 +69,7 @@ class TrialRunner:
         progress: Progress = no_progress,
     ) -> None:
         self.max_trials, self.progress, self._cutoff = budget.trials, progress, budget.cutoff
-        self.max_seconds = min(budget.seconds, time_shares.PLANNED_TRIALS * budget.cutoff)
+        self.max_seconds = min(budget.seconds, MAIN_SHARE * budget.cutoff)
         self.trials: list[Trial] = []
         self.clock = 0.0
         self._pool = Pool(jobs, executor=executor, report=self._report)

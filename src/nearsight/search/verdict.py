@@ -9,9 +9,8 @@ import numpy as np
 
 from nearsight.core.aliases import SEVERITY
 from nearsight.core.errors import SolverError
-from nearsight.core.results import Score
-from nearsight.core.search_results import Candidate, Point, Trial, Tuning, Verdict, point_of
-from nearsight.core.seeds import child_seed
+from nearsight.core.results import Candidate, Point, Score, Trial, Tuning, Verdict, point_of
+from nearsight.core.solver import child_seed
 from nearsight.core.statistics import TIE, exact_score, sample_score
 from nearsight.search.trials import TrialRequest
 

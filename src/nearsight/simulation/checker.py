@@ -14,8 +14,8 @@ from nearsight.core.aliases import Floats, Label, Rng, State
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.listed_outcomes import check_result_form, is_scalar
-from nearsight.core.seeds import child_seed, root_seed
 from nearsight.core.simulator import FeatureSet, Simulator, feature_sets
+from nearsight.core.solver import child_seed, root_seed
 from nearsight.jit.digest import makes_generator, randomness_of
 from nearsight.jit.generators import new_generator
 from nearsight.simulation.action_spaces import action_space

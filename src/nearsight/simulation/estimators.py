@@ -19,9 +19,8 @@ from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.pool import Pool
 from nearsight.core.results import Measures, Score
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Run
+from nearsight.core.solver import Run, child_seed
 from nearsight.core.statistics import (
     CONFIDENCE,
     TIE,

@@ -8,8 +8,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints, Progress
 from nearsight.core.pool import Pool
-from nearsight.core.seeds import child_seed
-from nearsight.core.solver import no_progress
+from nearsight.core.solver import child_seed, no_progress
 from nearsight.core.streams import GOING_ON, TRUNCATED, Budget, Stream, Stretch
 from nearsight.jit.kernel_cache import kernel, lean_kernel
 from nearsight.simulation.products import normal_equations

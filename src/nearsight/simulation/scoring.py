@@ -12,9 +12,8 @@ from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.pool import Pool
 from nearsight.core.results import Score
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Run, part_of
+from nearsight.core.solver import Run, child_seed, part_of
 from nearsight.core.statistics import unbounded, unpaired_difference
 from nearsight.core.streams import Budget, Stream
 from nearsight.simulation.estimators import (

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Bools, Floats, Labels, State
+from nearsight.core.checks import check_takes_state
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.model import Model
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
-from nearsight.core.signatures import check_takes_state
 from nearsight.core.states import listed_key, state_label
 
 _REMEDY = "to pay on ending, add the amount to the reward of the last transition"

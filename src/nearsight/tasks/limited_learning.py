@@ -16,8 +16,7 @@ from nearsight.core.model import Model
 from nearsight.core.notes import note
 from nearsight.core.policy import Policy
 from nearsight.core.results import Score, Solution
-from nearsight.core.seeds import child_seed
-from nearsight.core.solver import Fit, Run, Solver, part_of
+from nearsight.core.solver import Fit, Run, Solver, child_seed, part_of
 from nearsight.core.statistics import slack
 from nearsight.core.streams import Budget
 from nearsight.exact.occupancy import best_mixture

@@ -16,8 +16,7 @@ from nearsight.core.log import Log
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
-from nearsight.core.results import Comparison, Score, Solution
-from nearsight.core.search_results import Point, Trial, Tuning, point_of
+from nearsight.core.results import Comparison, Point, Score, Solution, Trial, Tuning, point_of
 from nearsight.core.solver import Fit, Run, Solver, no_progress
 from nearsight.core.statistics import compared
 from nearsight.exact.backups import SMALL_STATES

@@ -7,13 +7,11 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from nearsight.core import time_shares
 from nearsight.core.errors import InputError
 from nearsight.core.notes import note
 from nearsight.core.policy import Policy
 from nearsight.core.results import Found, Polishing, Score
-from nearsight.core.seeds import child_seed
-from nearsight.core.solver import Run
+from nearsight.core.solver import FIRST_SHARE, MAIN_SHARE, SIDE_SHARE, Run, child_seed
 from nearsight.core.statistics import compared, exact_score
 from nearsight.learners.policy_search.evolution import (
     GenerationJournal,
@@ -45,7 +43,7 @@ def before_polishing(job: Job) -> Job:
         raise InputError("polish plays its candidates, so it needs a simulator; leave it out")
     if getattr(job.solver, "regressor", None) is not None:
         raise InputError("polish varies linear weights, and a regressor has none; leave one out")
-    return replace(job, run=job.run.within(time_shares.BEFORE_POLISH))
+    return replace(job, run=job.run.within(FIRST_SHARE))
 
 
 def polished(
@@ -66,7 +64,7 @@ def polished(
         note(f"polish was skipped, because a {type(learned).__name__} has no weights to vary")
         return found
     if run.current is not None:
-        run = run.within(1 - time_shares.CURRENT_POLICY)
+        run = run.within(1 - SIDE_SHARE)
     started, run = time.monotonic(), replace(run, seed=child_seed(run.seed, *_PATH))
     scoring = (task.budget and task.budget.steps) or usual_steps(task.problem, learned)
     playing = replace(run.for_worker(), current=None)
@@ -117,7 +115,7 @@ def _from_the_start(learned: PolicyScores, scoring: int, run: Run) -> PolicyScor
     current = run.current
     if current is None or not _are_alike(current, learned.policy):
         return learned
-    hurried = run.within(time_shares.CURRENT_POLICY)
+    hurried = run.within(SIDE_SHARE)
     *_, gain = _compared(learned, current, _FIRST_COMPARISON * scoring, hurried, _STARTING)
     if gain.interval[1] < 0:
         return learned
@@ -147,7 +145,7 @@ def _searched(
     with GenerationRunner(
         scores,
         steps=_BUDGET * scoring if run.deadline == math.inf else math.inf,
-        seconds=time_shares.POLISH * run.seconds_left,
+        seconds=MAIN_SHARE * run.seconds_left,
         jobs=run.jobs,
         executor=executor,
         journal=journal,

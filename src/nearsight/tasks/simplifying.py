@@ -33,9 +33,8 @@ from nearsight.core.policy import (
 )
 from nearsight.core.results import Score
 from nearsight.core.schedule import ScheduledPolicy, schedule_of
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
-from nearsight.core.solver import Run, no_progress
+from nearsight.core.solver import Run, child_seed, no_progress
 from nearsight.core.states import StateCodec, state_label, state_like
 from nearsight.core.statistics import slack
 from nearsight.core.streams import GOING_ON

@@ -14,9 +14,8 @@ from nearsight.core.notes import note
 from nearsight.core.objectives import check_timed
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Score, Solution
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator, action_labels, feature_sets, has_listed_actions
-from nearsight.core.solver import Fit, Run, Solver, no_progress
+from nearsight.core.solver import Fit, Run, Solver, child_seed, no_progress
 from nearsight.core.statistics import compared, unpaired_difference
 from nearsight.core.streams import Budget
 from nearsight.learners.driver import Training

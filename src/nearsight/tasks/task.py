@@ -9,16 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from nearsight.core import time_shares
 from nearsight.core.aliases import Floats
 from nearsight.core.errors import InputError, SolverError, UndefinedReturnError
 from nearsight.core.iterates import Chooser, Iterations
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
-from nearsight.core.results import Comparison, Score, Solution, solution_of
-from nearsight.core.search_results import Point, Trial, Tuning
-from nearsight.core.solver import Fit, Run, Solver
+from nearsight.core.results import Comparison, Point, Score, Solution, Trial, Tuning, solution_of
+from nearsight.core.solver import MAIN_SHARE, Fit, Run, Solver
 from nearsight.core.streams import Budget
 from nearsight.learners.driver import Training
 
@@ -93,7 +91,7 @@ class Task(ABC):
     def chosen_fit(self, training: Training, rivals: Sequence[Fit] = ()) -> Fit:
         """Train in the time that is left, and return the best iterate, or a rival that beats it."""
         with closing(training):
-            training.advance(time_shares.TRAINING * training.run.seconds_left)
+            training.advance(MAIN_SHARE * training.run.seconds_left)
         choose = self.chooser(training)
         return training.fit(choose and (lambda fits: choose([*rivals, *fits])))
 

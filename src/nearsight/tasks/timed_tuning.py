@@ -13,11 +13,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from nearsight.core import time_shares
 from nearsight.core.aliases import Progress
 from nearsight.core.notes import note
-from nearsight.core.search_results import Point, Trial, Tuning, point_of
-from nearsight.core.seeds import child_seed
+from nearsight.core.results import Point, Trial, Tuning, point_of
+from nearsight.core.solver import FIRST_SHARE, MAIN_SHARE, child_seed
 from nearsight.learners.divergence import horizon
 from nearsight.learners.driver import Training
 from nearsight.search.journal import Journal
@@ -50,22 +49,23 @@ def halved_by_effort(
     if "seconds" not in journal.pacing:
         journal.pacing = {"seconds": job.run.seconds_left, "least": least}
     seconds, least = journal.pacing["seconds"], journal.pacing["least"]
-    rivals = _rivals(space, int(time_shares.HALVING * seconds / (2 * least)) - 1)
+    searching = FIRST_SHARE * seconds
+    halving, confirming = searching * 2 / 3, searching / 3
+    rivals = _rivals(space, int(halving / (2 * least)) - 1)
     if not rivals:
         raise NoTimeError("there was no time for a rival")
-    confirming = time_shares.CONFIRMATION * seconds
     pairs = min(int(confirming / (2 * least)), _MOST_PAIRS)
     pairs = pairs if pairs >= FEWEST_PAIRS else 0
-    budget = SearchBudget(3 * len(rivals) + 2 * pairs + 1, time_shares.TRAINING * seconds)
+    budget = SearchBudget(3 * len(rivals) + 2 * pairs + 1, MAIN_SHARE * seconds)
     with (
         TrialRunner(runs.trial, budget, journal, progress=job.run.progress) as runner,
         closing(runs),
     ):
-        finalists = _halve(runner, runs, rivals, time_shares.HALVING * seconds)
+        finalists = _halve(runner, runs, rivals, halving)
         runs.seconds = confirming / max(2 * pairs, 1)
         sides = [confirmation(point_of(one), pairs, job.run.seed) for one in finalists]
         requests = [request for pair in zip(*sides, strict=True) for request in pair]
-        runner.run(requests, deadline=(time_shares.HALVING + time_shares.CONFIRMATION) * seconds)
+        runner.run(requests, deadline=searching)
         found = _verdict(runner.trials, finalists, job.run.seed)
         if found.gain is not None and found.gain.stderr is not None:
             note(
@@ -142,7 +142,7 @@ class _PausedRuns:
         """Time the baseline's second iteration, since the first pays for compiling."""
         first = self._runs[self.baseline].advance(0)
         started = time.monotonic()
-        first.advance(1e-3, limit=time_shares.TRAINING * self._job.run.seconds_left)
+        first.advance(1e-3, limit=MAIN_SHARE * self._job.run.seconds_left)
         return (time.monotonic() - started) / max(first.iterations - 1, 1)
 
     def trial(self, request: TrialRequest, checkpoint: Progress) -> Trial:
@@ -167,9 +167,9 @@ class _PausedRuns:
     def _trained(self, training: Training, seed: int) -> Trial:
         task, own = self._job.task, training.run
         seconds, self._spent[training] = self.seconds - self._spent[training], self.seconds
-        limit = time_shares.TRAINING * own.seconds_left
-        training.advance(0).advance(time_shares.TRAINING * seconds, limit=limit)
-        deadline = time.monotonic() + (1 - time_shares.TRAINING) * seconds
+        limit = MAIN_SHARE * own.seconds_left
+        training.advance(0).advance(MAIN_SHARE * seconds, limit=limit)
+        deadline = time.monotonic() + (1 - MAIN_SHARE) * seconds
         training.run = scoring = replace(own, seed=seed, deadline=deadline)
         fit = training.fit(task.chooser(training))
         training.run, training.steps = own, 0  # Each trial counts only its own steps.

@@ -6,12 +6,11 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 
-from nearsight.core import time_shares
 from nearsight.core.aliases import Progress
 from nearsight.core.errors import InputError, SolverError
 from nearsight.core.notes import note
-from nearsight.core.results import Solution
-from nearsight.core.search_results import Point, Trial, Tuning, point_of
+from nearsight.core.results import Point, Solution, Trial, Tuning, point_of
+from nearsight.core.solver import FIRST_SHARE, MAIN_SHARE, SIDE_SHARE
 from nearsight.core.statistics import exact_score, unbounded
 from nearsight.learners.driver import Training
 from nearsight.search.journal import Journal
@@ -25,6 +24,8 @@ from nearsight.tasks.timed_tuning import halved_by_effort
 
 # How many of the baseline's latest iterates a winner of shorter trials has to beat.
 _RIVALS = 3
+# The share of the time for which the baseline trains first, so that there is a policy.
+_HEAD_START = 0.3
 
 
 def with_axes(job: Job) -> Job:
@@ -71,9 +72,7 @@ def _head_start(job: Job, first: Training) -> Training | None:
     if first.is_open_ended or job.run.deadline < math.inf:
         seconds = job.run.seconds_left
         with suppress(InputError, SolverError):  # Its trial will say why, and others may do better.
-            return first.advance(
-                time_shares.HEAD_START * seconds, limit=time_shares.TRAINING * seconds
-            )
+            return first.advance(_HEAD_START * seconds, limit=MAIN_SHARE * seconds)
     return None
 
 
@@ -82,12 +81,12 @@ def _pacing(job: Job, first: Training | None, seconds: float) -> dict[str, float
     spent = seconds - job.run.seconds_left if seconds < math.inf else 0.0
     is_over = first is None or first.status is not None
     predicted = None
-    if is_over and spent <= time_shares.PILOT * seconds:
+    if is_over and spent <= SIDE_SHARE * seconds:
         predicted = job.task.predicted_discount(job.solver, job.run, job.lookahead_weight)
     if first is None or seconds == math.inf:
         return {"predicted": predicted, "cutoff": None}
-    needed = 2 * spent + time_shares.WINNER_LEAST * seconds if is_over else math.inf
-    reserve = min(needed, time_shares.WINNER_MOST * seconds)
+    needed = 2 * spent + SIDE_SHARE * seconds if is_over else math.inf
+    reserve = min(needed, FIRST_SHARE * seconds)
     return {"predicted": predicted, "cutoff": max(job.run.seconds_left - reserve, 1e-9)}
 
 

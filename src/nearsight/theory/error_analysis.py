@@ -12,9 +12,8 @@ from nearsight.core.checks import check_count, check_fraction, check_positive
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.notes import note
-from nearsight.core.seeds import root_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Run, Solver, no_progress, part_of
+from nearsight.core.solver import Run, Solver, no_progress, part_of, root_seed
 from nearsight.core.statistics import CONFIDENCE
 from nearsight.learners.divergence import GrowthWatch, horizon
 from nearsight.learners.linear.solver import FittedValueIteration, ValueFitting

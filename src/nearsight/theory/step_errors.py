@@ -13,9 +13,8 @@ import numpy as np
 
 from nearsight.core.aliases import Floats
 from nearsight.core.model import Model
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import FeatureSet, Simulator
-from nearsight.core.solver import Run, Solver, part_of
+from nearsight.core.solver import Run, Solver, child_seed, part_of
 from nearsight.core.streams import TERMINATED, Budget, GreedyPlay
 from nearsight.learners.features.binding import bind_features, check_lookahead
 from nearsight.learners.least_squares import projection_onto

@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from nearsight.core.actions import ArrayActions, Form
 from nearsight.core.aliases import Label
-from nearsight.core.array_actions import ArrayActions, Form
 from nearsight.core.errors import InputError
 from nearsight.core.files import written_atomically
-from nearsight.core.masked_states import is_masked
 from nearsight.core.notes import note
 from nearsight.core.policy import Policy, TabularPolicy, as_policy
 from nearsight.core.records import labels_to_json, tuple_from_json
 from nearsight.core.results import Solution
 from nearsight.core.schedule import ScheduledPolicy
-from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
+from nearsight.core.simulator import Simulator, action_labels, has_listed_actions, is_masked
 from nearsight.learners.actor_critic.controls import controls_of
 from nearsight.learners.actor_critic.network import layers
 from nearsight.learners.actor_critic.policy import ActorPolicy, has_limits

@@ -10,7 +10,6 @@ import numpy as np
 from nearsight.core.aliases import Bools, Floats, Ints, Label, State
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
-from nearsight.core.masked_states import MaskReader, has_mask
 from nearsight.core.policy import Policy
 from nearsight.core.problems import NO_PROBLEM, Binder, Outline
 from nearsight.core.records import (
@@ -22,7 +21,7 @@ from nearsight.core.records import (
     weights_from_json,
 )
 from nearsight.core.simulator import Simulator, feature_sets
-from nearsight.core.states import state_vector
+from nearsight.core.states import MaskReader, has_mask, state_vector
 from nearsight.learners.features import FeatureFunction, Features, Matrix, OneHot
 from nearsight.learners.features.binding import count_features
 from nearsight.learners.features.grids import RangedFeatures

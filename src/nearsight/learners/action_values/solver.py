@@ -16,9 +16,8 @@ from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import NO_ACTION, Layout, Policy, TabularPolicy
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator, action_labels, feature_sets
-from nearsight.core.solver import Fit, Run, part_of
+from nearsight.core.solver import Fit, Run, child_seed, part_of
 from nearsight.core.states import StateCodec, state_vector
 from nearsight.learners.action_values.experience import (
     ActionValueTable,

@@ -7,8 +7,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, State
 from nearsight.core.errors import refuse
-from nearsight.core.masked_states import is_masked
-from nearsight.core.simulator import Simulator
+from nearsight.core.simulator import Simulator, is_masked
 from nearsight.core.states import write_numbers
 from nearsight.core.streams import Player
 from nearsight.jit.forms import COMPILED_FORMS

@@ -9,9 +9,8 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.pool import Pool
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Run
+from nearsight.core.solver import Run, child_seed
 from nearsight.core.streams import GOING_ON, TERMINATED, Player
 from nearsight.learners.actor_critic.actor import Actor, Tape, act, actor_player
 from nearsight.learners.actor_critic.controls import controls_of

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearsight.core.actions import Action, ActionSpace
+from nearsight.core.actions import Action, ActionSpace, ArrayActions
 from nearsight.core.aliases import Bools, Floats, Ints, State
-from nearsight.core.array_actions import ArrayActions
-from nearsight.core.masked_states import is_masked
-from nearsight.core.simulator import Simulator
+from nearsight.core.simulator import Simulator, is_masked
 from nearsight.core.states import state_vector
 from nearsight.simulation.action_spaces import (
     BoxActions,

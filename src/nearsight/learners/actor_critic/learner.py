@@ -12,11 +12,10 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
-from nearsight.core.masked_states import MASK_KEY, is_masked
 from nearsight.core.pool import Pool
-from nearsight.core.simulator import Simulator
+from nearsight.core.simulator import Simulator, is_masked
 from nearsight.core.solver import Run
-from nearsight.core.states import state_vector
+from nearsight.core.states import MASK_KEY, state_vector
 from nearsight.core.streams import TERMINATED, TRUNCATED
 from nearsight.jit.generators import new_generator
 from nearsight.learners.actor_critic.actor import Actor, observer

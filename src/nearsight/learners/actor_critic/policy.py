@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.actions import Action, Box
+from nearsight.core.actions import Action, ArrayActions, Box
 from nearsight.core.aliases import Floats, State
-from nearsight.core.array_actions import ArrayActions
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
-from nearsight.core.masked_states import MASK_KEY, MaskReader, flat_mask, has_mask, is_masked
 from nearsight.core.notes import note
 from nearsight.core.policy import Policy
 from nearsight.core.problems import Binder, Outline
 from nearsight.core.records import Record, labels_from_json, labels_to_json, weights_from_json
-from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
-from nearsight.core.states import state_vector
+from nearsight.core.simulator import Simulator, action_labels, has_listed_actions, is_masked
+from nearsight.core.states import MASK_KEY, MaskReader, flat_mask, has_mask, state_vector
 from nearsight.core.streams import Player
 from nearsight.learners.actor_critic.actor import (
     Actor,

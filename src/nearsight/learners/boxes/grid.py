@@ -21,9 +21,8 @@ from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
 from nearsight.core.policy import Policy
 from nearsight.core.problems import Binder, Outline, outline
 from nearsight.core.records import Record
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Fit, Run
+from nearsight.core.solver import Fit, Run, child_seed
 from nearsight.core.states import state_vector
 from nearsight.core.streams import Player
 from nearsight.learners.policy_search.weights import search_directions, with_weights

@@ -12,9 +12,8 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.pool import Pool
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Run
+from nearsight.core.solver import Run, child_seed
 from nearsight.learners.actor_critic.actor import Actor
 from nearsight.learners.actor_critic.heads import Head
 from nearsight.learners.actor_critic.network import (

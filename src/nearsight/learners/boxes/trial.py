@@ -15,13 +15,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nearsight.core import time_shares
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Iterate, Iterations, SimulatorSolver
 from nearsight.core.policy import Policy
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Fit, Run
+from nearsight.core.solver import MAIN_SHARE, Fit, Run, child_seed
 from nearsight.learners.actor_critic.solver import ActorCritic
 from nearsight.learners.boxes.grid import Grid, learned_on_grid
 from nearsight.learners.boxes.solver import PairedComparisons, PathwiseGradient
@@ -136,7 +134,7 @@ def _entrants(simulator: Simulator, run: Run) -> list[_Entrant]:
 
 def _iterates(simulator: Simulator, run: Run) -> Iterator[Iterate]:
     seconds, is_timed = run.seconds_left, run.deadline < math.inf
-    spare = (1 - time_shares.TRAINING) * seconds if is_timed else 0.0
+    spare = (1 - MAIN_SHARE) * seconds if is_timed else 0.0
     stretched = max(seconds, min(_USUAL_SECONDS, _MOST_STRETCH * seconds))
     entrants: list[_Entrant] = []
     rating_run, steps = replace(run, seed=child_seed(run.seed, *_RATING_PATH)), 0

@@ -13,9 +13,8 @@ import numpy as np
 from nearsight.core.aliases import Bools, Floats, Ints, State
 from nearsight.core.errors import InputError, refuse
 from nearsight.core.notes import note
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Run
+from nearsight.core.solver import Run, child_seed
 from nearsight.core.states import StateCodec, read_numbers, state_vector, write_numbers
 from nearsight.jit import compiler
 from nearsight.jit.forms import COMPILED_FORMS

@@ -12,9 +12,8 @@ import numpy as np
 from nearsight.core.aliases import Floats
 from nearsight.core.iterates import Growth, Iterate
 from nearsight.core.policy import Policy
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import FeatureSet, Simulator
-from nearsight.core.solver import Fit, Run
+from nearsight.core.solver import Fit, Run, child_seed
 from nearsight.core.streams import TERMINATED, Budget, GreedyPlay
 from nearsight.learners.features import FeaturesLike
 from nearsight.learners.features.binding import bind_features, count_features

@@ -14,9 +14,8 @@ from nearsight.core.errors import InputError, SolverError
 from nearsight.core.iterates import Iterations, ModelSolver, SimulatorSolver
 from nearsight.core.model import Model
 from nearsight.core.policy import policy_from_rows
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import FeatureSet, Simulator
-from nearsight.core.solver import Fit, Run
+from nearsight.core.solver import Fit, Run, child_seed
 from nearsight.jit.generators import new_generator
 from nearsight.learners.features import FeaturesLike, Matrix
 from nearsight.learners.features.base import indicator_matrix

@@ -8,9 +8,8 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, State
 from nearsight.core.pool import Pool
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator, action_labels
-from nearsight.core.solver import Run
+from nearsight.core.solver import Run, child_seed
 from nearsight.core.states import StateCodec, state_vector
 from nearsight.jit.float_lanes import LANES
 from nearsight.learners.neural.clocks import IdleClocks

@@ -17,8 +17,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Progress
 from nearsight.core.pool import Pool
-from nearsight.core.seeds import child_seed
-from nearsight.core.solver import no_progress
+from nearsight.core.solver import child_seed, no_progress
 
 # From parameters, a seed, about how many steps to play and a `Progress` that can stop the play,
 # to a score and the steps that it took. A higher score is better, and NaN is the worst.

@@ -14,18 +14,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nearsight.core import time_shares
 from nearsight.core.aliases import Floats, Label, Progress, State
+from nearsight.core.checks import call_text
 from nearsight.core.errors import InputError
 from nearsight.core.iterates import Iterations, SimulatorSolver
 from nearsight.core.notes import note
 from nearsight.core.policy import Policy
 from nearsight.core.problems import Binder, Outline
 from nearsight.core.records import Record
-from nearsight.core.seeds import child_seed
-from nearsight.core.signatures import call_text
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Fit, Run, no_progress
+from nearsight.core.solver import (
+    MAIN_SHARE,
+    Fit,
+    Run,
+    child_seed,
+    no_progress,
+)
 from nearsight.core.streams import Player
 from nearsight.learners.features.specs import function_name
 from nearsight.learners.policy_search.evolution import GenerationRunner, race, search_parameters
@@ -203,7 +207,7 @@ class _Search:
             steps = scoring.usual_steps(simulator, policy)
             steps *= _COMPILED_BUDGET if is_compiled else _PLAIN_BUDGET
             if affordable < math.inf:
-                steps = int(min(time_shares.TRAINING * affordable, _MOST_BUDGETS * steps))
+                steps = int(min(MAIN_SHARE * affordable, _MOST_BUDGETS * steps))
             runs = _RUNS_A_PARAMETER * (2 + len(self._low))
             return steps, max(steps // runs, length, 1)
         raise self._refusals[0]
@@ -220,7 +224,7 @@ class _Search:
         return GenerationRunner(
             self._score,
             steps=steps,
-            seconds=time_shares.TRAINING * run.seconds_left,
+            seconds=MAIN_SHARE * run.seconds_left,
             jobs=self._jobs,
             progress=lambda _, done: run.progress("tuning the rule", done),
         )

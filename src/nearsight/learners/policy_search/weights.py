@@ -17,9 +17,8 @@ from nearsight.core.aliases import Floats, Progress
 from nearsight.core.policy import Policy
 from nearsight.core.pool import Pool
 from nearsight.core.results import Score
-from nearsight.core.seeds import child_seed
 from nearsight.core.simulator import Simulator
-from nearsight.core.solver import Run
+from nearsight.core.solver import Run, child_seed
 from nearsight.core.statistics import unpaired_difference
 from nearsight.core.streams import Budget, GreedyPlay
 from nearsight.learners.action_values.policies import LinearActionPolicy

@@ -12,7 +12,6 @@ import numpy as np
 from nearsight.core.actions import Action
 from nearsight.core.aliases import Bools, Floats, Ints, Label, State
 from nearsight.core.errors import InputError
-from nearsight.core.masked_states import has_mask, is_masked
 from nearsight.core.model import Model
 from nearsight.core.notes import note
 from nearsight.core.policy import NO_ACTION, Policy
@@ -25,8 +24,8 @@ from nearsight.core.records import (
     tuple_from_json,
     weights_from_json,
 )
-from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
-from nearsight.core.states import listed_key
+from nearsight.core.simulator import Simulator, action_labels, has_listed_actions, is_masked
+from nearsight.core.states import has_mask, listed_key
 from nearsight.core.streams import Player
 from nearsight.jit.forms import COMPILED_FORMS
 from nearsight.jit.kernel_cache import kernel

@@ -14,8 +14,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from nearsight.core.aliases import Floats
-from nearsight.core.results import Score
-from nearsight.core.search_results import Candidate, Trial, Tuning
+from nearsight.core.results import Candidate, Score, Trial, Tuning
 from nearsight.core.statistics import sample_score
 from nearsight.report.plots import style
 from nearsight.report.plots.style import BLUE, GREEN, GREY, INK, ORANGE, RED, WIDTH
