@@ -11,8 +11,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.policy import Policy
 from nearsight.environments.reading import make_env, read_environment
 from nearsight.simulation.checker import check_simulator
-from nearsight.simulation.play import policy_streams
-from nearsight.simulation.transitions import collect_transitions
+from nearsight.simulation.play import collect_transitions, policy_streams
 
 
 class Lean(Policy):

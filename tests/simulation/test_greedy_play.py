@@ -12,8 +12,7 @@ from nearsight.core.simulator import Simulator, feature_sets
 from nearsight.core.states import state_vector
 from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED
 from nearsight.simulation.greedy import GreedyPolicy
-from nearsight.simulation.play import policy_streams
-from nearsight.simulation.transitions import collect_transitions
+from nearsight.simulation.play import collect_transitions, policy_streams
 
 
 @pytest.fixture(autouse=True)

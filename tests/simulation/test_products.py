@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nearsight.simulation.products import normal_equations
+from nearsight.simulation.rollouts import normal_equations
 
 
 @pytest.mark.parametrize("n_features", [1, 2, 3, 22, 48, 49])

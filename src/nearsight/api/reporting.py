@@ -215,7 +215,7 @@ def _logged_changes(log: Log, new: Policy, current: Policy | None) -> Changes | 
 
 
 def _played_spread(simulator: Simulator, policy: Policy, found: Solution) -> Spread | None:
-    from nearsight.simulation.measures import with_measures_found
+    from nearsight.simulation.checker import with_measures_found
     from nearsight.simulation.scoring import sampled_returns
 
     if simulator.steady_endings:  # One such episode can last for days.

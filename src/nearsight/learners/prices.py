@@ -28,7 +28,7 @@ from nearsight.core.solver import Fit, Run, child_seed, no_progress
 from nearsight.core.streams import Player
 from nearsight.jit.dials import Dial
 from nearsight.learners.divergence import GrowthWatch
-from nearsight.simulation.measures import with_measures_found
+from nearsight.simulation.checker import with_measures_found
 from nearsight.simulation.play import checked_result
 from nearsight.simulation.scoring import rough_rates
 

@@ -1,11 +1,12 @@
-"""Find the usual mistakes in a simulator, and say how to mend them."""
+"""A first look at a simulator: the usual mistakes and how to mend them, and its measures."""
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum
+from itertools import islice
 from numbers import Real
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +14,15 @@ import numpy as np
 from nearsight.core.aliases import Floats, Label, Rng, State
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
-from nearsight.core.listed_outcomes import check_result_form, is_scalar
+from nearsight.core.listed_outcomes import check_result_form, is_scalar, names_in
+from nearsight.core.measures import parts_of
 from nearsight.core.simulator import FeatureSet, Simulator, feature_sets
 from nearsight.core.solver import child_seed, root_seed
 from nearsight.jit.digest import makes_generator, randomness_of
 from nearsight.jit.generators import new_generator
 from nearsight.simulation.action_spaces import action_space
 from nearsight.simulation.hosting import host_of
-from nearsight.simulation.play import checked_step
+from nearsight.simulation.play import Transition, checked_step, transitions
 
 _USE_RNG = "draw every random number from the rng argument"
 _OTHER_GENERATORS = "np.random or random, or a generator of its own, which ignore the seed"
@@ -28,6 +30,10 @@ BRIEF_STEPS = 40
 _LOOKAHEADS_CHECKED = 12
 # A lookahead passes at the first of these sample sizes whose mean it is this close to.
 _SAMPLES_AND_STDERRS = ((20, 0), (400, 4), (20_000, 6))
+
+# Random play looks for measures for the first number of steps, and for the second if it needs to.
+_FIRST_STEPS, _MOST_STEPS = 40, 2000
+_EPISODE_STEPS = 500
 
 
 class _Visit(NamedTuple):
@@ -288,3 +294,41 @@ def _contents(value: Any, depth: int = 8) -> Any:
 def _shown(value: Any) -> str:
     text = " ".join(repr(value).split())
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+# Finding the measures
+
+
+def with_measures_found(simulator: Simulator, asked: Iterable[str]) -> Simulator:
+    """Return the simulator with its measures' names. Refuse any name asked for that it lacks."""
+    wanted = [*filter(None, [simulator.duration]), *asked]
+    if not wanted and str(getattr(simulator.step, "__module__", "")).startswith(
+        "nearsight.domains"
+    ):
+        return simulator
+    limit = simulator.max_steps or (_EPISODE_STEPS if wanted else _FIRST_STEPS)
+    played = transitions(simulator, None, seed=0, max_steps=limit)
+    found = _names(islice(played, _FIRST_STEPS))
+    parts = {part.strip() for name in wanted if name not in found for part in name.split("/")}
+    if not parts <= found or (found and simulator.explicit_states):
+        found |= _names(islice(played, _MOST_STEPS))
+    # A measure of a rare event may not have come up, but its name is in the code.
+    code = getattr(simulator.outcomes or simulator.step, "__code__", None)
+    found |= parts & set(_texts(code))
+    names = sorted(found, key=lambda name: (name != simulator.duration, name))
+    for name in wanted:
+        parts_of(name, names)
+    return replace(simulator, _measures=tuple(names)) if names else simulator
+
+
+def _names(played: Iterable[Transition]) -> set[str]:
+    last_items = (one.result[-1] for one in played)
+    return {name for item in last_items if isinstance(item, dict) for name in names_in(item)}
+
+
+def _texts(constant: object) -> Iterator[str]:
+    if isinstance(constant, str):
+        yield constant
+    elif isinstance(constant, CodeType | tuple):
+        for part in constant.co_consts if isinstance(constant, CodeType) else constant:
+            yield from _texts(part)

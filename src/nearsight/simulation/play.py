@@ -6,18 +6,21 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearsight.core.actions import Action
-from nearsight.core.aliases import Floats, State
-from nearsight.core.errors import refuse
+from nearsight.core.aliases import Floats, Progress, State
+from nearsight.core.errors import InputError, refuse
 from nearsight.core.listed_outcomes import Name, fourth_flag, measure, plain_length
+from nearsight.core.log import Log
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.simulator import Simulator, action_labels, has_listed_actions
+from nearsight.core.solver import no_progress
+from nearsight.core.states import state_vector
 from nearsight.core.streams import GOING_ON, TERMINATED, TRUNCATED, Player, Stream, Stretch
 from nearsight.jit.generators import new_generator, reseed
 from nearsight.simulation.action_spaces import action_space, labeller
@@ -340,3 +343,64 @@ class _TransitionStream:
             self._write(transition.result, transition.origin, measured, played)
             played, episodes = played + 1, episodes - (transition.ending != GOING_ON)
         return Stretch(rewards[:played], endings[:played], measures=measured[:played])
+
+
+# Play as a log, for the solvers that learn action values
+
+
+def collect_transitions(
+    simulator: Simulator,
+    policy: Policy | None,
+    *,
+    steps: int,
+    exploration: float = 0.0,
+    seed: int,
+    max_steps: int | None = None,
+    progress: Progress = no_progress,
+    record: Callable[[State], Floats] = state_vector,
+) -> Log:
+    """Record `steps` transitions, with each state as the vector that `record` makes of it.
+
+    An action is a random legal one with the chance `exploration`, and always without a policy.
+    """
+    played = transitions(
+        simulator,
+        policy,
+        seed=seed,
+        max_steps=max_steps or simulator.max_steps,
+        exploration=exploration,
+        record=record,
+    )
+    rows = []
+    for index, transition in enumerate(islice(played, steps)):
+        if index % 128 == 0:
+            progress("playing", index / steps)
+        rows.append(transition[:6])
+    origins, choices, rewards, destinations, endings, _ = zip(*rows, strict=True)
+    states, ended = state_matrix(origins + destinations), np.array(endings) != GOING_ON
+    labels = action_labels(simulator)
+    return Log(
+        states=None,
+        actions=np.array(labels) if isinstance(labels, range) else np.fromiter(labels, object),
+        origins=states[:steps],
+        choices=np.array(choices, np.int32),
+        rewards=np.array(rewards, np.float64),
+        destinations=states[steps:],
+        terminated=np.array(endings) == TERMINATED,
+        episodes=np.cumsum(ended) - ended,
+    )
+
+
+def state_matrix(vectors: tuple[Floats, ...]) -> Floats:
+    if len(sizes := sorted({len(vector) for vector in vectors})) > 1:
+        raise InputError(
+            f"the simulator's states hold from {sizes[0]} to {sizes[-1]} numbers; "
+            "pad them to one length"
+        )
+    matrix = np.array(vectors)
+    if not (finite := np.isfinite(matrix).all(axis=1)).all():
+        raise InputError(
+            f"the simulator reached the state {matrix[finite.argmin()].tolist()}; "
+            "keep the states of reset and step finite"
+        )
+    return matrix

@@ -22,11 +22,10 @@ from nearsight.learners.driver import Training
 from nearsight.learners.features.binding import bind_features, check_lookahead, count_features
 from nearsight.learners.prices import Pricing, learned_in_time, time_pricing
 from nearsight.simulation import scoring
-from nearsight.simulation.checker import check_briefly
+from nearsight.simulation.checker import check_briefly, with_measures_found
 from nearsight.simulation.greedy import GreedyPolicy
 from nearsight.simulation.hidden_state import note_replayed_data
 from nearsight.simulation.horizon import cut_at_horizon
-from nearsight.simulation.measures import with_measures_found
 from nearsight.tasks.final_rewards import bound_to_function
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Task, check_weights

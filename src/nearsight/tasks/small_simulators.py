@@ -12,18 +12,20 @@ from typing import Any
 import numpy as np
 
 from nearsight.core.aliases import Label, State
-from nearsight.core.errors import InputError
+from nearsight.core.errors import InputError, refuse
 from nearsight.core.listed_outcomes import Name, measure
 from nearsight.core.measures import Limit
 from nearsight.core.model import Model
 from nearsight.core.policy import TabularPolicy
 from nearsight.core.results import Solution
-from nearsight.core.simulator import Simulator
+from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import Run
-from nearsight.core.states import state_label
-from nearsight.jit.generators import ScenarioGenerator
+from nearsight.core.states import state_label, state_like, state_vector, write_numbers
+from nearsight.core.streams import Player
+from nearsight.jit.generators import ScenarioGenerator, new_generator
+from nearsight.simulation.action_spaces import action_space, labeller
+from nearsight.simulation.lookahead_kernels import KnownChoices, known_choice
 from nearsight.simulation.play import checked_result
-from nearsight.simulation.table_play import PlayedTable
 from nearsight.tasks.registry import new_task
 
 # Listing gives up after so many states, or so many reports of progress.
@@ -104,3 +106,33 @@ def solved_within(model: Model, limits: tuple[Limit, ...], run: Run) -> Solution
     if type(policy) is TabularPolicy:
         policy = PlayedTable(policy.states, policy.action_labels, policy.choices, policy.layout)
     return replace(found, policy=policy, values=None, relative_values=None)
+
+
+class PlayedTable(TabularPolicy):
+    """A table that is looked up by a state's numbers, where those tell its states apart."""
+
+    def _player(self, simulator: Simulator) -> Player | None:
+        if simulator.observe is not None or not simulator.explicit_states:
+            return None
+        try:
+            example = simulator.reset(new_generator(0))
+            points = np.array([state_vector(state_like(example, state)) for state in self])
+            positions = {label: at for at, label in enumerate(action_labels(simulator))}
+            choices = np.array([positions[action] for action in self.values()], np.int64)
+        except (InputError, KeyError, ValueError):
+            return None
+        if len(np.unique(points, axis=0)) < len(points):
+            return None
+        known = KnownChoices.of(np.ones(points.shape[1]), points, choices)
+        label, checked = labeller(simulator), action_space(simulator).checker()
+
+        def decide(state: State, step: int, index: int, rng: Any, spare: Any, memory: Any) -> Any:
+            table, row = memory
+            first: Any = np.int64(0)
+            fits = write_numbers(state, row, first, first) == row.shape[1]
+            choice = known_choice(table, row, first, np.int64(-1))
+            if choice < 0 or not fits:
+                refuse("the policy has no action for state {!r}{}", state, "")
+            return checked(state, label(choice)), True
+
+        return Player(decide, lambda: (None, (known, np.zeros((1, points.shape[1])))))

@@ -37,8 +37,7 @@ from nearsight.learners.features import (
 )
 from nearsight.learners.features.binding import check_features, chosen_features
 from nearsight.logs.counts import Counts, Tally
-from nearsight.simulation.play import training_limit
-from nearsight.simulation.transitions import collect_transitions
+from nearsight.simulation.play import collect_transitions, training_limit
 
 ROUNDS = 5
 STEPS_PER_ROUND = 2000

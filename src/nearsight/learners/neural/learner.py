@@ -25,10 +25,9 @@ from nearsight.learners.neural.network import blank_values, has_drifted, relaid,
 from nearsight.learners.neural.policy import NetworkPolicy
 from nearsight.simulation.lookahead import Learning, Visitor, latest_log
 from nearsight.simulation.lookahead_kernels import CHANCE, GOES_ON, HEAD, ORIGIN, REWARD, SLOT
-from nearsight.simulation.play import LoopStream, transitions
+from nearsight.simulation.play import LoopStream, state_matrix, transitions
 from nearsight.simulation.rollouts import Batch
 from nearsight.simulation.scenarios import ScenarioSearch
-from nearsight.simulation.transitions import state_matrix
 
 # An iteration plays this many paths, each of which goes on from where it last stopped.
 PATHS = 8
