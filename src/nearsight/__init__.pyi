@@ -3,8 +3,8 @@ from . import theory as theory
 from .api.evaluating import compare as compare
 from .api.evaluating import evaluate as evaluate
 from .api.explaining import explain as explain
-from .api.learners import search_discount as search_discount
 from .api.reporting import write_report as write_report
+from .api.searching import search_discount as search_discount
 from .api.searching import tune as tune
 from .api.simplifying import simplify as simplify
 from .api.solving import solve as solve

@@ -10,7 +10,7 @@ from nearsight.core.labels import label_array
 from nearsight.core.policy import Layout, TabularPolicy
 from nearsight.core.results import Score
 from nearsight.core.statistics import exact_score
-from nearsight.report.plots.panels import EMPTY, lay_out
+from nearsight.report.plots.policies import EMPTY, lay_out
 from nearsight.report.rules import StateGrid, describe_policy
 
 SQUARE = list(product(range(6), range(6)))

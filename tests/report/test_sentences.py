@@ -117,7 +117,7 @@ def test_settings_kept_out_of_caution_are_not_called_better():
 
 
 def test_words_and_a_solution_cell_need_no_plotting_library():
-    code = "import sys, nearsight.report.notebook; sys.exit('matplotlib' in sys.modules)"
+    code = "import sys, nearsight as ns; ns.solve; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

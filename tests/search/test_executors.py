@@ -11,9 +11,9 @@ import pytest
 import user_learners as learners
 from user_learners import draws, findings, noisy_peak
 
-from nearsight.api.learners import search_discount
+from nearsight.api.searching import search_discount
 from nearsight.core.errors import InputError, SolverError
-from nearsight.search.cluster import dask_executor
+from nearsight.search.trials import dask_executor
 
 # Workers cannot import the tests' helpers.
 cloudpickle.register_pickle_by_value(learners)

@@ -5,15 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from nearsight.api import finishing, settings
-from nearsight.api.given_policies import given_policy
+from nearsight.api.settings import given_policy
 from nearsight.core.aliases import Progress, Rng
-from nearsight.core.notes import collected_notes
 from nearsight.core.problems import Problem
 from nearsight.core.results import Comparison, Score
-from nearsight.simulation.workers import supervising
 
 
-@supervising()
 def evaluate(
     problem: Problem | Any,
     policy: Any,
@@ -45,7 +42,7 @@ def evaluate(
     rng, jobs, progress
         As for `solve`.
     """
-    job = settings.open_job(
+    with settings.open_job(
         problem,
         discount=discount,
         average=average,
@@ -59,12 +56,10 @@ def evaluate(
         rng=rng,
         jobs=jobs,
         progress=progress,
-    )
-    task, run = job.task, job.run
-    played = given_policy(policy, task.problem)
-    with settings.serial_algebra(job.solver):
-        score: Score = finishing.signed(task.reported(task.score(played, run)), task)
-    return score
+    ) as (job, _):
+        task = job.task
+        score = task.score(given_policy(policy, task.problem), job.run)
+        return finishing.signed(task.reported(score), task)
 
 
 def compare(
@@ -95,25 +90,23 @@ def compare(
         Policies in any form that `evaluate` takes, as are the other arguments. On a log,
         `current` is by default the recorded behaviour.
     """
-    with collected_notes() as notes, supervising():
-        job = settings.open_job(
-            problem,
-            discount=discount,
-            average=average,
-            horizon=horizon,
-            final_rewards=final_rewards,
-            minimize=minimize,
-            actions=actions,
-            measures=measures,
-            episodes=episodes,
-            steps=steps,
-            rng=rng,
-            jobs=jobs,
-            progress=progress,
-            current=current,
-        )
+    with settings.open_job(
+        problem,
+        discount=discount,
+        average=average,
+        horizon=horizon,
+        final_rewards=final_rewards,
+        minimize=minimize,
+        actions=actions,
+        measures=measures,
+        episodes=episodes,
+        steps=steps,
+        rng=rng,
+        jobs=jobs,
+        progress=progress,
+        current=current,
+    ) as (job, notes):
         task, run = job.task, job.run
-        with settings.serial_algebra(job.solver):
-            found = task.compare(given_policy(new, task.problem, "new"), run.current, run)
+        found = task.compare(given_policy(new, task.problem, "new"), run.current, run)
         found = replace(found, new=task.reported(found.new), current=task.reported(found.current))
         return finishing.as_given(found, task, notes)

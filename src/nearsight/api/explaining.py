@@ -6,7 +6,7 @@ from typing import Any
 
 from nearsight.analysis.explanations import explain_policy
 from nearsight.api import finishing, settings
-from nearsight.api.given_policies import given_policy
+from nearsight.api.settings import given_policy
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.errors import InputError
 from nearsight.core.explanation import Explanation, TreeExplanation
@@ -14,7 +14,7 @@ from nearsight.core.log import Log
 from nearsight.core.model import Model
 from nearsight.core.policy import policy_from_rows, rows_of_policy
 from nearsight.core.results import Solution, solution_of
-from nearsight.core.schedule import ScheduledPolicy
+from nearsight.core.schedule import ScheduledPolicy, over_steps
 from nearsight.core.simulator import Simulator
 
 
@@ -94,9 +94,10 @@ def given_solution(
     model: Any, policy: Any, current: Any, objective: Mapping[str, Any], notes: Sequence[str]
 ) -> Solution:
     """Score a policy that was not solved for, so that it can be reported like one that was."""
-    job = settings.open_job(model, current=current, rng=0, **objective)
-    task, run, policy = job.task, job.run, given_policy(policy, model)
-    if not isinstance(policy, ScheduledPolicy):
-        policy = policy_from_rows(model, rows_of_policy(model, policy))
-    found = solution_of(run, policy=policy, score=task.score(policy, run), method="given")
-    return finishing.as_given(finishing.completed(found, task, job.solver, run), task, notes)
+    with settings.open_job(model, current=current, rng=0, **objective) as (job, _):
+        task, run = job.task, job.run
+        policy = over_steps(model, given_policy(policy, model), objective["horizon"])
+        if not isinstance(policy, ScheduledPolicy):
+            policy = policy_from_rows(model, rows_of_policy(model, policy))
+        found = solution_of(run, policy=policy, score=task.score(policy, run), method="given")
+        return finishing.as_given(finishing.completed(found, task, job.solver, run), task, notes)

@@ -120,7 +120,7 @@ def changes_of(
     return None
 
 
-class _Visit(NamedTuple):
+class _Choice(NamedTuple):
     """What a policy saw, the action that it took, and the action that another would have taken."""
 
     seen: Label
@@ -129,7 +129,7 @@ class _Visit(NamedTuple):
     alternative: Label = None
 
 
-def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -> list[_Visit]:
+def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -> list[_Choice]:
     """Play a policy briefly. The list is empty if its states cannot be shown."""
     from nearsight.simulation.play import transitions
 
@@ -147,7 +147,7 @@ def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -
             return []
         alternative = None if asked is None else state_label(asked.action(seen))
         visits.append(
-            _Visit(label, component_names(seen), state_label(transition.action), alternative)
+            _Choice(label, component_names(seen), state_label(transition.action), alternative)
         )
         if time.monotonic() > (deadline := min(deadline, time.monotonic() + _SAMPLING_SECONDS)):
             break

@@ -1,23 +1,24 @@
-"""Finding the planning discount."""
+"""Finding the planning discount: of a problem, or of a learner that is the user's own."""
 
-import os
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from nearsight.api import finishing, settings
-from nearsight.core.aliases import Progress, Rng
-from nearsight.core.notes import collected_notes, note
+from nearsight.core.aliases import Progress, Rng, Status
+from nearsight.core.errors import InputError
+from nearsight.core.notes import note
 from nearsight.core.problems import Problem
-from nearsight.core.results import Tuning, point_of
-from nearsight.core.solver import Solver
-from nearsight.search.journal import Journal, open_journal
-from nearsight.search.search import search_budget, search_record
+from nearsight.core.results import Trial, Tuning, point_of
+from nearsight.core.solver import Solver, no_progress
+from nearsight.search.journal import FilePath, Journal, open_journal
+from nearsight.search.search import search, search_budget, search_record
 from nearsight.search.space import Space
-from nearsight.search.trials import SearchBudget
-from nearsight.simulation.workers import supervising
+from nearsight.search.trials import SearchBudget, TrialRequest, TrialRunner
 from nearsight.tasks.task import Job
 from nearsight.tasks.tuning import tuned, with_axes
 
@@ -48,7 +49,7 @@ def tune(
     eval_episodes: int | None = None,
     eval_steps: int | None = None,
     executor: Executor | None = None,
-    journal: str | os.PathLike[str] | None = None,
+    journal: FilePath | None = None,
     rng: Rng = None,
     jobs: int | None = None,
     progress: Progress | None = None,
@@ -87,12 +88,9 @@ def tune(
     """
     started = time.monotonic()
     with (
-        collected_notes() as notes,
-        supervising(),
         open_journal(journal) as book,
         settings.serial_algebra(),
-    ):
-        job = settings.open_job(
+        settings.open_job(
             problem,
             discount=discount,
             average=average,
@@ -114,7 +112,8 @@ def tune(
             progress=progress,
             min_count=min_count,
             count_penalty=count_penalty,
-        )
+        ) as (job, notes),
+    ):
         asked = {"trace_decay": tune_lambda}
         if tune_lookahead is not None or lookahead_weight is not None:
             asked["lookahead_weight"] = bool(tune_lookahead)
@@ -151,3 +150,84 @@ def _claim(journal: Journal, job: Job, space: Space, budget: SearchBudget) -> No
             "the journal was begun by another release of nearsight or of Python, so the search "
             "started afresh; its trials are kept, marked as earlier, and left out of the verdict"
         )
+
+
+def search_discount(
+    run: Callable[[float, int], float],
+    *,
+    discount: float,
+    planning_discounts: Sequence[float] | None = None,
+    max_trials: int | None = None,
+    max_seconds: float | None = None,
+    executor: Executor | None = None,
+    journal: FilePath | None = None,
+    rng: Rng = None,
+    progress: Progress | None = None,
+) -> Tuning:
+    """Find the discount to train any learner with, and say whether lowering it helps.
+
+    Parameters
+    ----------
+    run
+        ``run(planning_discount, seed)`` trains once and returns a score on the true objective,
+        higher being better. To report a failed run, return NaN or raise `SolverError`. Any
+        other exception stops the search.
+    discount
+        The true discount, which is the baseline and the highest candidate. It may be 1.
+    planning_discounts
+        The only candidates to try beside the baseline. By default all of [0, discount].
+    max_trials, max_seconds
+        The budget, confirmation included: 48 calls of `run` if neither is given. A call that
+        has begun is never cut short.
+    executor
+        Any `concurrent.futures.Executor`. By default `run` is called in this thread.
+    journal
+        A file that records each finished trial, so that the same call resumes after a crash.
+        It knows `run` only by name: delete it when the learner changes.
+    rng
+        A seed or a generator. The same seed gives the same result on any executor.
+    progress
+        ``progress(stage, share_done)`` is called between trials.
+
+    Returns
+    -------
+    Tuning
+        The verdict, the planning discount and the evidence. Its `policy` is None.
+    """
+    if not callable(run):
+        raise InputError(f"run must be a function of (planning_discount, seed), got {run!r}")
+    started = time.monotonic()
+    space = Space(discount=discount, planning_discounts=planning_discounts)
+    budget = search_budget(space, max_trials, max_seconds, noisy=True)
+    with open_journal(journal) as book:
+        seed = book.seed(rng)
+        book.claim(search_record(space, budget, seed) | {"run": _name(run)})
+        with TrialRunner(
+            partial(_trial, run), budget, book, executor=executor, progress=progress or no_progress
+        ) as runner:
+            # The scores are the user's own, so any release can use them.
+            runner.reuse(book.earlier)
+            found = search(runner, space, seed, noisy=True)
+    return replace(found, seconds=book.seconds_before + time.monotonic() - started)
+
+
+def _trial(
+    run: Callable[[float, int], float], request: TrialRequest, checkpoint: Progress
+) -> Trial:
+    planning_discount = request.point.planning_discount
+    returned = run(planning_discount, request.seed)
+    try:
+        score = float(returned)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"run must return one number, or NaN for a failed run; at planning discount "
+            f"{planning_discount} it returned a {type(returned).__name__}"
+        ) from None
+    status: Status = "budget" if math.isfinite(score) else "diverged"
+    return Trial(planning_discount=planning_discount, seed=request.seed, status=status, score=score)
+
+
+def _name(run: object) -> str:
+    if isinstance(run, partial):
+        return _name(run.func)
+    return getattr(run, "__qualname__", type(run).__qualname__)

@@ -4,30 +4,36 @@ import math
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-from nearsight.api.given_policies import given_current
 from nearsight.core.aliases import Progress, Rng
 from nearsight.core.checks import check_count, check_fraction, check_positive
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.measures import checked_names
-from nearsight.core.notes import note
+from nearsight.core.notes import collected_notes, note
 from nearsight.core.objectives import Average, Horizon, Objective
+from nearsight.core.policy import FunctionPolicy, Policy, TabularPolicy, as_policy
+from nearsight.core.problems import Problem, outline
+from nearsight.core.results import Solution
 from nearsight.core.schedule import MAX_STEPS
+from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Run, Solver, no_progress, root_seed
+from nearsight.core.states import state_like
 from nearsight.core.streams import Budget
 from nearsight.environments.reading import checked_problem, within_time_limit
 from nearsight.exact.discounted import METHODS
 from nearsight.exact.solver import ExactSolver
-from nearsight.simulation.workers import report_hangs_by
+from nearsight.simulation.workers import supervising
 from nearsight.tasks.registry import SOLVERS, new_solver, new_task
 from nearsight.tasks.task import Job, Task
 
 
+@contextmanager
 def open_job(
     problem: Any,
     *,
@@ -50,11 +56,13 @@ def open_job(
     jobs: int | None = None,
     progress: Progress | None = None,
     **task_settings: float | None,
-) -> Job:
-    """Check a verb's arguments. The job's run plans at the true discount."""
+) -> Iterator[tuple[Job, list[str]]]:
+    """Check a verb's arguments, and yield its job with the list that receives the job's notes.
+
+    The job's run plans at the true discount. Any worker processes end with the block.
+    """
     seconds = math.inf if max_seconds is None else check_positive("max_seconds", max_seconds)
     deadline = time.monotonic() + seconds
-    report_hangs_by(deadline)
     if iterate not in ("best", "last"):
         raise InputError(f"iterate must be best or last, got {iterate!r}")
     objective = checked_objective(
@@ -65,22 +73,26 @@ def open_job(
         final_rewards=final_rewards,
         minimize=minimize,
     )
-    task = opened_task(problem, objective, episodes, steps, actions, measures)
-    weight = checked_lookahead_weight(task, lookahead_weight)
-    run = Run.planned(
-        discount=task.objective,
-        planning_discount=task.objective.discount,
-        lookahead_weight=weight,
-        settings=_fixed_settings(task, task_settings),
-        seed=root_seed(rng),
-        jobs=checked_jobs(jobs),
-        progress=progress or no_progress,
-        current=given_current(current, task.problem),
-        deadline=deadline,
-        iterate=iterate,
-    )
-    solver = checked_solver(task, solver, tolerance)
-    return Job(task=task, solver=solver, run=run, lookahead_weight=weight)
+    with collected_notes() as notes, supervising(deadline):
+        task = opened_task(problem, objective, episodes, steps, actions, measures)
+        weight = task.lookahead_weight() if lookahead_weight is None else lookahead_weight
+        if weight is not None:
+            weight = check_positive("lookahead_weight", weight, or_zero=True)
+        run = Run.planned(
+            discount=task.objective,
+            planning_discount=task.objective.discount,
+            lookahead_weight=weight,
+            settings=_fixed_settings(task, task_settings),
+            seed=root_seed(rng),
+            jobs=checked_jobs(jobs),
+            progress=progress or no_progress,
+            current=None if current is None else given_policy(current, task.problem, "current"),
+            deadline=deadline,
+            iterate=iterate,
+        )
+        solver = _checked_solver(task, solver, tolerance)
+        with serial_algebra(solver):
+            yield Job(task=task, solver=solver, run=run, lookahead_weight=weight), notes
 
 
 def checked_objective(
@@ -139,12 +151,6 @@ def opened_task(
     return new_task(problem, objective, budget).opened()
 
 
-def checked_lookahead_weight(task: Task, weight: float | None) -> float | None:
-    """Return the caller's or the problem's weight. None stands for the planning discount."""
-    weight = task.lookahead_weight() if weight is None else weight
-    return None if weight is None else check_positive("lookahead_weight", weight, or_zero=True)
-
-
 def checked_jobs(jobs: int | None) -> int:
     """Use every core that this process may run on, unless told to use fewer."""
     cores = len(os.sched_getaffinity(0))
@@ -171,9 +177,7 @@ def named_solver(problem: Any, name: str, *, has_features: bool = False) -> Solv
     return new_solver(method)
 
 
-def checked_solver(
-    task: Task, solver: Solver | str | None, tolerance: float | None = None
-) -> Solver:
+def _checked_solver(task: Task, solver: Solver | str | None, tolerance: float | None) -> Solver:
     """Accept a solver, or the name of a method."""
     if solver is None:
         solver = task.default_solver()
@@ -203,3 +207,54 @@ def serial_algebra(solver: Solver | None = None) -> Iterator[None]:
     import_module("scipy.linalg")  # It brings a BLAS of its own, which must be there to be limited.
     with threadpool_limits(1):
         yield
+
+
+# Every form in which a user may give a policy
+
+
+def given_policy(given: Any, problem: Problem, name: str = "policy") -> Policy:
+    """Accept a result, a path or a data frame, and whatever `as_policy` does."""
+    if isinstance(given, Solution):
+        if given.policy is None:
+            raise InputError(f"the result given as {name} has no policy")
+        return given.policy
+    if isinstance(given, str | os.PathLike):
+        return read_policy(Path(given), problem, {})
+    if hasattr(given, "columns") and not callable(given):
+        from nearsight.io.policies.tables import read_policy_table
+
+        return read_policy_table(given, problem, {})
+    return as_policy(given, name)
+
+
+def read_listed_policy(path: Path, model: Problem, simulator: Simulator) -> Policy:
+    """Read a policy for a simulator's model. It may still look ahead with the simulator."""
+    from nearsight.io.policies.files import load_policy, policy_file
+
+    if policy_file(path).suffix.lower() != ".json":
+        return read_policy(path, model, {})
+    policy, example = load_policy(path, simulator), outline(simulator).some_state()
+    if isinstance(policy, TabularPolicy):
+        return policy
+    return FunctionPolicy(lambda label: policy.action(state_like(example, label)))
+
+
+def read_policy(path: Path, problem: Problem, columns: Any) -> Policy:
+    """Read a saved policy, a folder of results, or a table with the problem's `columns`."""
+    from nearsight.io.policies.files import load_policy, policy_file
+
+    path = policy_file(path)
+    if path.suffix.lower() == ".json":  # which spares the usual case from loading Polars
+        return load_policy(path, problem)
+    from nearsight.io.policies.tables import read_policy_table
+    from nearsight.io.tables.sources import TABLE_SUFFIXES
+
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        return load_policy(path, problem)
+    policy = read_policy_table(path, problem, columns)
+    # A table cannot say which log it was learned from, but its twin in a folder of results can.
+    for twin in (path.with_suffix(".json"), path.with_suffix("") / "policy.json"):
+        if twin.is_file():
+            with suppress(InputError):
+                return policy.with_learned_from(load_policy(twin).learned_from)
+    return policy

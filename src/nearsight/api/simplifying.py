@@ -15,7 +15,6 @@ from nearsight.core.explanation import TreeExplanation
 from nearsight.core.labels import label_array
 from nearsight.core.log import Log
 from nearsight.core.measures import Limit, checked_limits, checked_names
-from nearsight.core.notes import collected_notes
 from nearsight.core.problems import Problem
 from nearsight.core.results import TREE_METHOD, Comparison, Result, Solution, solution_of
 from nearsight.core.simulator import Simulator, is_masked
@@ -84,21 +83,20 @@ def simplify(
             final_rewards = policy.final_rewards if final_rewards is None else final_rewards
     if policy is None:
         raise InputError("give a policy to simplify, such as the result of solve")
-    with collected_notes() as notes, supervising():
-        job = settings.open_job(
-            problem,
-            **goal,
-            final_rewards=final_rewards,
-            minimize=minimize,
-            actions=actions,
-            measures=[*(one.name for one in limits), *checked_names(measures)],
-            episodes=episodes,
-            steps=steps,
-            rng=rng,
-            jobs=jobs,
-            progress=progress,
-            current=policy,
-        )
+    with settings.open_job(
+        problem,
+        **goal,
+        final_rewards=final_rewards,
+        minimize=minimize,
+        actions=actions,
+        measures=[*(one.name for one in limits), *checked_names(measures)],
+        episodes=episodes,
+        steps=steps,
+        rng=rng,
+        jobs=jobs,
+        progress=progress,
+        current=policy,
+    ) as (job, notes):
         if isinstance(job.task.problem, Log):
             raise InputError("simplify must try out its trees, so it needs a model or a simulator")
         run = replace(job.run, objective=replace(job.run.objective, limits=limits))

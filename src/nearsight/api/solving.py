@@ -10,11 +10,10 @@ from nearsight.core.aliases import Progress, Rng
 from nearsight.core.checks import check_planning_discount
 from nearsight.core.errors import InputError, LimitError
 from nearsight.core.measures import Limit, checked_limits, checked_names
-from nearsight.core.notes import collected_notes, note
+from nearsight.core.notes import note
 from nearsight.core.problems import Problem
 from nearsight.core.results import Point, Solution
 from nearsight.core.solver import Run, Solver
-from nearsight.simulation.workers import supervising
 from nearsight.tasks.task import Task
 
 
@@ -116,30 +115,29 @@ def solve(
     limit_sets = checked_limits(at_least, at_most)
     if polish and limit_sets[0]:
         raise InputError("polish knows nothing of limits; leave it out")
-    with collected_notes() as notes, supervising():
-        job = settings.open_job(
-            problem,
-            discount=discount,
-            average=average,
-            horizon=horizon,
-            final_rewards=final_rewards,
-            minimize=minimize,
-            measures=[*(one.name for one in limit_sets[0]), *checked_names(measures)],
-            actions=actions,
-            episodes=eval_episodes,
-            steps=eval_steps,
-            solver=solver,
-            tolerance=tolerance,
-            lookahead_weight=lookahead_weight,
-            iterate=iterate,
-            current=current,
-            max_seconds=max_seconds,
-            rng=rng,
-            jobs=jobs,
-            progress=progress,
-            min_count=min_count,
-            count_penalty=count_penalty,
-        )
+    with settings.open_job(
+        problem,
+        discount=discount,
+        average=average,
+        horizon=horizon,
+        final_rewards=final_rewards,
+        minimize=minimize,
+        measures=[*(one.name for one in limit_sets[0]), *checked_names(measures)],
+        actions=actions,
+        episodes=eval_episodes,
+        steps=eval_steps,
+        solver=solver,
+        tolerance=tolerance,
+        lookahead_weight=lookahead_weight,
+        iterate=iterate,
+        current=current,
+        max_seconds=max_seconds,
+        rng=rng,
+        jobs=jobs,
+        progress=progress,
+        min_count=min_count,
+        count_penalty=count_penalty,
+    ) as (job, notes):
         task, deadline = job.task, job.run.deadline
         if polish:  # It loads Numba, which small models do without.
             from nearsight.tasks.polishing import before_polishing, polished
@@ -151,15 +149,18 @@ def solve(
             raise InputError(f"{job.solver._name} has no planning discount; leave it out")
         planning_discount = check_planning_discount(planning_discount, job.run.discount)
         chosen, planned = job.planned(Point(planning_discount), job.run.seed)
-        with settings.serial_algebra(chosen):
-            if limit_sets[0]:
-                is_given = solver not in (None, "auto")
-                solved = _each_within(limit_sets, task, chosen if is_given else None, planned)
-                return _traded_off(solved, task, notes, started, max_seconds)
+        if limit_sets[0]:
+            is_given = solver not in (None, "auto")
+            solved = _each_within(limit_sets, task, chosen if is_given else None, planned)
+        else:
             found, run = task.solve(chosen, planned), replace(planned, deadline=deadline)
             found = polished(found, task, run) if polish else found
-            found = finishing.completed(found, task, chosen, run)
-        return finishing.as_given(finishing.timed(found, started, max_seconds), task, notes)
+            solved = [finishing.completed(found, task, chosen, run)]
+        first, *others = (
+            finishing.as_given(finishing.timed(one, started, max_seconds), task, notes)
+            for one in solved
+        )
+        return replace(first, trade_off=(first, *others)) if others else first
 
 
 def _each_within(
@@ -179,11 +180,3 @@ def _each_within(
         else:
             solved.append(finishing.completed(found, task, solver or task.default_solver(), own))
     return solved
-
-
-def _traded_off(
-    solved: list[Solution], task: Task, notes: list[str], started: float, max_seconds: float | None
-) -> Solution:
-    timed = [finishing.timed(one, started, max_seconds) for one in solved]
-    first, *others = (finishing.as_given(one, task, notes) for one in timed)
-    return replace(first, trade_off=(first, *others)) if others else first

@@ -34,16 +34,13 @@ def solve(
     limits: options.LimitFlags,
 ) -> None:
     """Find a policy, and say what it earns."""
+    from nearsight.cli import runs
     from nearsight.cli.opening import with_limits
 
     request, settings = with_limits(request, limits)
     if vary:
-        from nearsight.cli.varying import solve_variants
-
-        solve_variants(request, vary, planning_discount=planning_discount, **settings)
+        runs.solve_variants(request, vary, planning_discount=planning_discount, **settings)
     else:
-        from nearsight.cli import runs
-
         runs.solve(request, planning_discount=planning_discount, **settings)
 
 
@@ -142,9 +139,9 @@ def simplify(
     limits: options.LimitFlags,
 ) -> None:
     """Turn a policy into a small decision tree, and say what that gives up."""
-    from nearsight.cli import rules
+    from nearsight.cli import runs
 
-    rules.simplify(request, limits, policy, max_leaves)
+    runs.simplify(request, limits, policy, max_leaves)
 
 
 def export(
@@ -155,9 +152,9 @@ def export(
     out: Annotated[Path, flag("The file to write: NAME.py or NAME.sql.", "FILE")],
 ) -> None:
     """Write a policy as Python or SQL that runs without nearsight."""
-    from nearsight.cli import rules
+    from nearsight.cli import runs
 
-    rules.export(policy, out)
+    runs.export(policy, out)
 
 
 def bounds(

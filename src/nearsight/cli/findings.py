@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from nearsight import theory
 from nearsight.cli.session import RECORD, Session
-from nearsight.core.aliases import Progress
 from nearsight.core.checks import check_fraction, check_planning_discount
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
-from nearsight.core.objectives import Objective
 from nearsight.core.problems import Problem
-from nearsight.core.solver import Solver, root_seed
+from nearsight.core.solver import Solver
 from nearsight.report import bounds
 from nearsight.report.sections import Section, ShownTable
 from nearsight.report.wording import format_bound
@@ -23,6 +21,8 @@ from nearsight.theory.bounds import check_reward_span
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from nearsight.tasks.task import Job
 
 NO_BOUND = "No bound applies at discount 1, where the horizon is endless."
 PICTURES = (
@@ -32,13 +32,6 @@ PICTURES = (
     "errors-distribution.png",
 )
 PLANNING_DISCOUNTS = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)
-
-
-class BoundsJob(NamedTuple):
-    lookahead_weight: float | None
-    seed: int
-    jobs: int
-    progress: Progress
 
 
 @dataclass(frozen=True)
@@ -73,18 +66,19 @@ def of_problem(
     lookahead_weight: float | None,
     minimize: bool,
 ) -> Finding:
-    from nearsight.api import settings
+    from nearsight.api.settings import open_job
 
-    task = settings.opened_task(problem, Objective(discount=1.0, minimize=minimize))
-    solver = settings.checked_solver(task, solver)
-    job = BoundsJob(
-        lookahead_weight=settings.checked_lookahead_weight(task, lookahead_weight),
-        seed=root_seed(session.run.seed),
-        jobs=settings.checked_jobs(session.run.jobs),
+    with open_job(
+        problem,
+        discount=1.0,
+        minimize=minimize,
+        solver=solver,
+        lookahead_weight=lookahead_weight,
+        rng=session.run.seed,
+        jobs=session.run.jobs,
         progress=session.progress,
-    )
-    with settings.serial_algebra(solver):
-        return (of_errors if errors else of_model)(task.problem, solver, discount, chosen, job)
+    ) as (job, _):
+        return (of_errors if errors else of_model)(job, discount, chosen)
 
 
 def from_numbers(
@@ -134,24 +128,28 @@ def from_numbers(
     return Finding(record, [ShownTable(columns, stressed=(list(table).index(best),))], sentences)
 
 
-def of_model(
-    problem: Problem,
-    solver: Solver,
-    discount: float | None,
-    chosen: list[float] | None,
-    job: BoundsJob,
-) -> Finding:
+def of_model(job: Job, discount: float | None, chosen: list[float] | None) -> Finding:
     """Set a solver's true loss beside every bound, at each planning discount."""
     from nearsight.api.settings import checked_objective
     from nearsight.theory.losses import bound_profile
 
+    problem, run = job.task.problem, job.run
     if not isinstance(problem, Model):
         raise InputError(
             "bounds need a model, whose probabilities are known; for a simulator, add --errors"
         )
     discount = checked_objective(problem, discount).discount
     grid = chosen or [*(each for each in PLANNING_DISCOUNTS if each < discount), discount]
-    rows = bound_profile(problem, solver, sorted(set(grid)), discount=discount, **job._asdict())
+    rows = bound_profile(
+        problem,
+        job.solver,
+        sorted(set(grid)),
+        discount=discount,
+        lookahead_weight=job.lookahead_weight,
+        seed=run.seed,
+        jobs=run.jobs,
+        progress=run.progress,
+    )
     proven = {row.planning_discount: min(row.bounds.values()) for row in rows if row.bounds}
     best, bound = min(reversed(proven.items()), key=lambda item: item[1], default=(None, None))
     note = (
@@ -180,22 +178,20 @@ def of_model(
     return Finding(record, tables, [sentence], figures)
 
 
-def of_errors(
-    problem: Any, solver: Solver, discount: float | None, chosen: list[float] | None, job: BoundsJob
-) -> Finding:
+def of_errors(job: Job, discount: float | None, chosen: list[float] | None) -> Finding:
     """Measure one-step errors. A discount only limits the planning discounts tried by default."""
     from nearsight.theory import error_analysis
 
     usual = error_analysis.PLANNING_DISCOUNTS
     highest = 1 if discount is None else check_fraction("discount", discount)
     analysis = theory.analyze_errors(
-        problem,
-        solver=solver,
+        job.task.problem,
+        solver=job.solver,
         planning_discounts=chosen or [each for each in usual if each <= highest] or [highest],
         lookahead_weight=job.lookahead_weight,
-        rng=job.seed,
-        jobs=job.jobs,
-        progress=job.progress,
+        rng=job.run.seed,
+        jobs=job.run.jobs,
+        progress=job.run.progress,
     )
     keys = ("planning_discount", "diverged", "settled", "iterations")
     record = vars(analysis) | {

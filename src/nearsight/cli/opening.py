@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from nearsight.cli.options import (
     LimitFlags,
     ObjectiveFlags,
+    PlayedFlags,
     ProblemFlags,
     Request,
     ScoringRequest,
@@ -20,7 +21,6 @@ from nearsight.cli.options import (
 from nearsight.core.errors import InputError
 from nearsight.core.model import MAX_STATES, Model
 from nearsight.core.notes import note
-from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.problems import Problem
 from nearsight.core.simulator import Simulator
@@ -54,7 +54,7 @@ class Opened:
         """Read a saved policy, a folder of results or a table, or run ``file.py:function``."""
         if name is None:
             return None
-        from nearsight.api.given_policies import read_listed_policy, read_policy
+        from nearsight.api.settings import read_listed_policy, read_policy
         from nearsight.io.python_files import load_name
 
         if name.endswith(".py"):
@@ -152,20 +152,15 @@ def open_request(request: Request) -> tuple[Opened, dict[str, Any]]:
     return opened, arguments
 
 
-def open_weights(
-    path: Path, problem: Problem, features: str | None, weight: float | None, objective: Objective
-) -> Policy:
+def open_weights(problem: Problem, flags: PlayedFlags, objective: dict[str, Any]) -> Policy:
     """Return the policy that looks ahead on the features with the weights in a file."""
-    from nearsight.api.settings import checked_lookahead_weight, opened_task
+    from nearsight.api.settings import open_job
     from nearsight.io.vector_files import read_weights
 
-    task = opened_task(problem, objective)
-    weight = checked_lookahead_weight(task, weight)
-    return task.greedy_policy(
-        read_features(features),
-        read_weights(path) * (-1 if objective.minimize else 1),
-        objective.discount if weight is None else weight,
-    )
+    with open_job(problem, lookahead_weight=flags.lookahead_weight, **objective) as (job, _):
+        weights = read_weights(Path(str(flags.weights))) * (-1 if objective["minimize"] else 1)
+        features = read_features(flags.features)
+        return job.task.greedy_policy(features, weights, job.run.lookahead_weight)
 
 
 def choose_solver(problem: Problem, flags: SolverFlags) -> Solver | None:
@@ -219,3 +214,10 @@ def parsed(text: str) -> Any:
         return json.loads(text.lower() if text in ("True", "False") else text)
     except ValueError:
         return text
+
+
+def open_scoring(request: ScoringRequest) -> tuple[Opened, dict[str, Any], dict[str, Any]]:
+    """Return the problem, the objective's arguments, and the others of `evaluate` and `compare`."""
+    opened = Opened(request.name, request.problem, minimize=request.objective.minimize)
+    scoring = given(request.scoring) | {"measures": request.problem.measures}
+    return opened, objective_arguments(request.objective), scoring

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from nearsight.core.labels import split_states
 from nearsight.core.policy import NO_ACTION, TabularPolicy
 from nearsight.core.results import Comparison, Result, Solution, Tuning
 from nearsight.core.schedule import ScheduledPolicy
+
+if TYPE_CHECKING:
+    from nearsight.analysis.variants import Variants
 
 _OF_A_POLICY = (
     "warning", "score", "random_play", "current", "improvement", "advice", "planning_discount",
@@ -126,3 +129,25 @@ def _policy_record(found: Solution) -> dict[str, Any]:
 
 def _fields(result: Result, *keys: str) -> dict[str, Any]:
     return {key: getattr(result, key) for key in keys}
+
+
+def tree_record(found: Any) -> dict[str, Any]:
+    rules = [{"if": test or None, "action": action} for test, action in found.policy.rules()]
+    record = solution_record(found) | {"rules": rules}
+    return record | ({"depends_on_step": found.policy.uses_step} if found.horizon else {})
+
+
+def variants_record(variants: "Variants") -> dict[str, Any]:
+    each = zip(variants.values, variants.changes, variants.solutions, strict=True)
+    record: dict[str, Any] = {
+        "vary": variants.name,
+        "variants": [
+            {"value": value, "changed_states": changed} | solution_record(found)
+            for value, changed, found in each
+        ],
+    }
+    if policies := variants.policies:
+        actions = action_labels(policies[0].action_labels, variants.choices).T
+        columns = {"state": policies[0].states, "actions": actions}
+        record["changes"] = rows_of(columns, variants.changing_states)
+    return record

@@ -1,5 +1,6 @@
 """The work of the commands. Each opens what its flags name, calls a verb, and emits the result."""
 
+import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,21 +12,39 @@ from typing import Any
 import nearsight
 from nearsight.api.reporting import changes_of, with_evidence
 from nearsight.cli import records
-from nearsight.cli.opening import Opened, objective_arguments, open_request, open_weights
-from nearsight.cli.options import PlayedFlags, Request, RunFlags, ScoringRequest, given
+from nearsight.cli.opening import (
+    objective_arguments,
+    open_request,
+    open_scoring,
+    open_weights,
+    parsed,
+    with_limits,
+)
+from nearsight.cli.options import (
+    LimitFlags,
+    PlayedFlags,
+    ReportFlags,
+    Request,
+    RunFlags,
+    ScoringRequest,
+)
 from nearsight.cli.session import JOURNAL, RECORD, Session, check_no_search, cluster, page, started
-from nearsight.core.errors import SolverError
+from nearsight.core.errors import InputError, NeedsProblemError, SolverError
+from nearsight.core.explanation import TreeExplanation
 from nearsight.core.notes import merged_notes, note
 from nearsight.core.policy import FunctionPolicy, TabularPolicy
 from nearsight.core.problems import Problem
 from nearsight.core.results import Result, Solution, Tuning, objective_fields
 from nearsight.core.simulator import Simulator
+from nearsight.core.solver import part_of
 from nearsight.io.spreadsheet import write_csv, write_policy_csv, write_policy_workbook
 from nearsight.report.results import EXPLAINED, Report, score_sections
 from nearsight.report.sections import Medium, Section
 
 _WORKBOOK = "policy.xlsx"
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+MOST_VALUES = 200
 
 
 def solve(request: Request, **settings: Any) -> None:
@@ -34,6 +53,64 @@ def solve(request: Request, **settings: Any) -> None:
         found = session.call(nearsight.solve, problem, **settings, **arguments)
         _emit_policy(session, request, Report(found, Medium.TERMINAL, request.report.unit, problem))
     _check_solved(found, f". Nothing was saved in {request.run.out}" if request.run.out else "")
+
+
+def solve_variants(request: Request, given: list[str], **settings: Any) -> None:
+    """Solve for each value in turn. A model starts from the policy of the value before."""
+    from nearsight.analysis.variants import Variants, carried_over
+    from nearsight.report.variants import variant_sections
+
+    (key, texts), unit = _varied_values(given, request), request.report.unit
+    follow_on = request.planning.current is None
+    found: list[Solution] = []
+    writes = "variants.json", "variants.csv", "variants.html"
+    with started(request.run, reads=[request], writes=writes) as session:
+        for index, text in enumerate(texts):
+            parameters = [*(request.problem.parameters or ()), f"{key}={text}"]
+            flags = replace(request.problem, parameters=parameters)
+            opened, arguments = open_request(replace(request, problem=flags))
+            if found and follow_on:
+                arguments["current"] = carried_over(found[-1].policy, opened.problem)
+            arguments["progress"] = part_of(session.progress, parameters[-1], index, len(texts))
+            found.append(session.call(nearsight.solve, opened.problem, **arguments, **settings))
+        variants = Variants(key, list(map(parsed, texts)), found, follow_on)
+
+        def write_table(path: Path) -> None:
+            write_csv(variants.to_frame().to_dict(), path)
+
+        files = {
+            "variants.json": RECORD,
+            "variants.csv": write_table if variants.policies else None,
+            "variants.html": page(
+                request.name, request.report, lambda: variant_sections(variants, Medium.PAGE, unit)
+            ),
+        }
+        session.emit(
+            partial(records.variants_record, variants),
+            lambda: variant_sections(variants, Medium.TERMINAL, unit),
+            files,
+        )
+    if all(one.policy is None for one in found):
+        raise SolverError("the solver diverged for every value; try a lower planning discount")
+
+
+def _varied_values(given: list[str], request: Request) -> tuple[str, list[str]]:
+    """Split the values at commas, but not at those within a list."""
+    if len(given) > 1:
+        raise InputError("--vary takes one parameter at a time; fix the others with --set")
+    key, _, listed = (part.strip() for part in given[0].partition("="))
+    try:
+        texts = [json.dumps(value) for value in json.loads(f"[{listed}]")]
+    except ValueError:
+        texts = [text.strip() for text in listed.split(",")]
+    if not (key and all(texts) and 2 <= len(set(texts)) == len(texts) <= MOST_VALUES):
+        raise InputError(
+            f"--vary takes a parameter and 2 to {MOST_VALUES} different values, as in "
+            f"repair_cost=70,100,130; got {given[0]!r}"
+        )
+    if any(pair.partition("=")[0] == key for pair in request.problem.parameters or ()):
+        raise InputError(f"{key} is given to both --set and --vary; leave it out of one")
+    return key, texts
 
 
 def tune(request: Request, scheduler: str | None, verbose: bool, **search: Any) -> None:
@@ -137,35 +214,25 @@ def explain(
     request: Request, policy: str | None, step: int, planning_discount: float | None
 ) -> None:
     from nearsight.api.explaining import explainable, given_solution
-    from nearsight.api.given_policies import given_policy
-    from nearsight.core.schedule import over_steps
 
     writes = "explanation.json", "explanation.csv", "explanation.html"
     with started(request.run, reads=[request, policy], writes=writes) as session:
         opened, arguments = open_request(request)
         model = explainable(opened.problem)
-        if isinstance(model, Simulator):
-            from nearsight.cli.rules import explain_simulator
-
-            played = (
-                opened.policy(policy)
-                if policy
-                else session.call(
-                    nearsight.solve, model, planning_discount=planning_discount, **arguments
-                )
-            )
-            explain_simulator(session, request, model, played, step)
-            return
         if policy:
-            played = given_policy(opened.policy(policy), model)
-            played = over_steps(model, played, request.objective.horizon)
-            objective = objective_arguments(request.objective)
-            found = given_solution(model, played, arguments["current"], objective, session.notes)
+            found = opened.policy(policy)
         else:
             found = session.call(
                 nearsight.solve, model, planning_discount=planning_discount, **arguments
             )
             _check_solved(found)
+        objective = objective_arguments(request.objective) if policy else {}
+        if isinstance(model, Simulator):
+            tree = session.call(nearsight.explain, model, found, step=step, **objective)
+            _emit_tree_explanation(session, request, tree)
+            return
+        if policy:
+            found = given_solution(model, found, arguments["current"], objective, session.notes)
         session.progress("explaining", 0.0)
         why: Any = nearsight.explain(model, found, step=step, jobs=request.run.jobs)
         changes = changes_of(found, found.policy, found.current_policy, model)
@@ -188,15 +255,27 @@ def explain(
         )
 
 
-def open_scoring(request: ScoringRequest) -> tuple[Opened, dict[str, Any], dict[str, Any]]:
-    """Return the problem, the objective's arguments, and the others of `evaluate` and `compare`."""
-    opened = Opened(request.name, request.problem, minimize=request.objective.minimize)
-    scoring = given(request.scoring) | {"measures": request.problem.measures}
-    return opened, objective_arguments(request.objective), scoring
+def _emit_tree_explanation(session: Session, request: Request, why: TreeExplanation) -> None:
+    report = partial(Report, why, unit=request.report.unit)
+    files = {
+        "explanation.json": RECORD,
+        "explanation.csv": lambda path: write_csv(why.to_frame().to_dict(), path),
+        "explanation.html": page(request.name, request.report, report(Medium.PAGE).sections),
+    }
+
+    def record() -> dict[str, Any]:
+        own = {"agreement": why.agreement, "rows": why.to_frame().to_dicts()}
+        return (
+            records.objective_record(why)
+            | own
+            | {"simplified": records.tree_record(why.simplified)}
+        )
+
+    session.emit(record, report(Medium.TERMINAL).sections, files)
 
 
 def compare(request: ScoringRequest, new: str, current: str | None) -> None:
-    from nearsight.api.given_policies import given_policy
+    from nearsight.api.settings import given_policy
 
     with started(request.run, reads=[request, new, current], writes=["comparison.json"]) as session:
         opened, objective, scoring = open_scoring(request)
@@ -221,9 +300,7 @@ def evaluate(request: ScoringRequest, played: PlayedFlags, replay: Path | None) 
         opened, objective, scoring = open_scoring(request)
         problem, goal = opened.problem, checked_objective(opened.problem, **objective)
         if played.weights:
-            policy = open_weights(
-                played.weights, problem, played.features, played.lookahead_weight, goal
-            )
+            policy = open_weights(problem, played, objective)
         else:
             policy = opened.policy(played.policy)
         if replay:
@@ -240,6 +317,43 @@ def evaluate(request: ScoringRequest, played: PlayedFlags, replay: Path | None) 
         session.emit(
             lambda: record | records.objective_record(result), sections, {"score.json": RECORD}
         )
+
+
+def simplify(request: ScoringRequest, flags: LimitFlags, policy: str | None, leaves: int) -> None:
+    request, limits = with_limits(request, flags)
+    check_no_search(request.run.out)
+    writes = "policy.json", "result.json", "report.html"
+    with started(
+        request.run, reads=[request, policy], writes=writes, removes=["policy.csv"]
+    ) as session:
+        opened, objective, scoring = open_scoring(request)
+        problem, original = opened.problem, opened.policy(policy)
+        if original is None:
+            original = session.call(nearsight.solve, problem, **objective, **limits)
+        settings = objective | scoring | limits
+        found = session.call(nearsight.simplify, problem, original, max_leaves=leaves, **settings)
+        report = partial(Report, found, unit=request.report.unit)
+        files = {
+            "policy.json": partial(nearsight.save_policy, found.policy),
+            "policy.csv": None,
+            "result.json": RECORD,
+            "report.html": page(request.name, ReportFlags(), report(Medium.PAGE).sections),
+        }
+        session.emit(partial(records.tree_record, found), report(Medium.TERMINAL).sections, files)
+
+
+def export(saved: Path, out: Path) -> None:
+    from nearsight.io.policies.export import SIMPLIFY_FIRST
+
+    try:
+        policy = nearsight.load_policy(saved)
+    except NeedsProblemError:
+        raise InputError(
+            f"the policy in {saved} needs its problem, to look ahead or to tell what is allowed; "
+            f"{SIMPLIFY_FIRST}. If it is a tree already, allow it more leaves"
+        ) from None
+    nearsight.export_policy(policy, out)
+    print(f"Saved in {out}")
 
 
 def paper(numbers: list[int], quick: bool, scheduler: str | None, run: RunFlags) -> None:

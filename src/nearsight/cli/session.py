@@ -119,6 +119,6 @@ def named_files(flags: Iterable[Any]) -> Iterator[Path]:
 
 def cluster(scheduler: str | None) -> AbstractContextManager[Any]:
     """Give the executor of a Dask cluster, or None."""
-    from nearsight.search.cluster import dask_executor
+    from nearsight.search.trials import dask_executor
 
     return nullcontext() if scheduler is None else dask_executor(scheduler)

@@ -164,7 +164,7 @@ class Polishing:
 
 @singledispatch
 def notebook_html(result: object) -> str | None:
-    """Draw a result in a notebook. The reports, which lie above, register how."""
+    """Draw a result in a notebook. The package `api`, which lies above, registers how."""
     return None
 
 

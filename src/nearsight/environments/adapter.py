@@ -42,7 +42,7 @@ def layers(env: Any) -> list[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class AdapterMaker:
     """Makes an `Adapter` of the user's environment, or of one that their function makes.
 
     Attributes
@@ -84,7 +84,7 @@ class Source:
             for layer in layers(self.given)
         ]
         return (
-            Source,
+            AdapterMaker,
             (self.given, self.clock, self.remakes),
             settings if is_environment(self.given) else None,
         )
@@ -233,7 +233,7 @@ class Adapter:
 class Remaker(Adapter):
     """Plays each episode in a new environment, for a maker that draws its settings at random."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: AdapterMaker) -> None:
         super().__init__(source.made(0), source.clock)
         self._source, self._generators = source, []
 

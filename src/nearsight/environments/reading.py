@@ -13,7 +13,7 @@ from nearsight.core.notes import keeps_notes, note
 from nearsight.core.objectives import Horizon, Objective
 from nearsight.core.problems import Problem
 from nearsight.core.simulator import Simulator
-from nearsight.environments.adapter import Source, is_environment
+from nearsight.environments.adapter import AdapterMaker, is_environment
 from nearsight.simulation.workers import Workers, supervising
 
 KINDS = ("model", "simulator")
@@ -87,7 +87,7 @@ def read_environment(
             f"that makes one; got a {type(env).__name__}"
         )
     with supervising():
-        survey = Workers(lambda: Source(env)).lease(Survey, actions)
+        survey = Workers(lambda: AdapterMaker(env)).lease(Survey, actions)
         facts = survey.call("facts")
         if kind == "model" and not facts.has_table:
             raise InputError("the environment has no table P over discrete states and actions")
@@ -96,7 +96,7 @@ def read_environment(
                 "each environment that is made plays differently, so every episode has a new one; "
                 "to solve one of them alone, give that object"
             )
-            return hosted_simulator(Source(env, remakes=True), facts)
+            return hosted_simulator(AdapterMaker(env, remakes=True), facts)
         if kind != "simulator" and facts.has_table:
             found = survey.call("published_model", kind == "model")
             if isinstance(found, Model):
@@ -106,7 +106,7 @@ def read_environment(
                 "instead, so scores are estimates; to use the table all the same, give --kind "
                 'model (in Python, read_environment(env, kind="model"))'
             )
-        return hosted_simulator(Source(env), facts)
+        return hosted_simulator(AdapterMaker(env), facts)
 
 
 def _is_maker(value: object) -> bool:

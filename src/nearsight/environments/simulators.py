@@ -13,7 +13,7 @@ from nearsight.core.notes import note
 from nearsight.core.simulator import Simulator
 from nearsight.core.states import MaskReader, observed, state_vector
 from nearsight.core.streams import TERMINATED
-from nearsight.environments.adapter import Adapter, Source, layers, place_of
+from nearsight.environments.adapter import Adapter, AdapterMaker, layers, place_of
 from nearsight.environments.spaces import (
     actions_of,
     categories_of,
@@ -52,7 +52,7 @@ class Facts(NamedTuple):
 class Survey:
     """Examines an environment, in a worker."""
 
-    def __init__(self, source: Source, actions: Any) -> None:
+    def __init__(self, source: AdapterMaker, actions: Any) -> None:
         self._source, self._adapter, self._given = source, source(), actions
         self._core = layers(self._adapter.env)[-1]
 
@@ -93,7 +93,7 @@ class Survey:
     def differs_when_remade(self) -> bool:
         """Whether environments from the same maker play differently on the same seeds."""
 
-        def story(seed: int) -> str:
+        def trace(seed: int) -> str:
             adapter = Adapter(self._source.made(seed))
             simulator = _simulator(adapter, self._actions(), adapter.is_masked)
             played = transitions(
@@ -101,7 +101,7 @@ class Survey:
             )
             return repr([step[:4] for step in islice(played, _COMPARED_STEPS)])
 
-        return story(1) != story(2) and story(1) == story(1)
+        return trace(1) != trace(2) and trace(1) == trace(1)
 
     def _actions(self) -> Any:
         declared = map(self._adapter.attribute, ("action_space", "actions", "n_actions"))
@@ -130,7 +130,7 @@ class Survey:
         return True
 
 
-def hosted_simulator(source: Source, facts: Facts) -> Simulator:
+def hosted_simulator(source: AdapterMaker, facts: Facts) -> Simulator:
     """Return a simulator whose `reset` and `step` play the environment in workers."""
     host = Host(Workers(source), facts.identity, facts.place, facts.categories)
     return replace(

@@ -1,18 +1,33 @@
-"""The sentences that a result opens with: what to do, and what that is worth."""
+"""What a result opens with: what to do, what that is worth, and what would change."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nearsight.core.aliases import Ints
 from nearsight.core.policy import Policy
 from nearsight.core.results import Comparison, Result, Score, Solution
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.statistics import TIE
-from nearsight.report import wording
+from nearsight.report import sections, wording
 from nearsight.report.measures import limit_sentences
 from nearsight.report.rules import StateGrid, describe_amounts, describe_policy
-from nearsight.report.wording import format_change, format_mean, format_share, gain_name
+from nearsight.report.sections import Column, Medium, Section, ShownTable
+from nearsight.report.wording import (
+    format_change,
+    format_mean,
+    format_number,
+    format_share,
+    gain_name,
+    heading,
+)
+
+if TYPE_CHECKING:
+    from nearsight.analysis.changes import Changes
 
 _ADVICE = {
     "switch": "Switch to the new policy.",
@@ -152,3 +167,53 @@ def _difference(result: Result, gain: Score, current: Score, unit: str) -> str:
     share = gain.mean / abs(current.mean) if current.mean else math.inf
     relative = f", or {format_share(share)}" if 0 < share < largest_share else ""
     return f"a {gain_name(result)} of {format_change(gain, unit)}{relative}"
+
+
+def changes_section(changes: Changes, result: Result, medium: Medium, unit: str) -> Section:
+    """Put today's action beside the new one wherever they differ, the most valuable first."""
+    worth, gain = changes.worth, wording.gain_name(result)
+    weights = changes.shares if worth is None else np.abs(worth)
+    order = np.argsort(-weights, kind="stable")
+    shown, rest = order[: Medium.TERMINAL.rows], order[Medium.TERMINAL.rows :]
+
+    def table(rows: Ints, folded: str = "") -> ShownTable:
+        spans = [] if changes.steps is None else changes.steps[rows].tolist()
+        columns = [
+            *sections.state_columns(changes.states[rows], changes.components),
+            Column("Steps", [" to ".join(dict.fromkeys(map(str, span))) for span in spans]),
+            sections.action_column("Today", changes.today, rows),
+            sections.action_column("New", changes.new, rows),
+        ]
+        if worth is not None:
+            columns.append(sections.number_column(heading(gain, unit), worth[rows], 5))
+        shares = [wording.format_share(share) for share in changes.shares[rows]]
+        return ShownTable(
+            sections.filled([*columns, Column("Share of steps today", shares, True)]), folded=folded
+        )
+
+    time = wording.format_share(changes.shares.sum())
+    if changes.n_states is None:
+        summary = f"The new policy would act differently in {time} of the steps."
+    else:
+        states = f"{len(set(changes.states.tolist())):,} of {changes.n_states:,} states"
+        summary = f"The action changes in {states}. Today, {time} of the steps are taken there."
+    remarks = []
+    if rest.size:
+        left = "" if worth is None else f", which are worth {format_number(worth[rest].sum())}"
+        remarks.append(
+            f"There are {rest.size:,} {'rarer' if worth is None else 'smaller'} changes{left}."
+        )
+    if worth is not None and len(worth) > 1:
+        remarks.append(
+            f"Each {gain} assumes that the other changes are made too, so they add up to the whole."
+        )
+    if not changes.shares[shown].all():
+        remarks.append("A state that is never reached today may be reached once the others change.")
+    blocks: list[sections.Block] = [summary]
+    # Where sampled states seldom recur, the first few are no more telling than the rest.
+    if changes.n_states or changes.shares[shown].sum() > 0.1 * changes.shares.sum():
+        blocks.append(table(shown)._replace(remark=" ".join(remarks)))
+    if rest.size and changes.n_states and medium is Medium.PAGE:
+        blocks.append(table(rest[: Medium.PAGE.rows], "The next largest changes"))
+    title = "What changes" if getattr(result, "advice", None) == "switch" else "What would change"
+    return Section("changes", title, blocks)

@@ -24,11 +24,9 @@ from nearsight.report import (
     measures,
     searches,
     sections,
-    trees,
     verdicts,
     wording,
 )
-from nearsight.report.changes import changes_section
 from nearsight.report.rules import StateGrid, acting_states
 from nearsight.report.sections import FactList, Medium, Picture, Section, ShownTable, Text, Tiles
 from nearsight.report.wording import format_discount, format_number, format_score, heading
@@ -120,7 +118,11 @@ def _key_figures(found: Solution, report: Report) -> Iterator[Section]:
         if score is None:
             return []
         return [
-            (heading(name), wording.format_mean(score, report.unit), wording.format_doubt(score))
+            (
+                heading(name),
+                wording.format_mean(score, report.unit),
+                wording.format_uncertainty(score),
+            )
         ]
 
     tiles = tile("new policy" if found.advice else wording.objective_name(found), found.score)
@@ -158,7 +160,7 @@ def _measures(result: Solution | Comparison, report: Report) -> Iterator[Section
 
 def _changes(result: Result, report: Report) -> Iterator[Section]:
     if report.changes and len(report.changes.states):
-        yield changes_section(report.changes, result, report.medium, report.unit)
+        yield decisions.changes_section(report.changes, result, report.medium, report.unit)
 
 
 def _policy(found: Solution, report: Report) -> Iterator[Section]:
@@ -176,11 +178,11 @@ def _policy_pictures(policy: Policy | None, report: Report) -> list[Picture]:
     grids = [grid for grid in report.grids if len(grid.action.levels) >= fewest][:_MOST_PICTURES]
     if report.medium not in Medium.DRAWN or not grids:
         return []
-    from nearsight.report.plots import panels, policies
+    from nearsight.report.plots import policies
 
     if isinstance(policy, ScheduledPolicy) and not policy.schedule.is_stationary:
-        return [policies.policy_picture(panels.by_step(policy))]
-    return [policies.policy_picture(panels.lay_out(grid)) for grid in grids]
+        return [policies.policy_picture(policies.by_step(policy))]
+    return [policies.policy_picture(policies.lay_out(grid)) for grid in grids]
 
 
 def _policy_table(found: Solution, report: Report) -> ShownTable | None:
@@ -416,7 +418,7 @@ _ENDING: Contents = ((_method, Medium.ALL), (_hint, Medium.PAGE))
 EXPLAINED: Contents = (*_OPENING, (_policy, Medium.PAGE), *_EVIDENCE)
 _TREE: Contents = (
     (_warning, Medium.ALL),
-    (trees.tree_sections, Medium.ALL),
+    (explanations.tree_sections, Medium.ALL),
     (_notes, Medium.DRAWN),
 )
 _CONTENTS: dict[type, Contents] = {
@@ -432,7 +434,7 @@ _CONTENTS: dict[type, Contents] = {
     ),
     TreeExplanation: (
         (_warning, Medium.ALL),
-        (trees.visit_sections, Medium.ALL),
+        (explanations.visit_sections, Medium.ALL),
         (_notes, Medium.DRAWN),
     ),
     Explanation: ((_explanation, Medium.ALL), (_notes, Medium.DRAWN)),

@@ -21,12 +21,12 @@ def variant_sections(variants: Variants, medium: Medium, unit: str = "") -> Iter
     if variants.policies:
         picture = None
         if medium in Medium.DRAWN:
-            from nearsight.report.plots import panels, policies
+            from nearsight.report.plots import policies
 
             values = label_array([brief_label(value) for value in variants.values])
             first, name = variants.policies[0], variants.name
             picture = policies.policy_picture(
-                panels.side_by_side(first, variants.choices, name, values)
+                policies.side_by_side(first, variants.choices, name, values)
             )
         yield Section("policy", "The policies", [picture, _change_table(variants, medium.rows)])
     if medium in Medium.DRAWN and (notes := variants.solutions[-1].notes):

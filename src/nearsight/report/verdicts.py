@@ -5,7 +5,6 @@ import math
 from nearsight.core.results import Candidate, Score, Settings, Trial, Tuning, point_of
 from nearsight.report import wording
 from nearsight.report.wording import format_change, format_discount, format_mean
-from nearsight.tasks.registry import AXES, loaded
 
 # Student's interval from two runs reaches 12.7 standard errors each way, which says nothing.
 _FEWEST_RUNS = 3
@@ -90,7 +89,9 @@ def score_name(tuning: Tuning) -> str:
 
 def setting_name(key: str) -> str:
     """Name a searched setting in prose."""
-    return loaded(AXES[key]).title if key in AXES else key.replace("_", " ")
+    from nearsight.tasks.axes import AXES
+
+    return next((axis.title for axis in AXES if axis.name == key), key.replace("_", " "))
 
 
 def format_settings(settings: Settings) -> str:

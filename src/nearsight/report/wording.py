@@ -66,7 +66,7 @@ def format_interval(interval: tuple[float, float] | None, stderr: float | None) 
     return f"{low} to {high}" if math.isfinite(interval[0]) else f"{high} or less"
 
 
-def format_doubt(score: Score) -> str:
+def format_uncertainty(score: Score) -> str:
     """Say how far a score can be trusted."""
     if score.kind == "exact":
         return "exact"
@@ -93,7 +93,7 @@ def format_score(score: Score | None, unit: str = "") -> str:
     """Write a score with its interval, and say so if it is only an estimate from a log."""
     if score is None:
         return MISSING
-    return f"{format_mean(score, unit)} ({_CAVEATS.get(score.kind, '')}{format_doubt(score)})"
+    return f"{format_mean(score, unit)} ({_CAVEATS.get(score.kind, '')}{format_uncertainty(score)})"
 
 
 def format_cell(score: Score | None) -> str:
@@ -105,7 +105,7 @@ def format_cell(score: Score | None) -> str:
 
 def format_change(change: Score, unit: str = "") -> str:
     """Write the difference between two scores, whose kind has been named already."""
-    return f"{format_mean(change, unit)} ({format_doubt(change)})"
+    return f"{format_mean(change, unit)} ({format_uncertainty(change)})"
 
 
 def measure_name(result: Result) -> str:

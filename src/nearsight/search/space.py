@@ -64,22 +64,6 @@ class Axis(ABC):
         return True
 
 
-@dataclass(frozen=True)
-class Choices(Axis):
-    """An axis of a few listed values, the default first, evenly spaced in their order of size."""
-
-    choices: tuple[float, ...]
-
-    def values(self, planning_discount: float) -> Sequence[float]:
-        return self.choices
-
-    def place(self, planning_discount: float, value: float) -> float:
-        return 0.15 * sorted(self.choices).index(value)
-
-    def record(self) -> Any:
-        return self.choices
-
-
 @dataclass(frozen=True, kw_only=True)
 class Space:
     """The candidates of a search. `baseline`, at `discount` with no settings, is always one.

@@ -2,19 +2,22 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Self, TypeAlias
 
 from nearsight.core.aliases import Progress
-from nearsight.core.errors import SolverError
+from nearsight.core.errors import InputError, SolverError, import_extra
+from nearsight.core.notes import note
 from nearsight.core.pool import Pool
 from nearsight.core.results import Point, Stage, Trial, point_of
 from nearsight.core.solver import MAIN_SHARE, no_progress
 from nearsight.search.journal import Journal, JournalEntry
+
+CONNECT_SECONDS = 5.0
 
 
 class TrialRequest(NamedTuple):
@@ -176,3 +179,28 @@ def _recorded_run(run_trial: RunTrial, checkpoint: Progress, request: TrialReque
 
 def _finite_or_none(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
+
+
+@contextmanager
+def dask_executor(address: str, *, timeout: float = CONNECT_SECONDS) -> Iterator[Executor]:
+    """Connect to a running scheduler, and leave it running afterwards."""
+    distributed = import_extra("distributed", extra="dask")
+    if not address.strip():
+        raise InputError("the scheduler's address is empty; give one such as tcp://10.0.0.5:8786")
+    try:
+        client = distributed.Client(address, timeout=timeout, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot reach a Dask scheduler at {address} ({' '.join(str(error).split())}); "
+            "check the address, or start one with `dask scheduler`"
+        ) from None
+    with client:
+        if not client.nthreads():
+            note(f"the scheduler at {address} has no workers yet; trials will wait for one")
+        try:
+            yield client.get_executor(pure=False)
+        except distributed.KilledWorker:
+            raise SolverError(
+                "a trial killed every Dask worker that tried it; see their logs, and give them "
+                "more memory if that ran out"
+            ) from None

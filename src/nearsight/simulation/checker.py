@@ -36,7 +36,7 @@ _FIRST_STEPS, _MOST_STEPS = 40, 2000
 _EPISODE_STEPS = 500
 
 
-class _Visit(NamedTuple):
+class _PlayedStep(NamedTuple):
     """A step that was played, with all it takes to play it again."""
 
     state: State
@@ -84,14 +84,14 @@ def check_briefly(simulator: Simulator) -> None:
 
 def check_play(
     simulator: Simulator, sets: Iterable[FeatureSet], *, steps: int, seed: int = 0
-) -> list[_Visit]:
+) -> list[_PlayedStep]:
     """Make the checks that are quick and that no sound simulator fails by chance."""
     read_others = randomness_of([simulator.reset, simulator.step])
-    visits, story = _play(simulator, steps, seed)
-    others, retold = read_others(), _play(simulator, steps, seed)[1]
+    visits, trace = _play(simulator, steps, seed)
+    others, again = read_others(), _play(simulator, steps, seed)[1]
     # Generators that are seeded from rng end both plays alike.
     is_unseeded = read_others() != others
-    for (name, first), (_, second) in zip(story, retold, strict=False):
+    for (name, first), (_, second) in zip(trace, again, strict=False):
         if first != second and is_unseeded:
             raise InputError(f"{name} uses {_OTHER_GENERATORS}; {_USE_RNG}")
         if first != second:
@@ -109,28 +109,28 @@ def check_play(
     return visits
 
 
-def _play(simulator: Simulator, steps: int, seed: int) -> tuple[list[_Visit], list[Any]]:
+def _play(simulator: Simulator, steps: int, seed: int) -> tuple[list[_PlayedStep], list[Any]]:
     """Play at random. Also return what each call gave, in a form that can be compared."""
     sample, picker = action_space(simulator).sampler(), new_generator(seed)
-    visits: list[_Visit] = []
-    story: list[tuple[str, Any]] = []
+    visits: list[_PlayedStep] = []
+    trace: list[tuple[str, Any]] = []
     state, age = None, 0
     for index in range(steps):
         if age == 0:
             state = simulator.reset(new_generator(child_seed(seed, index, 0)))
             _check_state("reset", state)
-            story.append(("reset", _contents(state)))
+            trace.append(("reset", _contents(state)))
         _check_legal(simulator, state)
         action = _leaving_unchanged("allowed or an end of the Box", sample, state, picker)
         before = copy.deepcopy(state) if simulator.explicit_states else state
         step_seed = child_seed(seed, index, 1)
         result = _step(simulator, state, action, step_seed)
-        visits.append(_Visit(before, action, step_seed, _contents(result), result[2]))
-        story.append(("step", visits[-1].result))
+        visits.append(_PlayedStep(before, action, step_seed, _contents(result), result[2]))
+        trace.append(("step", visits[-1].result))
         state, age = result[0], age + 1
         if result[2] or result[3] or age == simulator.max_steps:
             age = 0
-    return visits, story
+    return visits, trace
 
 
 def _check_legal(simulator: Simulator, state: State) -> None:
@@ -165,7 +165,7 @@ def _check_state(name: str, state: State) -> None:
         raise InputError(f"{name} gave the state {_shown(state)}; return one without None or NaN")
 
 
-def _check_no_hidden_state(simulator: Simulator, visits: list[_Visit]) -> None:
+def _check_no_hidden_state(simulator: Simulator, visits: list[_PlayedStep]) -> None:
     move = checked_step(simulator)
     for visit in reversed(visits):
         again = move(visit.state, visit.action, new_generator(visit.seed))
@@ -177,7 +177,7 @@ def _check_no_hidden_state(simulator: Simulator, visits: list[_Visit]) -> None:
             )
 
 
-def _check_seed_is_used(simulator: Simulator, visits: list[_Visit]) -> None:
+def _check_seed_is_used(simulator: Simulator, visits: list[_PlayedStep]) -> None:
     """Catch a generator that is seeded anew in each call, which repeats like no chance at all."""
     calls: list[tuple[str, Any, tuple[Any, ...]]] = [
         ("reset", simulator.reset, ()),
@@ -191,7 +191,7 @@ def _check_seed_is_used(simulator: Simulator, visits: list[_Visit]) -> None:
                 raise InputError(f"{name} seeds a generator of its own; {_USE_RNG}")
 
 
-def _check_features(feature_set: FeatureSet, visits: list[_Visit]) -> None:
+def _check_features(feature_set: FeatureSet, visits: list[_PlayedStep]) -> None:
     size = len(_vector("features", feature_set.function(visits[0].state), visits[0].state))
     calls: list[tuple[str, Callable[[State, Label], Any]]] = [
         ("features", lambda state, action: feature_set.function(state))
@@ -238,7 +238,10 @@ def _vector(name: str, features: Any, state: State, size: int | None = None) -> 
 
 
 def _check_expectation(
-    simulator: Simulator, describe: Callable[..., Any], lookahead: Callable[..., Any], visit: _Visit
+    simulator: Simulator,
+    describe: Callable[..., Any],
+    lookahead: Callable[..., Any],
+    visit: _PlayedStep,
 ) -> None:
     """Compare the lookahead with samples of `step`: a few, and many if those leave a doubt."""
     reward, features = lookahead(visit.state, visit.action)

@@ -52,7 +52,7 @@ class Played(NamedTuple):
 
 
 @dataclass
-class _Code:
+class _Compilation:
     """What the process knows about one piece of code, which it compiles at most once."""
 
     fast: Callable[..., Any] | None = None
@@ -73,9 +73,9 @@ class _Code:
             self.fast, self.obstacle = None, compiler.obstacle(error)
 
 
-_by_code_key: dict[str, _Code] = {}
+_by_code_key: dict[str, _Compilation] = {}
 # A simulator that fills a cache or counts its calls has a new key each time, and would fail anew.
-_self_changing: WeakKeyDictionary[Simulator, _Code] = WeakKeyDictionary()
+_self_changing: WeakKeyDictionary[Simulator, _Compilation] = WeakKeyDictionary()
 _COMPILING = threading.RLock()
 
 
@@ -84,7 +84,7 @@ class CheckedLoop:
 
     def __init__(self, plain: Callable[..., Any], simulator: Simulator, player: Player) -> None:
         self.plain, self._simulator, self._player = plain, simulator, player
-        self._code, self._has_noted = _self_changing.get(simulator) or _Code(), False
+        self._code, self._has_noted = _self_changing.get(simulator) or _Compilation(), False
         if player.compiles and not self._code.obstacle:
             self._key = compiler.code_key(plain)
             self._code = _by_code_key.setdefault(self._key, self._code)

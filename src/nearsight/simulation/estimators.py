@@ -323,7 +323,7 @@ class LongRuns(Estimator):
     The rows have the shape (runs, rows of a run, columns).
     """
 
-    _runs: Sequence["_LongRun"] = ()
+    _runs: Sequence["_Replication"] = ()
 
     def first_size(self) -> int:
         block = math.ceil(self._effort.steps / (RUNS * BLOCKS))
@@ -335,7 +335,7 @@ class LongRuns(Estimator):
         if not self._runs:
             open_stream = self._opener(BLOCKS * size)
             self._runs = [
-                _LongRun(open_stream(child_seed(self._run.seed, index)), len(self._names))
+                _Replication(open_stream(child_seed(self._run.seed, index)), len(self._names))
                 for index in range(self._effort.episodes or RUNS)
             ]
         runs, n_rows = self._runs, BLOCKS * self._rows_a_block
@@ -343,7 +343,7 @@ class LongRuns(Estimator):
         def report() -> None:
             progress("playing", sum(one.steps for one in runs) / (len(runs) * BLOCKS * size))
 
-        def play_run(one: _LongRun) -> Floats:
+        def play_run(one: _Replication) -> Floats:
             rows = one.rows(n_rows, size // self._rows_a_block, pool.checkpoint)
             rows[:, UNDISCOUNTED:] *= not one.has_ended  # In the long run, it then earns 0.
             if one.has_ended and self._is_timed:
@@ -369,12 +369,12 @@ class LongRuns(Estimator):
         )
 
     def rough_rates(self, steps: int) -> Rates:
-        run = _LongRun(self._opener(steps)(self._run.seed), len(self._names))
+        run = _Replication(self._opener(steps)(self._run.seed), len(self._names))
         (totals,) = run.rows(1, steps, self._checkpoint)
         return self._rates(totals, self._length(totals), run.steps)
 
     def samples(self, window: int) -> Iterator[float]:
-        run = _LongRun(self._opener(_MOST_WINDOWS * window)(self._run.seed), len(self._names))
+        run = _Replication(self._opener(_MOST_WINDOWS * window)(self._run.seed), len(self._names))
         for number in range(1, _MOST_WINDOWS):
             totals = run.rows(number, window, self._checkpoint)[-1]
             if run.has_ended:
@@ -391,7 +391,7 @@ class LongRuns(Estimator):
         return self._streams(max_steps=None if self._simulator.explicit_states else steps + 1)
 
 
-class _LongRun:
+class _Replication:
     """One stream, which is played no further than its first ending."""
 
     def __init__(self, stream: Stream, n_measures: int) -> None:

@@ -175,13 +175,13 @@ def _decider(world: Simulator, planner: Simulator, values: StateValues) -> Calla
         first = marks[_LOGGED] if index else _whole(0)
         _write_head(log, first, _whole(ORIGIN), 0.0, 0.0, False)
         _write_description(log, first, describe(state), state)
-        asked, luck = marks[_ASKED], rng.random() if at_random or runner_up else 1.0
+        asked, draw = marks[_ASKED], rng.random() if at_random or runner_up else 1.0
         is_logged = logged > 0 and rng.random() < logged
         greedy = known_choice(known, log, first, _whole(-1)) if asked == GREEDY else max(asked, 0)
         choice, end = greedy, first
-        if greedy < 0 or is_logged or luck < at_random + runner_up:
+        if greedy < 0 or is_logged or draw < at_random + runner_up:
             options, count = list_options(state), _whole(0)
-            if greedy < 0 or luck < runner_up:
+            if greedy < 0 or draw < runner_up:
                 trial = spare, chances, spans[0], most
                 for slot in range(len(options)):
                     count = list_outcomes(state, label(options[slot]), slot, trial, rows, count)
@@ -192,10 +192,10 @@ def _decider(world: Simulator, planner: Simulator, values: StateValues) -> Calla
                 if slot < 0:
                     refuse(_NOT_FINITE, state, "")
                 choice = greedy = known_choice(known, log, first, options[slot])
-            if luck < runner_up:  # The second best half of the time, the third best a quarter...
+            if draw < runner_up:  # The second best half of the time, the third best a quarter...
                 rank = _whole(1 - math.log2(1 - rng.random()))
                 choice = options[ranked_slot(totals, len(options), rank)]
-            elif luck < at_random + runner_up:
+            elif draw < at_random + runner_up:
                 choice = options[_whole(rng.random() * len(options))]
             if is_logged:
                 trial, end = (spare, chances, spans[1], most), first + 1

@@ -40,10 +40,6 @@ class Rates(NamedTuple):
     def mean(self) -> float:
         return self.earned / self.over
 
-    @property
-    def endings(self) -> float:
-        return self.over
-
 
 def amounts(stretch: Stretch, n_measures: int) -> Floats:
     """Return what is scored at each step: a column of rewards, and one for each measure."""

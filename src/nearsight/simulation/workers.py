@@ -53,9 +53,9 @@ class Supervision:
 
 
 @contextmanager
-def supervising() -> Iterator[None]:
-    """Stop the workers that the block started, however it ends."""
-    job = Supervision(_deadline())
+def supervising(deadline: float = math.inf) -> Iterator[None]:
+    """Stop the workers that the block started, however it ends. Report a hang by the deadline."""
+    job = Supervision(min(deadline, _deadline()))
     token = _job.set(job)
     try:
         yield
@@ -63,12 +63,6 @@ def supervising() -> Iterator[None]:
         _job.reset(token)
         for worker in job.started:
             worker.stop()
-
-
-def report_hangs_by(deadline: float) -> None:
-    """Set the deadline of the job under supervision, by `time.monotonic`."""
-    if job := _job.get():
-        job.deadline = deadline
 
 
 def _deadline() -> float:

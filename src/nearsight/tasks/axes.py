@@ -1,7 +1,7 @@
 """The settings that `tune` searches beside the planning discount.
 
 A solver has a lookahead weight and λ. A log has a penalty and a least count, which guard a plan
-against its luck. Each class has ``offered(job)``, which gives an axis or None.
+against its luck. Each class in `AXES` has ``offered(job)``, which gives an axis or None.
 """
 
 import math
@@ -13,7 +13,7 @@ from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.solver import Run, Solver
 from nearsight.logs.caution import noise_of
-from nearsight.search.space import Axis, Choices
+from nearsight.search.space import Axis
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Job
 
@@ -106,6 +106,22 @@ class TraceDecay(Axis):
         return solver
 
 
+@dataclass(frozen=True)
+class Choices(Axis):
+    """An axis of a few listed values, the default first, evenly spaced in their order of size."""
+
+    choices: tuple[float, ...]
+
+    def values(self, planning_discount: float) -> Sequence[float]:
+        return self.choices
+
+    def place(self, planning_discount: float, value: float) -> float:
+        return 0.15 * sorted(self.choices).index(value)
+
+    def record(self) -> Any:
+        return self.choices
+
+
 class CountPenalty(Choices):
     name, title = "count_penalty", "count penalty"
 
@@ -147,3 +163,6 @@ class MinCount(Choices):
 
     def departures(self, planning_discount: float) -> Sequence[float]:
         return self.first_tried
+
+
+AXES = CountPenalty, MinCount, LookaheadWeight, TraceDecay

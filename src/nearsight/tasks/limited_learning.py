@@ -220,18 +220,18 @@ class _LimitSearch:
     def _report(self, stage: str, done: float) -> None:
         self._run.progress("meeting the limits", len(self._rounds) / self._most_rounds)
 
-    def _likely(self, doubt: float = 1.0) -> list[_Round]:
+    def _likely(self, margins: float = 1.0) -> list[_Round]:
         """Return the candidates that meet each limit by so many margins, the best first."""
 
         def is_likely(score: Score) -> bool:
-            return all(slack(one, score) >= doubt * _margin(one, score) for one in self._limits)
+            return all(slack(one, score) >= margins * _margin(one, score) for one in self._limits)
 
         likely = [one for one in self._rounds if is_likely(one.score)]
         return sorted(likely, key=lambda one: -one.score.mean)
 
     def _confirmed(self) -> tuple[_Round, Score]:
         """Return the best candidate whose intervals, on fresh seeds, lie within the limits."""
-        likely = self._likely(doubt=-1.0)
+        likely = self._likely(margins=-1.0)
         for number, candidate in enumerate(likely):
             for pricing, prices in zip(self._pricings, candidate.prices, strict=True):
                 pricing.prices[:] = prices

@@ -1,4 +1,4 @@
-"""Every kind of problem, solver and searched setting. Each is loaded when it is first needed."""
+"""Every kind of problem, and every solver. Each is loaded when it is first needed."""
 
 from collections.abc import Callable
 from pkgutil import resolve_name
@@ -14,10 +14,10 @@ from nearsight.tasks.task import Task
 
 # The first test that a problem passes picks its task.
 TASKS: tuple[tuple[Callable[[Any], object], str], ...] = (
-    (lambda problem: getattr(problem, "event_rate", None), "tasks.continuous_task:ContinuousTask"),
+    (lambda problem: getattr(problem, "event_rate", None), "tasks.model_task:ContinuousTask"),
     (
         lambda problem: isinstance(problem, Model) and problem.duration,
-        "tasks.continuous_task:TimedModelTask",
+        "tasks.model_task:TimedModelTask",
     ),
     (lambda problem: isinstance(problem, Model), "tasks.model_task:ModelTask"),
     (
@@ -41,16 +41,9 @@ SOLVERS = {
     "counted-model": "learners.counted_model:CountedModel",
     "approximate-lp": "learners.linear.program:ApproximateLP",
 }
-# By their names in a candidate's settings.
-AXES = {
-    "count_penalty": "tasks.axes:CountPenalty",
-    "min_count": "tasks.axes:MinCount",
-    "lookahead_weight": "tasks.axes:LookaheadWeight",
-    "trace_decay": "tasks.axes:TraceDecay",
-}
 
 
-def loaded(entry: str) -> Any:
+def _loaded(entry: str) -> Any:
     """Import the class that an entry names."""
     return resolve_name(f"nearsight.{entry}")
 
@@ -58,10 +51,10 @@ def loaded(entry: str) -> Any:
 def new_task(problem: Any, objective: Objective, budget: Budget | None = None) -> Task:
     """Return a task of the problem's kind, which is yet to be opened."""
     entry = next(entry for is_of_kind, entry in TASKS if is_of_kind(problem))
-    task: Task = loaded(entry)(problem=problem, objective=objective, budget=budget)
+    task: Task = _loaded(entry)(problem=problem, objective=objective, budget=budget)
     return task
 
 
 def new_solver(name: str) -> Any:
     """Return an approximate solver with its default settings."""
-    return loaded(SOLVERS[name])()
+    return _loaded(SOLVERS[name])()

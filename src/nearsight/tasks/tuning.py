@@ -18,7 +18,7 @@ from nearsight.search.search import TIMED_TRIALS, search
 from nearsight.search.space import Space
 from nearsight.search.trials import NoTimeError, SearchBudget, TrialRequest, TrialRunner
 from nearsight.search.verdict import Decision
-from nearsight.tasks.registry import AXES, loaded
+from nearsight.tasks.axes import AXES
 from nearsight.tasks.task import Job
 from nearsight.tasks.timed_tuning import halved_by_effort
 
@@ -32,7 +32,7 @@ def with_axes(job: Job) -> Job:
     """Ask every registered axis whether it has a part in this job."""
     if job.solver._ranks_by_play:
         raise InputError(f"{job.solver._name} has no planning discount to tune; use solve")
-    axes = tuple(filter(None, (loaded(entry).offered(job) for entry in AXES.values())))
+    axes = tuple(filter(None, (kind.offered(job) for kind in AXES)))
     solver = job.solver
     for axis in axes:
         solver = axis.adapted(solver)
