@@ -112,15 +112,25 @@ ARRAYS = {
 
 
 @pytest.mark.parametrize(
-    "actions", [AWKWARD, ns.Box(-1.0, 2.0), ns.Box((0, 0), (9, 4), True), ArrayActions(ARRAYS)]
+    ("actions", "levels"),
+    [
+        (AWKWARD, []),
+        (ns.Box(-1.0, 2.0), []),
+        (ns.Box(-1.0, 2.0), [5]),
+        (ns.Box((0, 0), (9, 4), True), []),
+        (ns.Box((0, 0), (9, 4), True), [4, 5]),
+        (ArrayActions(ARRAYS), []),
+    ],
 )
-def test_an_actor_runs_as_plain_python(actions, in_python):
+def test_an_actor_runs_as_plain_python(actions, levels, in_python):
     rng, simulator = np.random.default_rng(0), offering(actions, masked=False)
-    controls = controls_of(simulator)
+    controls = controls_of(simulator, np.array(levels, int))
     head = Head.spanning(controls.options, *controls.ends(controls.limits[None]), controls.is_whole)
-    scaling = Scaling(rng.normal(size=4), rng.random(4), np.array([[2, 0, 3]]))
-    weights = rng.normal(0, 0.3, Network.size(7, 8, head.outputs)).astype(np.float32)
-    policy = ActorPolicy(Actor(scaling, Network(weights, 7, 8, head.outputs), head, 5), simulator)
+    knots = np.sort(rng.normal(size=(4, 3)))
+    scaling = Scaling(rng.normal(size=4), rng.random(4), np.array([[2, 0, 3]]), knots)
+    sizes = scaling.width, 8, head.outputs
+    network = Network(rng.normal(0, 0.3, Network.size(*sizes)).astype(np.float32), *sizes)
+    policy = ActorPolicy(Actor(scaling, network, head, 5), simulator)
     action = in_python(policy)
     for step in range(30):
         state = Reading(rng.normal(), {"b": step % 4, "a": rng.normal(size=1)})

@@ -72,6 +72,19 @@ def test_comparisons_see_a_set_up_cost(tmp_path):
     assert [policy.action(stock) for stock in (0, 2, 4)] == [6, 0, 0]
 
 
+def test_comparisons_recover_from_a_first_policy_that_runs_away():
+    """Random orders are six times the demand. With exponential demand, the least cost is known."""
+
+    def refill(stock, order, rng):
+        left = stock + order - rng.exponential(10.0)
+        return left, -(60 * (order > 0) + max(left, -12 * left)), False
+
+    tank = ns.Simulator(reset=lambda rng: 0.0, step=refill, actions=ns.Box(0.0, 120.0))
+    solver, batch = ns.PairedComparisons(iterations=100), (2 * 60 * 10) ** 0.5
+    found = ns.solve(tank, average=True, solver=solver, **QUICK | {"eval_steps": 50_000})
+    assert -found.score.mean == pytest.approx(batch + 10 * np.log(13 / (1 + batch / 10)), rel=0.04)
+
+
 @pytest.mark.slow
 def test_the_trial_does_not_choose_slopes_where_they_fail():
     found = ns.solve(DELIVERIES, average=True, rng=0, eval_steps=2000)

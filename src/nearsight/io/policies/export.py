@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.actions import ArrayActions, Form
+from nearsight.core.actions import ArrayActions, Box, Form
 from nearsight.core.aliases import Label
 from nearsight.core.errors import InputError
 from nearsight.core.files import written_atomically
@@ -83,6 +83,10 @@ def action(state, step=0, mask=None):
     inputs = [min(max((x - c) * f, -FARTHEST), FARTHEST) for x, (c, f) in zip(numbers, SCALING)]
     for at, lowest, count in CATEGORIES:
         inputs += [value <= numbers[at] - lowest < value + 1 for value in range(count)]
+    for x, (c, f), knots in zip(numbers, SCALING, KNOTS):
+        passed = [((x if f else c) - a) / (b - a) for a, b in zip(knots, knots[1:])]
+        passed = [1, *(min(max(share, 0), 1) for share in passed), 0]
+        inputs += [a - b for a, b in zip(passed, passed[1:])]
     hidden = map(_tanh, _layer(map(_tanh, _layer(inputs, FIRST)), SECOND))
     outputs = [a + b for a, b in zip(_layer(hidden, OUTPUT), _layer(inputs, DIRECT))]
     parts, start = [], 0
@@ -195,14 +199,16 @@ def _actor_code(policy: ActorPolicy) -> str:
     (scaling, network, head, last_step), simulator = policy.actor, policy.simulator
     if has_limits(simulator) and not is_masked(simulator):
         raise InputError(f"this actor asks its simulator what is allowed; {SIMPLIFY_FIRST}")
-    ends = np.nan_to_num(controls_of(simulator).ends(controls_of(simulator).limits[None]))
+    controls = controls_of(simulator, head.options)
+    ends = np.nan_to_num(controls.ends(controls.limits[None]))
     constants = {
         "LAST_STEP": last_step,
         "FARTHEST": FARTHEST,
         "SCALING": np.column_stack(scaling[:2]),
         "CATEGORIES": scaling.categories,
+        "KNOTS": scaling.knots,
         "OPTIONS": head.options,
-        "QUANTITIES": np.column_stack([head.centre, head.spread, *ends, head.is_whole]),
+        "QUANTITIES": np.column_stack([head.centre, head.spread, *ends, controls.is_whole]),
         **{
             name: matrix.T.astype(str).astype(float)
             for name, matrix in zip(
@@ -212,7 +218,12 @@ def _actor_code(policy: ActorPolicy) -> str:
     }
     lines = [f"{name} = {np.asarray(value).tolist()!r}" for name, value in constants.items()]
     parts = [f"parts[{at}]" for at in range(head.components)]
-    action = "parts[0]" if is_bare(simulator) else _vector_code(simulator, parts)
+    if isinstance(simulator.actions, Box) and len(head.options):
+        levels = (np.full(head.components, float(at)) for at in range(head.options.max()))
+        rows = [np.ravel(controls.decode(None, ends, 0, level)).tolist() for level in levels]
+        lines.append(f"LEVELS = {rows!r}")
+        parts = [f"LEVELS[{part}][{at}]" for at, part in enumerate(parts)]
+    action = parts[0] if is_bare(simulator) else _vector_code(simulator, parts)
     if has_listed_actions(simulator):
         lines.append(f"ACTIONS = {_plain(tuple(action_labels(simulator)))!r}")
         action = "ACTIONS[parts[0]]"

@@ -27,7 +27,7 @@ class Controls(NamedTuple):
     Attributes
     ----------
     options, is_whole
-        As for `Head`.
+        How many options each choice has, and which quantities are whole numbers.
     limits
         The row of limits that holds unless `write_limits` changes it.
     write_limits
@@ -36,6 +36,8 @@ class Controls(NamedTuple):
         ``decode(state, limits, row, vector)`` returns what `step` takes, and an allowed one.
     encode
         Turns what `step` takes back into a vector, in plain Python.
+    decode_rounds
+        Whether `decode` takes fractions. They tell it which numbers give way to a joint limit.
     """
 
     options: Ints
@@ -44,6 +46,12 @@ class Controls(NamedTuple):
     write_limits: Callable[[State, Floats, int], None]
     decode: Callable[[State, Floats, int, Floats], Action]
     encode: Callable[[Action], Floats] = state_vector
+    decode_rounds: bool = False
+
+    @property
+    def head_rounds(self) -> Bools:
+        """Which quantities the head must round."""
+        return self.is_whole & (not self.decode_rounds)
 
     def ends(self, limits: Floats) -> tuple[Floats, Floats]:
         """Return each quantity's lowest low end, and its highest high end, in rows of limits."""
@@ -118,6 +126,7 @@ def _of_box(space: BoxActions, simulator: Simulator) -> Controls:
         decode_allowed
         if simulator.allowed
         else lambda state, limits, row, vector: decode_vector(vector),
+        decode_rounds=True,
     )
 
 

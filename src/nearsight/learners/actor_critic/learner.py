@@ -67,7 +67,7 @@ def first_actor(simulator: Simulator, units: int, rng: np.random.Generator) -> A
         )
     limits = controls.limits[None].copy()
     controls.write_limits(state, limits, 0)
-    head = Head.spanning(controls.options, *controls.ends(limits), controls.is_whole)
+    head = Head.spanning(controls.options, *controls.ends(limits), controls.head_rounds)
     scaling = Moments(size + 1).scaling(host.categories if host else np.empty((0, 3), np.int64))
     return Actor(scaling, Network.random(scaling.width, units, head.outputs, rng), head, UNLIMITED)
 

@@ -135,18 +135,9 @@ def ascend(weights: Singles, gradient: Singles, adam: Adam, rate: float) -> None
 
 @vectorised_part
 def _affine(inputs: Singles, layer: Singles) -> Singles:
-    count, width = len(inputs), layer.shape[1]
-    if count > 1:
-        sums = np.dot(inputs, layer[:-1])
-    else:  # For one decision, a call to BLAS would cost more than the sums.
-        sums = np.zeros((count, width), single)
-        for source in range(inputs.shape[1]):
-            value = inputs[0, source]
-            for unit in range(width):
-                sums[0, unit] += value * layer[source, unit]
-    biases = layer[-1]
-    for row in range(count):
-        for unit in range(width):
+    sums, biases = np.dot(inputs, layer[:-1]), layer[-1]
+    for row in range(len(sums)):
+        for unit in range(len(biases)):
             sums[row, unit] += biases[unit]
     return sums
 

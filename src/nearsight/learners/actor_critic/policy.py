@@ -199,7 +199,7 @@ def read_actor(record: Record) -> Binder:
                     f"it observes {len(scaling.centre) - 1} numbers, and the problem shows {size}"
                 )
         controls = controls_of(simulator, options)
-        head = Head(controls.options, centre, spread, controls.is_whole, np.zeros(0, single))
+        head = Head(controls.options, centre, spread, controls.head_rounds, np.zeros(0, single))
         fits = centre.shape == spread.shape == controls.is_whole.shape
         if not fits or (network.inputs, network.outputs) != (scaling.width, head.outputs):
             raise InputError("its layers do not fit its observations and its actions")
@@ -217,7 +217,13 @@ def _read_scaling(record: Record) -> Scaling:
         0 <= position < len(centre) and 0 < count < 2**31 for position, _, count in categories
     ):
         raise InputError("each of its categories must have a position and a number of values")
-    return Scaling(centre, factor, categories)
+    knots = weights_from_json(record["knots"])
+    if not knots.size:
+        return Scaling(centre, factor, categories)
+    is_table = knots.ndim == 2 and len(knots) <= len(centre) and knots.shape[1] > 1
+    if not (is_table and (np.diff(knots) > 0).all()):
+        raise InputError("its knots must be a rising row for each number")
+    return Scaling(centre, factor, categories, knots)
 
 
 def _read_network(record: Record) -> Network:

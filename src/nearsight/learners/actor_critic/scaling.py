@@ -14,7 +14,7 @@ _FORGETTING = 8
 
 
 class Scaling(NamedTuple):
-    """Gives the input ``(number - centre) * factor`` for each number, and marks categories.
+    """Gives the input ``(number - centre) * factor`` for each number, and then finer ones.
 
     Attributes
     ----------
@@ -23,16 +23,20 @@ class Scaling(NamedTuple):
     categories
         Shape (m, 3). Each row holds the position of a number that names a category, its lowest
         value, and how many values it has. It adds one input for each, of which one is 1.
+    knots
+        Shape (n, k), each row rising. Each knot adds an input. The two on either side of a number
+        share a total of 1, so that weights on them make any piecewise linear function of it.
     """
 
     centre: Floats
     factor: Floats
     categories: Ints
+    knots: Floats = np.empty((0, 0))
 
     @property
     def width(self) -> int:
         """The number of inputs."""
-        return len(self.centre) + int(self.categories[:, 2].sum())
+        return len(self.centre) + int(self.categories[:, 2].sum()) + self.knots.size
 
 
 class Moments:
@@ -63,7 +67,7 @@ class Moments:
 @vectorised
 def scaled(scaling: Scaling, rows: Floats, width: int) -> Singles:
     """Return a row of `width` inputs for each row of numbers."""
-    centre, factor, categories = scaling
+    centre, factor, categories, knots = scaling
     inputs = np.zeros((len(rows), width), single)
     for row in range(len(rows)):
         for at in range(len(centre)):
@@ -75,4 +79,12 @@ def scaled(scaling: Scaling, rows: Floats, width: int) -> Singles:
             if 0 <= value < categories[category, 2]:
                 inputs[row, start + int(value)] = 1
             start += categories[category, 2]
+        for at in range(len(knots)):
+            number, below = rows[row, at] if factor[at] else centre[at], 0
+            for knot in range(1, knots.shape[1] - 1):
+                below += number >= knots[at, knot]
+            share = (number - knots[at, below]) / (knots[at, below + 1] - knots[at, below])
+            share = min(max(share, 0.0), 1.0)
+            inputs[row, start + below], inputs[row, start + below + 1] = 1 - share, share
+            start += knots.shape[1]
     return inputs

@@ -6,11 +6,12 @@ be far apart, so this sees set-up costs, and numbers that name things in no orde
 """
 
 import math
+from collections import deque
 
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
-from nearsight.learners.actor_critic.network import Singles, single, vectorised
+from nearsight.learners.actor_critic.network import Singles, layers, single, vectorised
 from nearsight.learners.boxes.kernels import (
     GOES_ON,
     HEAD,
@@ -30,14 +31,17 @@ TRACE_DECAY = 0.95
 TEMPERATURE, COOLING, LEAST_TEMPERATURE = 0.4, 0.75, 0.008
 # The scales of the inputs follow play for so many updates.
 SCALING_UPDATES = 3000
-# Each of the lowest values of a whole number is an input of its own, as is an empty queue.
-MARKED_VALUES, MOST_MARKS = 3, 100
+# Each number has so many knots, within a total. They are placed anew, by so many of the latest
+# windows, each time that the updates have grown by this factor.
+KNOTS, MOST_KNOTS, _KNOT_WINDOWS, _KNOT_GROWTH = 16, 200, 8, 1.5
 # By how much the logit of the level that the user's rule takes is raised.
 _IMITATED_LOGIT = 6.0
 _LONGEST_LEAD, _STIFFNESS = 14.0, 100.0
-# Planning looks this many steps ahead for each update to the power of 0.9, up to a limit. A path
-# lasts so many times as long.
-FORESIGHT, MOST_FORESIGHT, EPISODES = 0.5, 3000, 15
+# Planning looks this many steps ahead for each update to the power of 0.9, up to a limit.
+FORESIGHT, MOST_FORESIGHT = 0.2, 3000
+# A path lasts twice as long at first, since a poor policy soon strays, and more after each so many
+# updates, up to a limit.
+_LENGTHENING_UPDATES, _LONGEST_PATH = 500, 15
 # A path that lies so many deviations out misleads the critic. It is cut in about so many steps.
 _LOST, _LOST_STEPS = 8, 200
 
@@ -56,12 +60,15 @@ class ComparisonLearner(WindowLearner):
             taken = levels.cumsum() - levels + ((first.actions - low) / strides).round().astype(int)
             targets = np.zeros((len(taken), outputs))
             np.put_along_axis(targets, taken, _IMITATED_LOGIT, axis=1)
-        seen, states = (self.scaling_of(rows, _marks(rows)) for rows in first[1::-1])
+        seen, states = (
+            self.scaling_of(rows)._replace(knots=self._knots(rows)) for rows in first[1::-1]
+        )
         actor = self.new_mapping(seen, np.zeros(outputs), np.ones(outputs))
         self.set_actor(actor, first.seen, targets)
         self.critic = self.new_mapping(states, np.zeros(1), np.ones(1))
-        self._usual_gains, self._usual_reward = np.zeros(len(levels)), 0.0
-        self._has_endings = False
+        self._usual_gains, self._has_endings = np.zeros(len(levels)), False
+        self._recent: deque[tuple[Floats, Floats]] = deque(maxlen=_KNOT_WINDOWS)
+        self._next_knots = 10.0
         self._found: dict[Group, tuple[Floats, ...]] = {}
         return levels
 
@@ -77,8 +84,8 @@ class ComparisonLearner(WindowLearner):
         window, rng, discount = group.window, group.rng, self.discount
         rng.random(out=window.noise)
         reaches = self.reaches(group)
-        is_lost = reaches > _LOST
-        chances = self.restart_chance(EPISODES * self._foresight) + is_lost / _LOST_STEPS
+        length = self._foresight * min(2 + self.age / _LENGTHENING_UPDATES, _LONGEST_PATH)
+        chances = self.restart_chance(length) + (reaches > _LOST) / _LOST_STEPS
         self.windows.play(group, self.actor, chances + (reaches > RUNAWAY))
         weights = _propose(window, self.levels, rng.random(window.noise.shape))
         later = mapped(self.critic, self.reached(group)).reshape(window.restarts.shape)
@@ -87,7 +94,8 @@ class ComparisonLearner(WindowLearner):
             _compare(self.critic, window, steps, later, gains, discount)
         temperatures = self._temperature * self._usual_gains
         slopes = _logit_slopes(window, self.levels, gains, weights, temperatures)
-        targets = _returns(window, later, self._usual_reward, discount)
+        level = 0.0 if self._has_endings else _mean_error(window, later, discount)
+        targets = _returns(window, later, level, discount)
         self._found[group] = rows_of(gains), rows_of(weights), targets.ravel()
         fitted = rows_of(window.states[:-1]), targets.reshape(-1, 1), np.ones((targets.size, 1))
         return self.actor_gradient(group, slopes), fitting_gradient(self.critic, *fitted)
@@ -99,11 +107,17 @@ class ComparisonLearner(WindowLearner):
         share = max(min(30 / self.updates, 1) ** 2, 0.1)
         usual = np.sqrt((weights * gains**2).sum(axis=0) / (weights.sum(axis=0) + 1e-300))
         self._usual_gains += share * (usual - self._usual_gains)
-        # While no action can end an episode, a constant may be taken from every reward.
         is_last = self.latest("seen")[:, -1] + 1 == self.horizon
         self._has_endings |= not (outcomes[:, GOES_ON] + is_last).all()
-        level = 0.0 if self._has_endings else outcomes[:, REWARD].mean()
-        self._usual_reward += share * (level - self._usual_reward)
+        self._recent.append((self.latest("states"), self.latest("seen")))
+        if self.updates >= self._next_knots:
+            self._next_knots = _KNOT_GROWTH * self.updates
+            states, seen = (
+                self._knots(np.vstack(rows)) for rows in zip(*self._recent, strict=True)
+            )
+            self.critic = _with_knots(self.critic, states)
+            self._averaged = _with_knots(self.averaged(), seen).network.weights
+            self.actor = _with_knots(self.actor, seen)
         if self.updates < SCALING_UPDATES:
             centre, spread = self.critic.centre, self.critic.spread
             critic = self.critic._replace(
@@ -123,13 +137,41 @@ class ComparisonLearner(WindowLearner):
         )
         return mapping._replace(scaling=scaling)
 
+    def _knots(self, rows: Floats) -> Floats:
+        """Place knots at quantiles, more of them in the tails. Whole numbers get whole knots."""
+        rows = rows if self.horizon else rows[:, :-1]
+        count = min(KNOTS, MOST_KNOTS // rows.shape[1])
+        if count < 3:  # Two would only repeat the number itself.
+            return np.empty((0, 0))
+        shares = (1 - np.cos(np.linspace(0, np.pi, count))) / 2
+        quantiles = np.quantile(rows, shares, axis=0, method="nearest").T
+        spread = np.maximum(rows.std(axis=0), 1e-9 * (1 + abs(rows).max(axis=0)))
+        apart = np.outer(np.where((rows % 1 == 0).all(axis=0), 1, spread / count), range(count))
+        return np.ascontiguousarray(np.maximum.accumulate(quantiles - apart, axis=1) + apart)
 
-def _marks(rows: Floats) -> Ints:
-    """Return the `categories` of a scaling."""
-    whole = np.flatnonzero((rows[:, :-1] % 1 == 0).all(axis=0))
-    count = min(MARKED_VALUES, MOST_MARKS // max(len(whole), 1))
-    marks = [(at, rows[:, at].min(), count) for at in whole if count]
-    return np.array(marks, np.int64).reshape(-1, 3)
+
+def _with_knots(mapping: Mapping, knots: Floats) -> Mapping:
+    """Return a mapping that has other knots, and gives the same values at them."""
+    network, (numbers, count) = mapping.network, knots.shape
+    network = network.with_weights(network.weights.copy())
+    first, _, _, direct = layers(network)
+    for at, (new, old) in enumerate(zip(knots, mapping.scaling.knots, strict=True)):
+        shares = np.array([np.interp(new, old, one) for one in np.eye(count)]).T
+        start = network.inputs - (numbers - at) * count
+        for layer in (first, direct):
+            layer[start : start + count] = shares @ layer[start : start + count]
+    return mapping._replace(network=network, scaling=mapping.scaling._replace(knots=knots))
+
+
+def _mean_error(window: Window, later: Floats, discount: float) -> float:
+    """Return the constant which, taken from every reward, leaves the critic no error on average.
+
+    That changes no decision while no action can end an episode. It spares the critic from chasing
+    the level of the values, which dwarfs their differences (Naik and others, 2024).
+    """
+    outcomes, goes_on = window.outcomes[1:], window.states[1:-1, :, -1] > 0
+    errors = outcomes[..., REWARD] + discount * outcomes[..., GOES_ON] * later[1:] - later[:-1]
+    return float(errors[goes_on].sum() / max(goes_on.sum(), 1))
 
 
 @vectorised
@@ -218,8 +260,8 @@ def _logit_slopes(
 
 
 @vectorised
-def _returns(window: Window, later: Floats, usual_reward: float, discount: float) -> Floats:
-    """Return the λ-return of each step, less the usual reward of every step in it."""
+def _returns(window: Window, later: Floats, level: float, discount: float) -> Floats:
+    """Return the λ-return of each step, with `level` taken from every reward."""
     steps, paths = later.shape
     returns = np.empty((steps, paths))
     for now in range(steps - 1, -1, -1):
@@ -227,7 +269,5 @@ def _returns(window: Window, later: Floats, usual_reward: float, discount: float
             outcome, value = window.outcomes[now, path], later[now, path]
             if now + 1 < steps and window.states[now + 1, path, -1]:
                 value += TRACE_DECAY * (returns[now + 1, path] - value)
-            returns[now, path] = (
-                outcome[REWARD] - usual_reward + discount * outcome[GOES_ON] * value
-            )
+            returns[now, path] = outcome[REWARD] - level + discount * outcome[GOES_ON] * value
     return returns

@@ -42,7 +42,7 @@ HEAD_START, WARM_UP = 1000, 100
 # A path that lies so many standard deviations out is cut at once, before its numbers overflow.
 RUNAWAY = 1000
 _FITTING_UPDATES, _FITTING_BATCH = 400, 128
-NO_CATEGORIES, NO_LEVELS = np.empty((0, 3), np.int64), np.empty(0, np.int64)
+NO_LEVELS = np.empty(0, np.int64)
 
 
 class WindowLearner(ABC):
@@ -120,7 +120,7 @@ class WindowLearner(ABC):
         """Return the averaged actor in the form that a policy holds."""
         network, scaling, centre, spread = self.averaged()
         count = 0 if len(self.levels) else len(centre)
-        is_whole, deviations = np.full(count, bool(self.space.box.integer)), np.zeros(count, single)
+        is_whole, deviations = np.zeros(count, bool), np.zeros(count, single)
         head = Head(self.levels, centre[:count], spread[:count], is_whole, deviations)
         return Actor(scaling, network, head, (self.horizon or 1) - 1)
 
@@ -144,7 +144,7 @@ class WindowLearner(ABC):
 
     def reaches(self, group: Group) -> Floats:
         """Return how many standard deviations out each path has got."""
-        centre, factor, _ = self.critic.scaling
+        centre, factor, *_ = self.critic.scaling
         return abs((group.window.states[-1] - centre) * factor).max(axis=1)
 
     def latest(self, name: str) -> Floats:
@@ -152,12 +152,12 @@ class WindowLearner(ABC):
         steps = self.shape[0]
         return np.vstack([rows_of(getattr(group.window, name)[:steps]) for group in self.groups])
 
-    def scaling_of(self, rows: Floats, categories: Ints = NO_CATEGORIES) -> Scaling:
+    def scaling_of(self, rows: Floats) -> Scaling:
         """Standardise each number. Hide those that never vary, and the step but for a horizon."""
         mean, deviation = rows.mean(axis=0), rows.std(axis=0)
         mean[-1], deviation[-1] = (self.horizon or 0) / 2, (self.horizon or 0) / 4
         varies = deviation > 1e-9 * abs(mean)
-        return Scaling(mean, varies / np.where(varies, deviation, 1), categories)
+        return Scaling(mean, varies / np.where(varies, deviation, 1), np.empty((0, 3), np.int64))
 
     def new_mapping(self, scaling: Scaling, centre: Floats, spread: Floats) -> Mapping:
         network = Network.random(scaling.width, self.units, len(centre), self.rng)
