@@ -1,6 +1,7 @@
 """Panels: logs with no next state, in which each row is paired with its episode's next."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -24,10 +25,8 @@ from nearsight.io.logs.rows import (
     row_states,
 )
 from nearsight.io.tables.cells import Cells
-from nearsight.logs.episodes import (
-    absorbing_states,
-)
-from nearsight.models.distinct_rows import first_rows
+from nearsight.logs.episodes import absorbing_states
+from nearsight.models.distinct_rows import first_rows, gathered
 
 # Rewards are taken to be out of the ordinary if chance would make them so this seldom.
 _BY_CHANCE = 1e-3
@@ -73,6 +72,7 @@ class Panel:
         acted = ~cells.missing(roles.action)
         known = known_states(cells, roles, spared=~acted)
         self.read = row_states(cells, roles, known)
+        self.states = self._in_order(self.read[1][0])
         self.known, self.acted, self.terminated, self.truncated = (
             self._in_order(own) if own.any() != own.all() else own.copy()
             for own in (known, acted, *endings)
@@ -136,22 +136,17 @@ class Panel:
         )
         lost = left_out & (line.continues | self.are_flagged)
         marks = Censoring(ends, follows, lost, self._last_observed(lost))
-        kept &= ~balancing_endings(cells, self.roles, log, line.order, marks)
-        states = self._in_order(log.origins)
-        reached, stays = np.roll(states, -1, axis=0), np.flatnonzero(~follows)
-        reached[stays] = states[stays]
-        opens = np.flatnonzero(np.append(True, (~line.continues | stops)[:-1]))
-        sizes = np.add.reduceat(kept, opens, dtype=np.int32)
+        kept &= ~balancing_endings(cells, self.roles, log, self._in_order, marks)
+        del paired, closing, ends, closes, left_out, acting, lost, marks  # Memory peaks below.
+        origins, destinations = _paired_states(self.states, follows, kept)
         return replace(
             log,
-            origins=states[kept],
+            episodes=_episode_numbers(~line.continues | stops, kept),
+            origins=origins,
             choices=self._in_order(log.choices)[np.roll(kept, int(self.acts_late))],
             rewards=rewards[kept],
-            destinations=reached[kept],
+            destinations=destinations,
             terminated=log.terminated[kept],
-            episodes=np.repeat(
-                np.arange(np.count_nonzero(sizes), dtype=np.int32), sizes[sizes > 0]
-            ),
             periods=None if line.periods is None else line.periods[kept],
             is_panel=True,
             settled=("reward_row",) * self.is_late + ("action_row",) * self.acts_late,
@@ -198,10 +193,9 @@ class Panel:
 
     def _in_absorbing_states(self) -> Bools:
         """Mark the episodes whose last state is one from which no episode goes on."""
-        labels, (states,) = self.read
+        labels, states = self.read[0], self.states
         if labels is None:
             return np.zeros(len(self.lasts), bool)
-        states = self._in_order(states)
         goes_on = self.line.continues & self.known & ~self.terminated
         left, stops = first_rows(states[goes_on], len(labels)) < goes_on.sum(), states[self.lasts]
         return absorbing_states(left, stops, self.line.is_final, len(states))[stops]
@@ -244,7 +238,7 @@ class Panel:
             )
 
     def _in_order(self, column: np.ndarray) -> np.ndarray:
-        return column if self._is_sorted else column.take(self.line.order, axis=0)
+        return column if self._is_sorted else gathered(column, self.line.order)
 
     def _as_read(self, marks: Bools) -> Bools:
         """Undo `_in_order`."""
@@ -256,3 +250,16 @@ class Panel:
 
     def _place(self, row: int) -> str:
         return self.cells.place(self.line.order[row])
+
+
+def _paired_states(states: Ints | Floats, follows: Bools, kept: Bools) -> tuple[Any, Any]:
+    """Return the state and the next state of each row that is kept. An ending stays put."""
+    reached, stays = np.roll(states, -1, axis=0), np.flatnonzero(~follows)
+    reached[stays] = states[stays]
+    return states[kept], reached[kept]
+
+
+def _episode_numbers(are_last: Bools, kept: Bools) -> Ints:
+    """Number the episode of each row that is kept. One that keeps no row takes no number."""
+    sizes = np.add.reduceat(kept, np.flatnonzero(np.append(True, are_last[:-1])), dtype=np.int32)
+    return np.repeat(np.arange(np.count_nonzero(sizes), dtype=np.int32), sizes[sizes > 0])

@@ -12,6 +12,7 @@ from nearsight.core.notes import note
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import how_to_name
 from nearsight.io.tables.numbers import plain_number
+from nearsight.models.distinct_rows import gathered
 
 PARTS_OF_A_YEAR = {"quarter": 4, "month": 12, "week": 52}
 MONTH_NAME = "month's name"
@@ -236,13 +237,15 @@ def file_order(episodes: Ints, stops: Bools) -> Timeline:
 
 def _timeline(cells: Cells, episodes: Ints, codes: Ints, scale: Scale, time: list[int]) -> Timeline:
     distinct, ranks = np.unique(scale.values, return_inverse=True)
-    order, episodes, periods = _sorted(cells, episodes, ranks.astype(np.int32).take(codes), time)
+    order, episodes, periods = _sorted(
+        cells, episodes, gathered(ranks.astype(np.int32), codes), time
+    )
     continues = np.append(episodes[1:] == episodes[:-1], False)
     sample = np.flatnonzero(continues[:_SAMPLE_ROWS])
     values = evened(scale._replace(values=distinct), periods[sample], periods[sample + 1])
     values = values - values[0]
     times = values.astype(np.float32 if (values % 1 == 0).all() and values[-1] < 2**24 else float)
-    times = times.take(periods)
+    times = gathered(times, periods)
     spans = np.full_like(times, np.inf)
     np.subtract(times[1:], times[:-1], out=spans[:-1], where=continues[:-1])
     step = float(spans.min())
@@ -251,7 +254,7 @@ def _timeline(cells: Cells, episodes: Ints, codes: Ints, scale: Scale, time: lis
         _refuse_uneven(cells, order, spans, time[0])
     is_early = values[-1] - times[~continues] >= step * (1 - 1e-9)
     return Timeline(
-        order, continues, follows, ~is_early, is_early, _compact(values / step)[periods]
+        order, continues, follows, ~is_early, is_early, gathered(_compact(values / step), periods)
     )
 
 
@@ -272,7 +275,7 @@ def _sorted(
         ordered = np.flatnonzero(places >= 0).astype(keys.dtype)
         if len(ordered) == len(keys):
             episodes = ordered // count
-            return places[ordered], episodes, ordered - episodes * count
+            return gathered(places, ordered), episodes, ordered - episodes * count
     order = np.argsort(keys)
     if (repeats := np.flatnonzero(np.diff(keys[order]) == 0)).size:
         first, second = sorted(order[repeats[0] : repeats[0] + 2])

@@ -10,9 +10,7 @@ from nearsight.core.log import Log
 from nearsight.core.notes import keeps_notes, note
 from nearsight.io.logs.columns import log_columns
 from nearsight.io.logs.panels import read_panel
-from nearsight.io.logs.rows import (
-    RowSettings,
-)
+from nearsight.io.logs.rows import RowSettings
 from nearsight.io.logs.transitions import read_transitions
 from nearsight.io.npz import read_npz_columns
 from nearsight.io.tables.cells import Cells

@@ -1,5 +1,6 @@
 """What panels and lists of transitions read alike: states, endings and missing values."""
 
+from collections.abc import Callable
 from copy import copy
 from functools import reduce
 from operator import and_, or_
@@ -188,9 +189,9 @@ def every_row(
 
 
 def balancing_endings(
-    cells: Cells, roles: LogColumns, log: Log, order: Ints | slice, marks: Censoring
+    cells: Cells, roles: LogColumns, log: Log, in_order: Callable[[Ints], Ints], marks: Censoring
 ) -> Bools:
-    """Mark the endings that would overstate leaving, among the rows of `log` in their `order`.
+    """Mark the endings that would overstate leaving, among the rows of `log` once `in_order`.
 
     A row that ends is a transition by itself, but one that goes on needs its next state. Where
     some of those are missing, as great a share of the endings must be left out.
@@ -202,7 +203,7 @@ def balancing_endings(
     pairs = choices + 1
     if log.states is not None:
         pairs = number_rows([log.origins, pairs], [len(log.states), len(actions) + 1])[0]
-    surplus = _surplus_endings(marks, pairs[order])
+    surplus = _surplus_endings(marks, in_order(pairs))
     if count := np.count_nonzero(surplus):
         note(
             f"left out: {counted(count, 'ending')} in {cells.table.header.source}, in proportion "

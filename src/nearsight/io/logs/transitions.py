@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,7 @@ class Rows:
             ends = kept & ordered.terminated
             ages = np.arange(len(log)) - np.searchsorted(episodes, episodes)
             marks = Censoring(ends, kept & ~ends, self.lost[order], ages == ages.max())
-            kept = kept & ~balancing_endings(self.cells, self.roles, log, order, marks)
+            kept = kept & ~balancing_endings(self.cells, self.roles, log, itemgetter(order), marks)
         after_stop = np.r_[False, stops[:-1]]
         if self._drops_resets(ordered, after_stop):
             kept = kept & ~after_stop

@@ -21,7 +21,7 @@ from nearsight.io.tables.numbers import (
     plain_number,
 )
 from nearsight.io.tables.table import Table
-from nearsight.models.distinct_rows import first_rows, number_hashes, number_rows
+from nearsight.models.distinct_rows import first_rows, gathered, number_hashes, number_rows
 
 _SAMPLE_ROWS = 10_000
 _NUMBER, _UNIT = r"[-+−]?\d[\d.,'\s]*", r"[^-+−\d.,'\s%()]+"
@@ -143,7 +143,7 @@ class Cells:
         met = met[texts.gather(met).arg_sort().to_numpy()]
         positions = np.zeros(len(firsts), np.int32)
         positions[met] = np.arange(len(met))
-        codes = positions.take(physical)
+        codes = gathered(positions, physical)
         if needed is not None:
             codes[~needed] = -1
         texts = texts.gather(met)
@@ -157,7 +157,10 @@ class Cells:
         return self._texts[column]
 
     def episodes(self) -> Ints:
-        """Number each row's episode, in the order of their names. Without any, all are one."""
+        """Number each row's episode, in the order of their names. Without any, all are one.
+
+        The names are then let go, since they take more memory than any other column.
+        """
         if not self.episode:
             return np.zeros(len(self), np.int32)
         ranks = []
@@ -165,6 +168,7 @@ class Cells:
             self.check(~self.filled(column), column, "must be filled in")
             is_text = self.table.first_line is not None
             ranks.append(rank_names(self._frame[str(column)], trimmed=is_text))
+            self._frame.drop_in_place(str(column))
         if len(ranks) == 1:
             return ranks[0]
         return number_rows(ranks, [int(own.max()) + 1 for own in ranks])[0]
@@ -361,7 +365,8 @@ def rank_names(names: pl.Series, *, trimmed: bool) -> Ints:
         ranks = _ranks(names.gather(firsts), trimmed)
         return np.repeat(ranks, np.diff(firsts, append=len(hashes)))
     numbers = number_hashes(hashes)
-    return _ranks(names.gather(first_rows(numbers, int(numbers.max()) + 1)), trimmed).take(numbers)
+    distinct = names.gather(first_rows(numbers, int(numbers.max()) + 1))
+    return gathered(_ranks(distinct, trimmed), numbers)
 
 
 def _ranks(names: pl.Series, trimmed: bool) -> Ints:

@@ -18,7 +18,7 @@ from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import Header
 from nearsight.io.tables.numbers import COMMA, plain_number
 from nearsight.io.tables.table import MAX_COLUMNS, Table
-from nearsight.models.distinct_rows import first_rows, number_rows
+from nearsight.models.distinct_rows import first_rows, gathered, number_rows
 
 # What Python, NumPy and PyTorch print around the numbers of a vector.
 _WRAPPING = r"(np\.\w+|array|tensor)\(|,\s*dtype=[\w.]+|[\[\]()]"
@@ -151,7 +151,8 @@ def read_labels(cells: Cells, column: int, *, needed: Bools | None = None) -> tu
     """Return a column's labels in order, and the position of each row that is `needed`."""
     texts, codes = cells.codes(column, needed=needed)
     labels, positions = unify_labels(cells, column, texts, len(texts))
-    return labels, codes if needed is None and _is_identity(positions) else positions.take(codes)
+    is_identity = needed is None and np.array_equal(positions, np.arange(len(positions)))
+    return labels, codes if is_identity else gathered(positions, codes)
 
 
 def _read_label_pair(
@@ -240,10 +241,6 @@ def _number_spelled(text: str, *, lenient: bool) -> int | float | None:
         if (lenient or repr(number) == text) and abs(number) < float("inf"):
             return number
     return None
-
-
-def _is_identity(positions: Ints) -> bool:
-    return np.array_equal(positions, np.arange(len(positions)))
 
 
 def _are_integers(texts: pl.Series) -> bool:
