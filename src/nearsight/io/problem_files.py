@@ -106,11 +106,10 @@ def _is_model(table: Any) -> bool:
     if header.guess("rate", keys) is not None and not header.find_all("episode"):
         # A log, whose rate would be some measurement, soon repeats a transition.
         return table.sample[:, keys + after].is_unique().all()
-    pair = [pl.col(str(column)) for column in keys]
     others = set(header.unknown()) - {*keys, *after, *header.candidates("count")}
     is_labelled = len(before) == 1 or not table.sample[:, keys].is_unique().all()
     for column in sorted(others) if is_labelled else ():
-        if total := _usual_total(table, column, pair):
+        if total := _usual_total(table, column, keys):
             percent = "divide these percentages by 100 and " if total == 100 else ""
             raise InputError(
                 f"{header.source} has no probability column, but {header.show([column])} sums "
@@ -120,19 +119,15 @@ def _is_model(table: Any) -> bool:
     return False
 
 
-def _usual_total(table: Table, column: int, pair: list[pl.Expr]) -> int | None:
+def _usual_total(table: Table, column: int, pair: list[int]) -> int | None:
     """Return 1 or 100 if the column sums to about that for most pairs, as chances would."""
-    if table.types[column].is_nested():
-        return None
-    text = pl.col(str(column)).cast(pl.String).str.strip_chars()
-    chance = any_number(text)
-    keys = [key.cast(pl.String).str.strip_chars() for key in pair]
+    chance, keys = any_number(table.text(column)), list(map(table.text, pair))
 
     def totals_of(rows: pl.LazyFrame) -> pl.Series:
         total = pl.when(chance.min() >= 0).then(chance.sum()).otherwise(float("inf"))
         return table.collect(rows.group_by(keys).agg(total=total))["total"]
 
-    filled = table.rows.filter(text != "")
+    filled = table.rows.filter(table.text(column).is_not_null())
     # Most extra columns give themselves away at once, which saves reading the file again.
     if not _mostly(totals_of(filled.head(_SAMPLE_ROWS)) <= 100 * (1 + ROUGH_TOLERANCE)):
         return None

@@ -8,7 +8,6 @@ from nearsight.core.aliases import Ints
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 # A few labels are mostly all met within this many rows.
 _FIRST_LOOK = 10_000
-_CHUNK = 2**16
 
 
 def number_rows(codes: list[Ints], sizes: list[int]) -> tuple[Ints, Ints]:
@@ -18,7 +17,8 @@ def number_rows(codes: list[Ints], sizes: list[int]) -> tuple[Ints, Ints]:
         if limit * size >= 2**62:
             keys, limit = _ranked(keys, limit), len(keys)
         limit *= size
-        keys = np.multiply(keys, size, dtype=np.int32 if limit < 2**31 else np.int64) + column
+        keys = np.multiply(keys, size, dtype=np.int32 if limit < 2**31 else np.int64)
+        keys += column
     numbers = _ranked(keys, limit)
     return numbers, first_rows(numbers, int(numbers.max()) + 1)
 
@@ -45,17 +45,9 @@ def number_hashes(hashes: Ints) -> Ints:
     return numbers
 
 
-def gathered(values: np.ndarray, positions: Ints) -> np.ndarray:
-    """Return ``values[positions]``, in chunks, since NumPy first widens all indices to 64 bits."""
-    found = np.empty((len(positions), *values.shape[1:]), values.dtype)
-    for start in range(0, len(positions), _CHUNK):
-        found[start : start + _CHUNK] = values.take(positions[start : start + _CHUNK], axis=0)
-    return found
-
-
 def _ranked(keys: Ints, limit: int) -> Ints:
     if limit > 4 * len(keys):
         return np.unique(keys, return_inverse=True)[1].astype(np.int32)
     seen = np.zeros(limit, bool)
     seen[keys] = True
-    return gathered(seen.cumsum(dtype=np.int32) - np.int32(1), keys)
+    return (seen.cumsum(dtype=np.int32) - np.int32(1))[keys]

@@ -11,7 +11,7 @@ from nearsight.core.notes import note
 from nearsight.io.logs.periods import PARTS_OF_A_YEAR
 from nearsight.io.tables.columns import Header, how_to_name, plain_name
 from nearsight.io.tables.labels import StateColumns, state_columns
-from nearsight.io.tables.numbers import any_number
+from nearsight.io.tables.numbers import any_number, numbers_in
 from nearsight.io.tables.table import Table
 from nearsight.io.tables.unused import discount_column, question, sampled_flags
 
@@ -103,7 +103,7 @@ def _discount_column(
     if (column := discount_column(table)) is None:
         return None
     name = header.names[column]
-    zeros = pl.select(any_number(pl.lit(sample[:, column])).eq_missing(0)).to_series()
+    zeros = numbers_in(sample[:, column]).eq_missing(0)
     if terminated is not None:
         flags = sampled_flags(table, terminated)
         if flags is None or not flags[zeros.to_numpy()].all():

@@ -26,7 +26,7 @@ from nearsight.io.logs.rows import (
 )
 from nearsight.io.tables.cells import Cells
 from nearsight.logs.episodes import absorbing_states
-from nearsight.models.distinct_rows import first_rows, gathered
+from nearsight.models.distinct_rows import first_rows
 
 # Rewards are taken to be out of the ordinary if chance would make them so this seldom.
 _BY_CHANCE = 1e-3
@@ -203,11 +203,11 @@ class Panel:
     def _ask_about_last_rewards(self, rows: Ints) -> None:
         """Ask before dropping the rewards of last rows that are unlike those of other steps."""
         rewards, others = self.rewards[rows], self.rewards[self.line.continues]
-        if np.isnan(others).all():
+        least, most = (own.reduce(others, initial=np.nan) for own in (np.fmin, np.fmax))
+        if np.isnan(least):
             return
         unearned = ~self.acted[rows] & (np.nan_to_num(rewards) != 0)
-        unusual = (rewards > np.nanmax(others)) | (rewards < np.nanmin(others))
-        unusual &= rewards != 0
+        unusual = ((rewards > most) | (rewards < least)) & (rewards != 0)
         chance = (len(rows) / (len(rows) + len(others))) ** unusual.sum()
         if unearned.any():
             odd, what = unearned, "a reward but no action"
@@ -238,7 +238,7 @@ class Panel:
             )
 
     def _in_order(self, column: np.ndarray) -> np.ndarray:
-        return column if self._is_sorted else gathered(column, self.line.order)
+        return column if self._is_sorted else column[self.line.order]
 
     def _as_read(self, marks: Bools) -> Bools:
         """Undo `_in_order`."""

@@ -11,8 +11,7 @@ from nearsight.core.labels import two_readings
 from nearsight.core.notes import note
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import how_to_name
-from nearsight.io.tables.numbers import plain_number
-from nearsight.models.distinct_rows import gathered
+from nearsight.io.tables.numbers import numbers_in, plain_number
 
 PARTS_OF_A_YEAR = {"quarter": 4, "month": 12, "week": 52}
 MONTH_NAME = "month's name"
@@ -72,7 +71,7 @@ class Timeline(NamedTuple):
 
 def read_periods(texts: pl.Series) -> list[Scale]:
     """Return the readings that fit all the texts, or else the one that fits the most."""
-    numbers = pl.select(plain_number(pl.lit(texts))).to_series().to_numpy()
+    numbers = numbers_in(texts, plain_number).to_numpy()
     scales = [Scale("number", np.where(np.isfinite(numbers), numbers, np.nan))]
     if not np.isnan(scales[0].values).any():
         compact = (_dates(texts, form, *rest) for form, rest in _COMPACT.items())
@@ -237,15 +236,13 @@ def file_order(episodes: Ints, stops: Bools) -> Timeline:
 
 def _timeline(cells: Cells, episodes: Ints, codes: Ints, scale: Scale, time: list[int]) -> Timeline:
     distinct, ranks = np.unique(scale.values, return_inverse=True)
-    order, episodes, periods = _sorted(
-        cells, episodes, gathered(ranks.astype(np.int32), codes), time
-    )
+    order, episodes, periods = _sorted(cells, episodes, ranks.astype(np.int32)[codes], time)
     continues = np.append(episodes[1:] == episodes[:-1], False)
     sample = np.flatnonzero(continues[:_SAMPLE_ROWS])
     values = evened(scale._replace(values=distinct), periods[sample], periods[sample + 1])
     values = values - values[0]
     times = values.astype(np.float32 if (values % 1 == 0).all() and values[-1] < 2**24 else float)
-    times = gathered(times, periods)
+    times = times[periods]
     spans = np.full_like(times, np.inf)
     np.subtract(times[1:], times[:-1], out=spans[:-1], where=continues[:-1])
     step = float(spans.min())
@@ -254,7 +251,7 @@ def _timeline(cells: Cells, episodes: Ints, codes: Ints, scale: Scale, time: lis
         _refuse_uneven(cells, order, spans, time[0])
     is_early = values[-1] - times[~continues] >= step * (1 - 1e-9)
     return Timeline(
-        order, continues, follows, ~is_early, is_early, gathered(_compact(values / step), periods)
+        order, continues, follows, ~is_early, is_early, _compact(values / step)[periods]
     )
 
 
@@ -264,9 +261,8 @@ def _sorted(
     """Return the order of the rows, and their episodes and periods in that order."""
     count = int(periods.max()) + 1
     size = (int(episodes.max()) + 1) * count
-    keys: Ints = (
-        np.multiply(episodes, count, dtype=np.int32 if size < 2**31 else np.int64) + periods
-    )
+    keys: Ints = np.multiply(episodes, count, dtype=np.int32 if size < 2**31 else np.int64)
+    keys += periods
     if (keys[1:] > keys[:-1]).all():
         return np.arange(len(keys), dtype=np.int32), episodes, periods
     if size <= 8 * len(keys):  # a place for every key is much faster than sorting
@@ -275,7 +271,7 @@ def _sorted(
         ordered = np.flatnonzero(places >= 0).astype(keys.dtype)
         if len(ordered) == len(keys):
             episodes = ordered // count
-            return gathered(places, ordered), episodes, ordered - episodes * count
+            return places[ordered], episodes, ordered - episodes * count
     order = np.argsort(keys)
     if (repeats := np.flatnonzero(np.diff(keys[order]) == 0)).size:
         first, second = sorted(order[repeats[0] : repeats[0] + 2])

@@ -169,7 +169,7 @@ def every_row(
     table, (states, sides) = cells.table, read
     advice = ". If nothing was done, write none; if the action is not known, clear the state too"
     cells.check(cells.missing(roles.action) & acting, roles.action, "must be filled in", advice)
-    actions, choices = read_labels(cells, roles.action, needed=None if acting.all() else acting)
+    actions, choices = read_labels(cells, roles.action, needed=acting)
     has_parts = roles.are_vectors or len(roles.states.before) > 1
     return Log(
         states=states,
@@ -199,8 +199,8 @@ def balancing_endings(
     if not (marks.ends.any() and marks.lost.any()):
         return np.zeros(len(cells), bool)
     # The log lacks the actions of rows that are no transitions.
-    actions, choices = cells.codes(roles.action, needed=cells.filled(roles.action))
-    pairs = choices + 1
+    actions, pairs = cells.codes(roles.action, needed=cells.filled(roles.action))
+    pairs += 1
     if log.states is not None:
         pairs = number_rows([log.origins, pairs], [len(log.states), len(actions) + 1])[0]
     surplus = _surplus_endings(marks, in_order(pairs))

@@ -29,7 +29,7 @@ from nearsight.io.logs.rows import (
 )
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import plain_name
-from nearsight.io.tables.numbers import any_number
+from nearsight.io.tables.numbers import any_number, numbers_in
 from nearsight.io.tables.unused import PERIOD_NAMES, ask_about, ask_about_endings, question
 from nearsight.logs.episodes import (
     ended_early,
@@ -272,10 +272,9 @@ def _ask_about_counts(cells: Cells, log: Log) -> None:
     is_path = (log.destinations[rows][:-1] == log.origins[rows][1:]).mean() > 0.8
 
     def evidence(column: int) -> str | None:
-        text = pl.lit(table.sample[:, column])
         # In a table of decimal commas, 1.950 is a whole number.
-        reading = cells.notation.parse(text) if cells.notation else any_number(text)
-        numbers = pl.select(reading).to_series().to_numpy()
+        reading = cells.notation.parse if cells.notation else any_number
+        numbers = numbers_in(table.sample[:, column], reading).to_numpy()
         is_weight = plain_name(table.header.names[column]) in ("n", "size", "weight", "weights")
         are_counts = (numbers % 1 == 0).all() and (numbers > 1).any() and not is_path
         is_clock = column in table.header.candidates("time") or _counts_rows(numbers)

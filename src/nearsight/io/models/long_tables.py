@@ -6,8 +6,7 @@ import numpy as np
 
 from nearsight.core.labels import NOT_FOUND
 from nearsight.core.notes import note
-from nearsight.io.models.measures import measure_columns
-from nearsight.io.models.transitions import TableTransitions, settled
+from nearsight.io.models.transitions import TableTransitions, measure_columns, settled
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import WIDE_STATES, Header, cost_evidence
 from nearsight.io.tables.labels import (

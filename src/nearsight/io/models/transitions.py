@@ -15,9 +15,8 @@ from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, LabelIndex, label_array, show, two_readings
 from nearsight.core.model import Model
 from nearsight.core.notes import note
-from nearsight.io.models.measures import with_measures
 from nearsight.io.tables.cells import MISSING, Cells
-from nearsight.io.tables.columns import how_to_name, plain_name
+from nearsight.io.tables.columns import Header, how_to_name, plain_name
 from nearsight.io.tables.labels import read_labels
 from nearsight.io.tables.unused import PERIOD_NAMES, ask_about_amounts, ask_about_endings, question
 from nearsight.models.assembly import Transitions
@@ -58,7 +57,11 @@ class TableTransitions(Transitions):
             return super().model(terminal=terminal, start=start)
         count = len(self.periods[0])
         first = np.pad(start_distribution(self.states, start), (0, (count - 1) * len(self.states)))
-        return _by_period(self, *self.periods).model(terminal=np.tile(terminal, count), start=first)
+        return (
+            _by_period(self, *self.periods)
+            .rows()
+            .model(terminal=np.tile(terminal, count), start=first)
+        )
 
 
 def settled(
@@ -76,7 +79,7 @@ def settled(
     `states` and `reward` are the columns that hold those.
     """
     header, groups = cells.table.header, transitions.grouped[0]
-    transitions = with_measures(transitions, cells, rows)
+    transitions = _with_measures(transitions, cells, rows)
     time, outcome = header.find("time"), header.find("outcome")
     if time is not None:
         periods, codes = read_labels(cells, time)
@@ -119,6 +122,33 @@ def settled(
     if weights is transitions.probabilities:
         return transitions  # which keeps the grouping that it has cached
     return replace(transitions, probabilities=weights)
+
+
+def measure_columns(header: Header, *, are_rates: bool = False) -> list[int]:
+    """Return the columns of measures, with any duration among them."""
+    if are_rates and header.is_named("duration"):
+        raise InputError(f"{header.source} has rates, which already say how long each step takes")
+    duration = None if are_rates else header.guess("duration")
+    return header.find_all("measure") + ([] if duration is None else [duration])
+
+
+def _with_measures(
+    transitions: TableTransitions, cells: Cells, rows: Ints | slice
+) -> TableTransitions:
+    """Read those columns. `rows` gives each entry's row of `cells`."""
+    header = cells.table.header
+    columns = measure_columns(header, are_rates=transitions.are_rates)
+    measures = {header.names[one]: cells.numbers(one, blank=0.0)[rows] for one in columns}
+    if columns == header.find_all("measure"):
+        return replace(transitions, measures=measures) if columns else transitions
+    column = columns[-1]
+    cells.check(cells.numbers(column) < 0, column, "is a duration, so it cannot be negative")
+    if not header.is_named("duration"):
+        note(
+            f"column {header.show([column])} says how long each step takes, so averages and "
+            "discounts are per unit of that time"
+        )
+    return replace(transitions, measures=measures, duration=header.names[column])
 
 
 def _subdivided(groups: Ints, codes: Ints) -> Ints:
@@ -219,7 +249,7 @@ def _account_for_unpaid(
     )
 
 
-def _by_period(transitions: Transitions, periods: Labels, codes: Ints) -> Transitions:
+def _by_period(transitions: TableTransitions, periods: Labels, codes: Ints) -> Transitions:
     """Put the period into the state. Each leads to the next, and the last ends the episode."""
     if transitions.are_rates:
         raise InputError("a model of rates has no periods; leave out the column of time")
@@ -227,25 +257,16 @@ def _by_period(transitions: Transitions, periods: Labels, codes: Ints) -> Transi
     parts = labels if transitions.components else [(label,) for label in labels]
     ends = transitions.ends | (codes == len(periods) - 1)
     note(f"each state is now a period and a state, and an episode ends after period {periods[-1]}")
-    return Transitions(
+    by_state = transitions.state_rewards
+    return replace(
+        transitions,
         states=label_array([(period, *part) for period in periods.tolist() for part in parts]),
-        actions=transitions.actions,
         components=("period", *(transitions.components or ["state"])),
-        action_order=transitions.action_order,
-        cost_evidence=transitions.cost_evidence,
-        unlisted_costs=transitions.unlisted_costs,
-        state_rewards=None
-        if transitions.state_rewards is None
-        else np.tile(transitions.state_rewards, len(periods)),
+        state_order=None,
+        state_rewards=None if by_state is None else np.tile(by_state, len(periods)),
         origins=codes * count + transitions.origins,
-        choices=transitions.choices,
         destinations=np.where(ends, NOT_FOUND, (codes + 1) * count + transitions.destinations),
-        probabilities=transitions.probabilities,
         ends=ends,
-        rewards=transitions.rewards,
-        measures=transitions.measures,
-        duration=transitions.duration,
-        place=transitions.place,
     )
 
 

@@ -14,12 +14,11 @@ from nearsight.core.aliases import Floats, Ints, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, find_any_case, label_array, two_readings
 from nearsight.io.models.long_tables import check_actions, reward_column
-from nearsight.io.models.measures import measure_columns
-from nearsight.io.models.transitions import TableTransitions, settled
+from nearsight.io.models.transitions import TableTransitions, measure_columns, settled
 from nearsight.io.tables.cells import MISSING, Cells
 from nearsight.io.tables.columns import TOTAL, cost_evidence, count_known, how_to_name, plain_name
 from nearsight.io.tables.labels import order_met, read_labels, unify_labels, user_order
-from nearsight.io.tables.numbers import any_number
+from nearsight.io.tables.numbers import numbers_in
 from nearsight.io.tables.table import Table
 from nearsight.io.tables.unused import holds_labels, question
 from nearsight.models.distinct_rows import number_rows
@@ -241,7 +240,7 @@ def _refuse_bare_matrix(table: Table) -> None:
     header = table.header
     if len(header.names) < 2 or header.find_all("action") or len(table.sample) > len(header.names):
         return
-    cells = table.sample.fill_null("0").unpivot().select(any_number(pl.col("value")))
+    cells = numbers_in(table.sample.fill_null("0").unpivot()["value"])
     numbers = cells.to_numpy().reshape(table.sample.shape, order="F")
     if len(numbers) and np.allclose(numbers.sum(axis=1), 1, atol=SUM_TOLERANCE):
         raise InputError(
@@ -301,5 +300,5 @@ def _may_hold_probabilities(cells: pl.Series) -> bool:
     """Tell whether every cell is missing, or a number from 0 to 100."""
     filled = cells.drop_nulls()
     filled = filled.filter(~filled.str.contains(MISSING) & filled.str.contains(r"\w"))
-    numbers = pl.select(any_number(pl.lit(filled))).to_series()
+    numbers = numbers_in(filled)
     return not numbers.has_nulls() and numbers.is_between(0, 100).all()

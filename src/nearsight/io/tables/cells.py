@@ -15,13 +15,13 @@ from nearsight.io.tables.numbers import (
     COMMA,
     POINT,
     Notation,
-    any_number,
     decimal_comma_votes,
     is_ambiguous,
+    numbers_in,
     plain_number,
 )
 from nearsight.io.tables.table import Table
-from nearsight.models.distinct_rows import first_rows, gathered, number_hashes, number_rows
+from nearsight.models.distinct_rows import first_rows, number_hashes, number_rows
 
 _SAMPLE_ROWS = 10_000
 _NUMBER, _UNIT = r"[-+−]?\d[\d.,'\s]*", r"[^-+−\d.,'\s%()]+"
@@ -124,14 +124,14 @@ class Cells:
             return np.ones(len(self), bool)
         texts, codes = self.codes(column, needed=self.filled(column))
         flags = texts.str.to_lowercase().replace_strict(FLAGS, default=None, return_dtype=pl.Int8)
-        amounts = pl.select(pl.coalesce(flags, any_number(pl.lit(texts)))).to_numpy()
-        amounts = np.append(amounts, 1)[codes]
+        amounts = np.append(numbers_in(texts).fill_null(flags).to_numpy(), 1)[codes]
         self.check(np.isnan(amounts), column, "must be true or false, or a discount")
         return amounts != 0
 
     def codes(self, column: int, *, needed: Bools | None = None) -> tuple[pl.Series, Ints]:
         """Return the distinct texts, and each row's position among them or -1 if not `needed`."""
         cells = self._frame[str(column)]
+        needed = None if needed is None or needed.all() else needed
         if cells.has_nulls():
             empty = cells.is_null().to_numpy()
             self.check(empty if needed is None else empty & needed, column, "must be filled in")
@@ -143,7 +143,7 @@ class Cells:
         met = met[texts.gather(met).arg_sort().to_numpy()]
         positions = np.zeros(len(firsts), np.int32)
         positions[met] = np.arange(len(met))
-        codes = gathered(positions, physical)
+        codes = positions[physical]
         if needed is not None:
             codes[~needed] = -1
         texts = texts.gather(met)
@@ -206,9 +206,7 @@ class Cells:
         """Like `peek`, for any column. The result is NaN where a cell holds no number."""
         if column in self._numbers:
             return self._frame[str(column)].to_numpy()
-        return (
-            self.peek(column).to_frame("text").select(any_number(pl.col("text"))).to_numpy()[:, 0]
-        )
+        return numbers_in(self.peek(column)).to_numpy()
 
     def set_aside(self, columns: list[int]) -> None:
         """Give up columns that were loaded in case they were needed."""
@@ -356,7 +354,8 @@ def _has_spaces(texts: pl.Series) -> bool:
 def rank_names(names: pl.Series, *, trimmed: bool) -> Ints:
     """Number texts from 0 in their sorted order, so that the order of the rows cannot matter.
 
-    Only the distinct names are sorted, which is 5 to 10 times faster than `Series.rank` on all.
+    Only the distinct names are sorted. Finding them by their hashes takes a quarter to a half of
+    the time that a cast to `pl.Categorical` does.
     """
     hashes = names.hash().to_numpy()
     opens = np.append(True, hashes[1:] != hashes[:-1])
@@ -366,7 +365,7 @@ def rank_names(names: pl.Series, *, trimmed: bool) -> Ints:
         return np.repeat(ranks, np.diff(firsts, append=len(hashes)))
     numbers = number_hashes(hashes)
     distinct = names.gather(first_rows(numbers, int(numbers.max()) + 1))
-    return gathered(_ranks(distinct, trimmed), numbers)
+    return _ranks(distinct, trimmed)[numbers]
 
 
 def _ranks(names: pl.Series, trimmed: bool) -> Ints:

@@ -25,7 +25,7 @@ from nearsight.core.notes import note
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import TOTAL, Columns, Header, without_flags
 from nearsight.io.tables.labels import StateColumns, read_states
-from nearsight.io.tables.numbers import any_number
+from nearsight.io.tables.numbers import numbers_in
 from nearsight.io.tables.sources import open_table
 from nearsight.io.tables.table import Table
 from nearsight.io.tables.unused import ask_about_amounts
@@ -204,5 +204,5 @@ def _side_column(header: Header) -> int:
 
 
 def _holds_numbers(table: Table, column: int) -> bool:
-    numbers = pl.select(any_number(pl.lit(table.sample[:, column].drop_nulls()))).to_series()
+    numbers = numbers_in(table.sample[:, column].drop_nulls())
     return 2 * numbers.count() > len(numbers) and not TOTAL.fullmatch(table.header.names[column])

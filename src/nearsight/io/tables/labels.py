@@ -18,7 +18,7 @@ from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import Header
 from nearsight.io.tables.numbers import COMMA, plain_number
 from nearsight.io.tables.table import MAX_COLUMNS, Table
-from nearsight.models.distinct_rows import first_rows, gathered, number_rows
+from nearsight.models.distinct_rows import first_rows, number_rows
 
 # What Python, NumPy and PyTorch print around the numbers of a vector.
 _WRAPPING = r"(np\.\w+|array|tensor)\(|,\s*dtype=[\w.]+|[\[\]()]"
@@ -128,6 +128,9 @@ def with_vector_cells(table: Table, columns: StateColumns) -> Table:
         first_line=table.first_line,
         separator=table.separator,
         expects_commas=table.expects_commas,
+        failures=table.failures,
+        originals=table.originals,
+        categories=table.categories,
     )
 
 
@@ -152,7 +155,7 @@ def read_labels(cells: Cells, column: int, *, needed: Bools | None = None) -> tu
     texts, codes = cells.codes(column, needed=needed)
     labels, positions = unify_labels(cells, column, texts, len(texts))
     is_identity = needed is None and np.array_equal(positions, np.arange(len(positions)))
-    return labels, codes if is_identity else gathered(positions, codes)
+    return labels, codes if is_identity else positions[codes]
 
 
 def _read_label_pair(

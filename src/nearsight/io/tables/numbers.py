@@ -1,5 +1,6 @@
 """Numbers as spreadsheets write them: 0,5 and 1,250.00 and 35% and 2/3."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import polars as pl
@@ -60,3 +61,8 @@ def decimal_comma_votes(text: pl.Expr) -> pl.Expr:
 def is_ambiguous(text: pl.Expr) -> pl.Expr:
     """Mark cells such as 1,250, whose value depends on the notation."""
     return (POINT.parse(text) != COMMA.parse(text)).fill_null(False)
+
+
+def numbers_in(texts: pl.Series, read: Callable[[pl.Expr], pl.Expr] = any_number) -> pl.Series:
+    """Read texts that are already in memory. The result is null where one is no number."""
+    return texts.to_frame("text").select(read(pl.col("text"))).to_series()

@@ -7,14 +7,13 @@ import re
 from collections.abc import Callable, Collection
 
 import numpy as np
-import polars as pl
 
 from nearsight.core.aliases import Bools, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, LabelIndex, two_readings
 from nearsight.io.tables.cells import FLAGS, Cells
 from nearsight.io.tables.columns import Header, how_to_name, name_words, names_cost
-from nearsight.io.tables.numbers import any_number
+from nearsight.io.tables.numbers import any_number, numbers_in
 from nearsight.io.tables.table import Table
 
 # These are searched for in a name's words, joined by spaces.
@@ -202,5 +201,5 @@ def _varies(cells: Cells, column: int) -> bool:
 
 def _is_clock(table: Table, column: int) -> bool:
     """Tell whether a column of many rows mostly rises, as the time since the start does."""
-    steps = pl.select(any_number(pl.lit(table.sample[:, column])).diff()).to_series().drop_nulls()
+    steps = numbers_in(table.sample[:, column]).diff().drop_nulls()
     return len(steps) >= _ROWS_OF_A_CLOCK and 4 * (steps > 0).sum() > 3 * len(steps)
