@@ -10,7 +10,7 @@ from small_models import random_model
 
 from nearsight.core.results import Coverage
 from nearsight.logs.counts import EVERY_ROW, Tally
-from nearsight.logs.folds import FOLDS, Blocks
+from nearsight.logs.held_out import FOLDS, Blocks
 
 UNEVEN = [("a", "x", 0, "b")] * 5 + [("a", "y", 9, "b")] + [("b", "x", 0, "a")] * 2
 UNEVEN += [("b", "y", 9, "c")]

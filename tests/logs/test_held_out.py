@@ -13,8 +13,7 @@ from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy, policy_from_rows
 from nearsight.logs.counts import Tally
 from nearsight.logs.cross_validation import fold_score
-from nearsight.logs.held_out_models import LabelledModel, Regularities
-from nearsight.logs.reward_process import RewardProcess
+from nearsight.logs.held_out_models import LabelledModel, RewardProcess, Smoothing
 
 
 class Rule(Policy):
@@ -44,8 +43,8 @@ def test_no_probability_leaks_where_the_held_out_part_saw_nothing(seed, novelty,
         Tally(sampled_log(random_model(seed, can_end=False), 2)),
     )
     counts, size = tally.count(rng.choice(len(tally.log), 3, replace=False)), len(tally.states)
-    start, regularities = counts.model().start, Regularities(novelty=novelty, likeness=likeness)
-    model = LabelledModel(counts, start, regularities, Objective(discount=0.9))
+    start, smoothing = counts.model().start, Smoothing(novelty=novelty, likeness=likeness)
+    model = LabelledModel(counts, start, smoothing, Objective(discount=0.9))
     chain = model.chain(rng.integers(-1, len(tally.actions), size))
     assert chain.timing(np.ones(size + 1, bool)).value(model.start, 0.9) == pytest.approx(10)
 
@@ -137,7 +136,7 @@ def test_likeness_is_the_weight_of_the_prior_that_drew_the_pairs(weight):
         for pair, chances in enumerate(rng.dirichlet([weight / 5] * 5, 4000))
         for reached in rng.choice(5, 6, p=chances).tolist()
     ]
-    found = Regularities.of(Tally(log_of(rows)).count())
+    found = Smoothing.of(Tally(log_of(rows)).count())
     overlap = (1 / 5) / ((1 + weight / 5) / (1 + weight))
     assert found.likeness == pytest.approx(weight * overlap, rel=0.15)
 

@@ -14,8 +14,7 @@ from nearsight.exact.solver import ExactSolver
 from nearsight.learners.features import OneHot
 from nearsight.learners.linear.solver import FittedValueIteration, LambdaPolicyIteration
 from nearsight.report.plots.bounds import error_figures
-from nearsight.theory.error_analysis import fit_growth
-from nearsight.theory.step_errors import predict_discount
+from nearsight.theory.error_analysis import fit_growth, predict_discount
 
 CONSTANT = np.ones((2, 1))
 DISCOUNTS = [0.5, 0.8, 0.9]

@@ -1,6 +1,7 @@
 """How much the return varies from one episode to the next, by playing a model."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from nearsight.analysis.explanations import explain_policy
 from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.explanation import Explanation
 from nearsight.core.model import ENDED, Model
+from nearsight.models.assembly import outcomes_by_row, weighted_means
 
 # A long-run average has no spread, so it is shown over windows of this many steps.
 WINDOW = 100
@@ -93,18 +95,13 @@ class _Draws:
 
 def _outcomes(model: Model, played: Bools) -> tuple[Ints, Ints, Floats, Floats]:
     """List the row, next state, probability and reward of each outcome of the played rows."""
-    parts, unlisted = [], played.copy()
-    if given := model.outcomes:
-        width = np.int64(len(model.actions) + 1)
-        keys, wanted = model.row_states * width + model.row_actions, given.states * width
-        rows = np.minimum(keys.searchsorted(wanted + given.actions), model.n_rows - 1)
-        kept = (keys[rows] == wanted + given.actions) & played[rows] & (given.probabilities > 0)
-        rows, probabilities, rewards = rows[kept], given.probabilities[kept], given.rewards[kept]
-        means = (
-            np.bincount(rows, probabilities * rewards)[rows]
-            / np.bincount(rows, probabilities)[rows]
-        )
-        parts.append((rows, given.next_states[kept], probabilities, rewards - means))
+    parts: list[Sequence[np.ndarray]] = []
+    unlisted = played.copy()
+    if model.outcomes:
+        rows, (_, _, following, probabilities, rewards) = outcomes_by_row(model, model.outcomes)
+        means = weighted_means(rewards, probabilities, rows, model.n_rows)
+        listed = rows, following, probabilities, rewards - means[rows]
+        parts.append([column[played[rows]] for column in listed])
         unlisted[rows] = False
     rows = np.flatnonzero(unlisted)
     moves = model.transitions[rows].tocoo()

@@ -207,7 +207,7 @@ class Model:
             ``progress(stage, share)`` is told the share of the states found that were visited.
         """
         from nearsight.models.definition import Definition, starts_of
-        from nearsight.models.state_search import searched_fields
+        from nearsight.models.state_search import searched_model
 
         definition = Definition(
             outcomes=outcomes,
@@ -219,7 +219,7 @@ class Model:
             reward_rate=reward_rate,
             duration=duration,
         )
-        return Model(**searched_fields(definition, max_states=max_states, progress=progress))
+        return searched_model(definition, max_states=max_states, progress=progress)
 
     @staticmethod
     @keeps_notes
@@ -233,9 +233,9 @@ class Model:
         that is used in the place of `step`. States that are arrays are labelled by tuples.
         `max_states` and `progress` are as for `from_function`.
         """
-        from nearsight.models.replays import simulated_fields
+        from nearsight.models.replays import simulated_model
 
-        return Model(**simulated_fields(simulator, max_states=max_states, progress=progress))
+        return simulated_model(simulator, max_states=max_states, progress=progress)
 
     @property
     def n_states(self) -> int:

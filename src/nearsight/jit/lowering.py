@@ -10,7 +10,8 @@ raises. Its caller then plays that part again in Python.
 import gc
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -200,6 +201,17 @@ class _Lowering(BaseNativeLowering):
         return True
 
 
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 class Pipeline(CompilerBase):
     """Numba's usual passes, with the lowering that this module describes."""
 
@@ -214,13 +226,8 @@ class Pipeline(CompilerBase):
 
     def compile_extra(self, function: Any) -> Any:
         """Compile without looking for garbage, which would take a tenth of the time."""
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with without_garbage_collection():
             return super().compile_extra(function)
-        finally:
-            if was_collecting:
-                gc.enable()
 
     def add_passes(self, passes: Any) -> None:
         """Subclasses add their own."""

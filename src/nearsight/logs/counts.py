@@ -209,7 +209,7 @@ def _numbered(log: Log) -> tuple[Log, Floats]:
     return numbered, vectors[firsts]
 
 
-def continued(counts: Counts) -> Counts:
+def without_unknown_states(counts: Counts) -> Counts:
     """Lead the moves into unknown states to the commonest state instead.
 
     Over an endless run any such move is bound to happen, and as an ending it would leave nothing.
@@ -220,7 +220,7 @@ def continued(counts: Counts) -> Counts:
     return replace(counts, moves=led)
 
 
-def waiting(model: Model) -> Model:
+def with_self_loops(model: Model) -> Model:
     """Let each state that was never left stay as it is, and so be paid its final reward."""
     idle = np.flatnonzero(model.terminal)
     order = np.argsort(np.r_[model.row_states, idle], kind="stable")

@@ -16,8 +16,7 @@ from nearsight.core.results import Comparison, Score
 from nearsight.core.solver import Fit, Run, part_of
 from nearsight.core.statistics import compared, estimated_score
 from nearsight.logs.counts import Counts
-from nearsight.logs.folds import FOLDS
-from nearsight.logs.held_out import Evaluator, HeldOut, decision_rules
+from nearsight.logs.held_out import FOLDS, Evaluator, HeldOut, decision_rules
 
 # A log is split again only while all the repeats hold no more rows than this.
 ROWS_FOR_REPEATS = 500_000

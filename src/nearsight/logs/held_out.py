@@ -1,9 +1,10 @@
-"""Estimating what a policy earns, by the objective, from some rows of a log."""
+"""Splitting a log into folds, and estimating what a policy earns from some of its rows."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from hashlib import sha256
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,17 +13,74 @@ from nearsight.core.errors import InputError
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import NO_ACTION, Policy, TabularPolicy
 from nearsight.core.schedule import ScheduledPolicy
-from nearsight.logs.caution import noise_of, typical_discount
 from nearsight.logs.counts import EVERY_ROW, Counts, Tally
-from nearsight.logs.folds import FOLDS, Blocks, start_distribution, starting_rows
-from nearsight.logs.held_out_models import HeldOutModel, LabelledModel, NeighbourModel, Regularities
+from nearsight.logs.held_out_models import (
+    HeldOutModel,
+    LabelledModel,
+    NeighbourModel,
+    RewardProcess,
+    Smoothing,
+    values_over_steps,
+)
+from nearsight.logs.pessimism import noise_of, typical_discount
 from nearsight.logs.provenance import fits_the_noise, shares_rows
-from nearsight.logs.reward_process import RewardProcess, values_over_steps
 
+FOLDS = 3
 FEWEST_ROWS = 2 * FOLDS
 # At discount 1, a policy that never ends is followed for so many steps, and for at least the
 # longest episode and so many of the average length.
 LEAST_CUTOFF, CUTOFF_EPISODES = 1000, 10
+
+
+class Blocks:
+    """Runs of adjacent rows that stay together when some rows of a log are split."""
+
+    def __init__(self, pairs: Ints, opens: Bools) -> None:
+        """`pairs` holds each row's pair, and `opens` marks the first row of each block."""
+        firsts = np.flatnonzero(opens)
+        self.lengths = np.diff(firsts, append=len(opens))
+        self._openings = np.unique(pairs[firsts], return_inverse=True)[1]
+
+    @classmethod
+    def of(cls, tally: Tally, rows: Bools | slice, fewest: int) -> Self:
+        """Keep whole episodes if there are so many, or else runs of up to √n rows."""
+        log, opens = tally.log, _episode_openings(tally)[rows]
+        if np.count_nonzero(opens) < fewest:
+            # A row that does not go on from the one before has no reason to stay with it.
+            opens[1:] |= log.origins[rows][1:] != log.destinations[rows][:-1]
+            opens[:: math.isqrt(len(opens))] = True
+        return cls(tally.row_pairs[rows], opens)
+
+    def split(self, rng: np.random.Generator, n_folds: int = FOLDS) -> Ints:
+        """Return the fold of each row.
+
+        Blocks that open with the same pair go to the folds in turn, so that a table of a few
+        samples for each pair gives every fold its share of them.
+        """
+        # The pairs take their turns at random too, or distinct openings would fix the split.
+        turns = rng.permutation(self._openings.max() + 1)[self._openings]
+        order = np.lexsort((rng.permutation(len(turns)), turns))
+        folds = np.empty(len(order), np.int8)
+        folds[order] = np.arange(len(order)) % n_folds
+        return np.repeat(folds, self.lengths)
+
+
+def starting_rows(tally: Tally) -> Bools:
+    """Mark the rows that a score starts from: the first of each episode, or with few, all."""
+    opens = _episode_openings(tally)
+    return opens if np.count_nonzero(opens) >= FOLDS else np.ones(len(opens), bool)
+
+
+def start_distribution(tally: Tally, starts: Bools) -> Floats:
+    """Return each state's share of the states that some rows leave."""
+    origins = tally.log.origins[starts]
+    return np.bincount(origins, minlength=len(tally.states)) / len(origins)
+
+
+def _episode_openings(tally: Tally) -> Bools:
+    log = tally.log
+    episodes = np.zeros(len(log), np.int8) if log.episodes is None else log.episodes
+    return np.r_[True, episodes[1:] != episodes[:-1]]
 
 
 class DecisionRule(NamedTuple):
@@ -60,7 +118,7 @@ class Evaluator:
     def model(self, counts: Counts, start: Floats) -> HeldOutModel:
         if self.tally.points is not None:
             return NeighbourModel(counts, self.tally.points, start)
-        return LabelledModel(counts, start, self._regularities, self.objective)
+        return LabelledModel(counts, start, self._smoothing, self.objective)
 
     @cached_property
     def final_rewards(self) -> Floats:
@@ -74,8 +132,8 @@ class Evaluator:
         return rewards
 
     @cached_property
-    def _regularities(self) -> Regularities:
-        return Regularities.of(self.whole)
+    def _smoothing(self) -> Smoothing:
+        return Smoothing.of(self.whole)
 
 
 class HeldOut:

@@ -19,9 +19,9 @@ from nearsight.core.log import Log
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.statistics import TIE
-from nearsight.logs.caution import typical_discount
 from nearsight.logs.counts import Counts, Tally
 from nearsight.logs.episodes import ending_rows, episode_steps, follows_on, periods_of, rows_of
+from nearsight.logs.pessimism import typical_discount
 from nearsight.models.distinct_rows import number_rows
 
 SAMPLE_ROWS = 100_000
@@ -222,15 +222,14 @@ class MarkovTest:
 
     def _changes_policy(self, group: Bools) -> bool:
         tally = Tally(self.log)
-        return any(self._overrules(tally.count(rows)) for rows in (group, ~group))
+        plan = _plan(tally.count(), self.discount, np.zeros(len(tally.states)))
+        return any(self._overrules(tally.count(rows), *plan) for rows in (group, ~group))
 
-    def _overrules(self, other: Counts) -> bool:
+    def _overrules(self, other: Counts, values: Floats, planned: Ints) -> bool:
         """Whether by other counts, the plan for the log as it was read is clearly not the best."""
-        tally, whole = other.tally, Tally(self.log).count()
-        values, planned = _plan(whole, self.discount, np.zeros(len(tally.states)))
         values = _plan(other, self.discount, values)[0]
         means, squares = other.backups(values, self.discount)
-        states, visits = tally.pair_states, np.maximum(other.visits, 1)
+        states, visits = other.tally.pair_states, np.maximum(other.visits, 1)
         variances = other.by_state(squares) / np.maximum(other.by_state(visits - 1), 1)
         chosen = planned[states]
         errors = np.sqrt(variances[states] * (1 / visits + 1 / visits[chosen]))

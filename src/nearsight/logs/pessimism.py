@@ -9,7 +9,7 @@ from nearsight.core.aliases import Floats
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import NO_ACTION
 from nearsight.logs.counts import Counts
-from nearsight.logs.held_out_models import LabelledModel, Regularities
+from nearsight.logs.held_out_models import LabelledModel, Smoothing
 
 # Noise is measured on the recorded behaviour's values, which at discount 1 need not settle.
 HIGHEST_DISCOUNT = 0.999
@@ -90,7 +90,7 @@ def unknown_state_costs(counts: Counts, objective: Objective, planning_discount:
 def _behaviour_values(counts: Counts, objective: Objective, discount: float) -> Floats:
     """Return what reaching each state is worth, a step earlier, if the recorded behaviour acts."""
     size = len(counts.tally.states)
-    model = LabelledModel(counts, np.zeros(size), Regularities(), objective)
+    model = LabelledModel(counts, np.zeros(size), Smoothing(), objective)
     return discount * model.values(np.full(size, NO_ACTION), discount)
 
 

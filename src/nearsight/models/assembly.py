@@ -28,7 +28,7 @@ from nearsight.models.state_numbers import (
 # The share by which a sum may miss 1 or 100, and still show which was meant.
 ROUGH_TOLERANCE = 0.02
 # Sums this close to 1 are not rescaled, so the caller's matrix can be shared.
-_DOUBLE_ROUNDING = 1e-14
+DOUBLE_ROUNDING = 1e-14
 # The row that pays a terminal state's own reward belongs to no action.
 _NO_ACTION = -1
 _MOST_PAIRS_SHOWN = 4
@@ -87,18 +87,13 @@ class Transitions(_Labelled):
     origins: Ints
     choices: Ints
     destinations: Ints
-    probabilities: Floats = None  # type: ignore[assignment]
-    chances: Any = None
+    probabilities: Floats
     ends: Bools
     rewards: Floats | None = None
     reward_rates: Floats | None = None
     measures: Mapping[str, Floats] = field(default_factory=dict)
     are_rates: bool = False
     place: Callable[[int], str] = lambda _: "the table"
-
-    def __post_init__(self) -> None:
-        if self.chances is not None:
-            object.__setattr__(self, "probabilities", self.chances)
 
     @cached_property
     def grouped(self) -> tuple[Ints, Ints]:
@@ -108,19 +103,14 @@ class Transitions(_Labelled):
     def describe(self, entry: int) -> str:
         return describe_pair(self.states, self.origins[entry], self.actions, self.choices[entry])
 
-    def shares(self) -> Floats:
-        """Return each entry's share of its pair's total, which turns counts into probabilities."""
-        pairs = self.grouped[0]
-        totals = np.bincount(pairs, self.probabilities)[pairs]
-        return np.divide(self.probabilities, totals, out=np.zeros(len(pairs)), where=totals > 0)
-
     def model(self, *, terminal: Any = None, start: Any = None) -> Model:
         """Build the model. `terminal` and `start` are as for `Model.from_arrays`."""
         rows = self.rows()
         if self.are_rates:
             jumps = np.bincount(self.grouped[0], self.probabilities)
             measures = {name: amounts * jumps for name, amounts in rows.measures.items()}
-            rows = uniformised(replace(rows, rewards=self._per_time(rows), measures=measures))
+            rewards = rows.rewards * jumps + self._accruals()
+            rows = uniformised(replace(rows, rewards=rewards, measures=measures))
         return rows.model(terminal=terminal, start=start)
 
     def rows(self) -> "StateActionRows":
@@ -150,19 +140,18 @@ class Transitions(_Labelled):
             place=lambda row: self.place(firsts[row]),
         )
 
-    def _per_time(self, rows: "StateActionRows") -> Floats:
-        """Return what each pair earns in a unit of time, by its jumps and by accrual."""
+    def _accruals(self) -> Floats | float:
+        """Return what each pair earns in a unit of time, apart from its jumps."""
         pairs, firsts = self.grouped
-        from_jumps = rows.rewards * np.bincount(pairs, self.probabilities)
         if self.reward_rates is None:
-            return from_jumps
+            return 0.0
         if (differs := self.reward_rates != self.reward_rates[firsts][pairs]).any():
             entry = int(differs.argmax())
             raise InputError(
                 f"{self.place(entry)}: {self.describe(entry)} has another reward rate than before; "
                 "it accrues while the state lasts, so repeat it on each of the pair's rows"
             )
-        return from_jumps + self.reward_rates[firsts]
+        return self.reward_rates[firsts]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -272,6 +261,16 @@ def uniformised(rows: StateActionRows) -> StateActionRows:
         event_rate=event_rate,
         outcomes=None,
     )
+
+
+def outcomes_by_row(model: Model, outcomes: Outcomes) -> tuple[Ints, Outcomes]:
+    """Return the outcomes that can occur in a model, after the row of each."""
+    width = np.int64(len(model.actions) + 1)
+    keys = model.row_states * width + model.row_actions
+    wanted = outcomes.states * width + outcomes.actions
+    rows = np.searchsorted(keys, wanted).clip(max=model.n_rows - 1)
+    kept = (keys[rows] == wanted) & (outcomes.probabilities > 0)
+    return rows[kept], Outcomes(*(column[kept] for column in outcomes))
 
 
 def weighted_means(values: Floats, weights: Floats, groups: Ints, n_groups: int) -> Floats:
@@ -389,7 +388,7 @@ def _rescaled(matrix: csr_array, rows: Ints | slice, totals: Floats) -> csr_arra
     if not (isinstance(rows, slice) and matrix.data.all()):
         matrix = matrix.copy() if isinstance(rows, slice) else matrix[rows]
         matrix.eliminate_zeros()
-    if np.abs(totals - 1).max() <= _DOUBLE_ROUNDING:
+    if np.abs(totals - 1).max() <= DOUBLE_ROUNDING:
         return matrix
     scaled = np.repeat(totals, np.diff(matrix.indptr))
     np.divide(matrix.data, scaled, out=scaled)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from nearsight.core.aliases import Floats, Ints, Label, Labels, State
-from nearsight.models.assembly import StateActionRows
+from nearsight.models.assembly import DOUBLE_ROUNDING, StateActionRows
 
 
 class Block(NamedTuple):
@@ -79,8 +79,6 @@ class Search(Protocol):
 
 # From the order of the search to the order of the labels
 
-# Sums this close to 1 are left as they are.
-_ROUNDING = 1e-14
 _WORTH_A_KERNEL = 5_000_000
 
 
@@ -116,7 +114,7 @@ def arranged(
         block = blocks.pop()
         ranked = action_ranks[block.actions]
         rows = _destinations(block, first_row[state_ranks[block.states]], ranked)
-        scales = np.where(rates | (np.abs(block.totals - 1) <= _ROUNDING), 1.0, block.totals)
+        scales = np.where(rates | (np.abs(block.totals - 1) <= DOUBLE_ROUNDING), 1.0, block.totals)
         row_actions[rows], indptr[1:][rows] = ranked, np.diff(block.first_entry)
         rewards[rows], endings[rows] = block.rewards / scales, block.endings / scales
         placed.append((rows, block.first_entry, block.next_states, block.weights, scales))

@@ -71,12 +71,8 @@ class BoxPoints:
 
     def lister(self) -> Callable[[State], list[Action]]:
         """Return a function that lists the allowed actions of a state, in sorted order."""
-        find_ends, decode, allowed, size = (
-            self.end_finder(),
-            self.decoder(),
-            self.allowed,
-            self.size,
-        )
+        find_ends, decode = self.end_finder(), self.decoder()
+        allowed, size = self.allowed, self.size
         if not self.box.integer:
             raise InputError(
                 "a Box of real numbers cannot be listed; give it integer=True, or solve the "

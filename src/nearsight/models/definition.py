@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nearsight.core.actions import Box
+from nearsight.core.actions import MOST_ACTIONS, Box
 from nearsight.core.aliases import Label, Progress, State
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
@@ -18,7 +18,6 @@ from nearsight.core.states import StateCodec
 from nearsight.jit.digest import randomness_of
 
 Actions: TypeAlias = int | Sequence[Label] | Box | Callable[[State], Iterable[Label]]
-MOST_ACTIONS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

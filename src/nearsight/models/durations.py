@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, diags_array
 from nearsight.core.aliases import Bools, Floats
 from nearsight.core.errors import InputError
 from nearsight.core.model import ENDED, MOST_OUTCOMES, Model
-from nearsight.models.assembly import StateActionRows, uniformised
+from nearsight.models.assembly import StateActionRows, outcomes_by_row, uniformised
 
 # A step that takes no time is given this share of the shortest other step's.
 _INSTANT = 1e-9
@@ -50,23 +50,16 @@ def in_continuous_time(model: Model, discount: float) -> Model:
 
 def _discounted(model: Model, discount: float) -> tuple[csr_array, Floats, Floats]:
     """Return the chances of moves and of endings, each discounted, and the rows' lengths T."""
-    if (timed := model.durations) is None:
+    if model.durations is None:
         raise InputError(
             f"a discount needs the duration of each outcome, which is kept for {MOST_OUTCOMES:,} "
             "outcomes at most; ask for the average, or give the model as rates"
         )
-    width = np.int64(len(model.actions) + 1)
-    keys, wanted = (
-        model.row_states * width + model.row_actions,
-        timed.states * width + timed.actions,
-    )
-    rows = np.searchsorted(keys, wanted).clip(max=model.n_rows - 1)
-    kept = (keys[rows] == wanted) & (timed.probabilities > 0)
-    rows, reached, chances = rows[kept], timed.next_states[kept], timed.probabilities[kept]
-    chances = chances / np.bincount(rows, chances)[rows]
+    rows, (_, _, reached, probabilities, durations) = outcomes_by_row(model, model.durations)
+    probabilities = probabilities / np.bincount(rows, probabilities)[rows]
     interest, ends = -math.log(discount), reached == ENDED
-    weights = chances * np.exp(-interest * timed.rewards[kept])
-    lost = np.bincount(rows, -chances * np.expm1(-interest * timed.rewards[kept]), model.n_rows)
+    weights = probabilities * np.exp(-interest * durations)
+    lost = np.bincount(rows, -probabilities * np.expm1(-interest * durations), model.n_rows)
     moves = csr_array((weights[~ends], (rows[~ends], reached[~ends])), model.transitions.shape)
     endings = np.bincount(rows[ends], weights[ends], model.n_rows)
     # The row that pays a terminal state's own reward has no outcomes.

@@ -191,25 +191,19 @@ def _plain_rewards(given: Arrays, states: _Axis, actions: _Axis) -> Any:
             rewards if is_by_row or not _is_series(rewards) else _by_state(rewards, states, actions)
         )
     rows, columns = _row_labels(rewards), _column_labels(rewards)
+    cells = _cell_values(rewards)
     n_rows = None if given.state_indices is None else len(given.state_indices)
     if len(rewards) == n_rows != states.size(0):
         is_by_move = states.shares(columns) and rewards.shape[1] > 1
-        return (
-            _by_next_state(rewards, states, "rewards", np.nan)
-            if is_by_move
-            else _cell_values(rewards)
-        )
-    if states.shares(columns) and not actions.shares(columns) and actions.shares(rows):
-        return _table(
-            _cell_values(rewards).T, (columns, states), (rows, actions), "rewards", np.nan
-        )
-    if _cell_values(rewards).shape[1] == 1 and not actions.shares(columns):
-        return _table(
-            _cell_values(rewards), (rows, states), (None, _Axis("", None)), "rewards", np.nan
-        )
-    if _is_frame_of_transitions(given, rewards, actions):
-        return _square(rewards, states, "rewards", np.nan)
-    return _table(_cell_values(rewards), (rows, states), (columns, actions), "rewards", np.nan)
+        return _by_next_state(rewards, states, "rewards", np.nan) if is_by_move else cells
+    if not actions.shares(columns):
+        if states.shares(columns) and actions.shares(rows):
+            return _table(cells.T, (columns, states), (rows, actions), "rewards", np.nan)
+        if cells.shape[1] == 1:
+            return _table(cells, (rows, states), (None, _Axis("", None)), "rewards", np.nan)
+        if getattr(given.transitions, "shape", None) == rewards.shape:
+            return _square(rewards, states, "rewards", np.nan)
+    return _table(cells, (rows, states), (columns, actions), "rewards", np.nan)
 
 
 def _has_actions_as_keys(rewards: Mapping[Any, Any], states: _Axis, actions: _Axis) -> bool:
@@ -223,11 +217,6 @@ def _has_actions_as_keys(rewards: Mapping[Any, Any], states: _Axis, actions: _Ax
             )
         return len(keys) == actions.size(0)
     return actions.shares(keys) or (np.ndim(first) > 0 and not states.shares(keys))
-
-
-def _is_frame_of_transitions(given: Arrays, rewards: Any, actions: _Axis) -> bool:
-    is_one_matrix = getattr(given.transitions, "shape", None) == rewards.shape
-    return is_one_matrix and not actions.shares(_column_labels(rewards))
 
 
 def _by_action(parts: Any, actions: _Axis, name: str) -> list[Any]:

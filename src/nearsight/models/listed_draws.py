@@ -36,7 +36,7 @@ class UnlistedDrawError(Exception):
     """A draw takes too many values to list. The arguments are its method's name, and its entry."""
 
 
-class LinedTape(list[float]):
+class TracedTape(list[float]):
     """A tape for Python, which also knows who made each entry.
 
     Attributes
@@ -144,7 +144,7 @@ class UniformDraw:
         return float
 
     def _refuse(self, *_: Any) -> NoReturn:
-        LinedTape.refuse(self.tape, "random", self.at)
+        TracedTape.refuse(self.tape, "random", self.at)
 
     __float__ = __int__ = __index__ = __bool__ = __hash__ = __abs__ = __round__ = _refuse
     __pow__ = __rpow__ = __rtruediv__ = __floordiv__ = __mod__ = __format__ = _refuse

@@ -1,6 +1,5 @@
 """States and actions as rows of 64-bit words, which is how compiled code keeps them."""
 
-import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
@@ -12,6 +11,7 @@ import numpy as np
 from nearsight.core.aliases import Ints, Label, Labels
 from nearsight.core.labels import label_array
 from nearsight.core.states import label_order, parts_of, rebuilt, state_label
+from nearsight.jit.lowering import defined, without_garbage_collection
 
 _MOST_WORDS, _MOST_NAMES = 100, 100
 
@@ -26,7 +26,7 @@ class _Source:
     def __init__(self) -> None:
         self.words: list[str] = []
         self.misfits: list[str] = []
-        self.scope: dict[str, Any] = {"np": np, "__name__": __name__}
+        self.scope: dict[str, Any] = {"np": np}
 
     def word(self, packed: str) -> str:
         """Add a word, and return the expression that reads it."""
@@ -80,11 +80,8 @@ class _Name:
         position = "".join(f"{at} if {path} == {name} else " for at, name in enumerate(names))
         source.misfits.append(f"({position}-1) < 0")
         word = source.word(f"np.int64({position}-1)")
-        return (
-            "("
-            + "".join(f"{n} if {word} == {at} else " for at, n in enumerate(others))
-            + f"{last})"
-        )
+        choices = "".join(f"{name} if {word} == {at} else " for at, name in enumerate(others))
+        return f"({choices}{last})"
 
     def labels(self, columns: Iterator[Ints]) -> Iterable[Label]:
         return map(self.names.__getitem__, next(columns).tolist())
@@ -201,39 +198,30 @@ class Packing:
         self.width = len(source.words)
         if self.width > _MOST_WORDS:
             raise UnpackableError(f"compiled code takes up to {_MOST_WORDS} numbers in a state")
-        # Numba cannot loop over the parts of a mixed tuple, so they are written out.
-        text = (
-            f"def pack(value):\n"
-            f"    if {' or '.join(source.misfits) or False}:\n"
-            f"        raise ValueError('a label is of another type or length than the first')\n"
-            f"    return ({', '.join(source.words)},)\n"
-            f"def unpack(words, row):\n"
-            f"    return {unpacked}\n"
+        misfit = "ValueError('a label is of another type or length than the first')"
+        self.pack: Callable[[Any], tuple[int, ...]] = defined(
+            "value",
+            f"if {' or '.join(source.misfits) or False}: raise {misfit}",
+            f"return ({', '.join(source.words)},)",
+            **source.scope,
         )
-        exec(compile(text, "<packing>", "exec"), source.scope)
-        self.pack: Callable[[Any], tuple[int, ...]] = source.scope["pack"]
-        self.unpack: Callable[[Ints, int], Any] = source.scope["unpack"]
+        self.unpack: Callable[[Ints, int], Any] = defined(
+            "words, row", f"return {unpacked}", **source.scope
+        )
 
     def packed(self, values: Sequence[Any]) -> Ints:
         return np.array([self.pack(value) for value in values], np.int64)
 
     def labels(self, words: Ints) -> list[Label]:
         """Return the label for each row of words."""
-        collecting = gc.isenabled()
-        gc.disable()  # It would search a million new tuples for cycles, many times over.
-        try:
+        # The collector would search a million new tuples for cycles, many times over.
+        with without_garbage_collection():
             return list(self._whole.labels(iter(words.T)))
-        finally:
-            if collecting:
-                gc.enable()
 
     def label_array(self, words: Ints) -> Labels:
         labels = self.labels(words)
-        return (
-            np.fromiter(labels, object)
-            if isinstance(self._whole, _Group | _Record)
-            else label_array(labels)
-        )
+        has_parts = isinstance(self._whole, _Group | _Record)
+        return np.fromiter(labels, object) if has_parts else label_array(labels)
 
     def columns(self, words: Ints) -> list[Labels]:
         """Return the values of each component, or else the labels."""

@@ -135,11 +135,8 @@ class PlainSearch:
         return block
 
     def _visit(self, number: int, visits: _Visits) -> None:
-        state, label, reward_rate = (
-            self.states[number],
-            self._labels[number],
-            self.definition.reward_rate,
-        )
+        state, label = self.states[number], self._labels[number]
+        reward_rate = self.definition.reward_rate
         chosen: tuple[Label, ...] = ()
         try:
             for position, action in self._options(state):

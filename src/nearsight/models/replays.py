@@ -1,11 +1,10 @@
 """The model of a simulator, found by running its functions for each way their draws can fall."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +12,16 @@ from nearsight.core.aliases import Floats, Label, Progress, State
 from nearsight.core.errors import InputError
 from nearsight.core.labels import show
 from nearsight.core.listed_outcomes import check_result_form, fourth_flag, with_measures_of
+from nearsight.core.model import Model
 from nearsight.core.notes import note
+from nearsight.core.simulator import Simulator
 from nearsight.core.states import StateCodec, state_label
 from nearsight.jit.compiler import interpreted
 from nearsight.jit.digest import makes_generator, randomness_of
 from nearsight.jit.generators import new_generator
 from nearsight.models.definition import Definition
-from nearsight.models.listed_draws import LinedTape, ListedDraws, UniformDraw, UnlistedDrawError
-from nearsight.models.state_search import searched_fields
+from nearsight.models.listed_draws import ListedDraws, TracedTape, UniformDraw, UnlistedDrawError
+from nearsight.models.state_search import searched_model
 from nearsight.models.tape import (
     CHANCE,
     CUT,
@@ -32,9 +33,6 @@ from nearsight.models.tape import (
     begin,
     turn,
 )
-
-if TYPE_CHECKING:
-    from nearsight.core.simulator import Simulator
 
 _EFFORT_OF_A_RUN = 10
 # So many real runs check the first lists of outcomes, with this many for each.
@@ -49,7 +47,7 @@ class _Replays:
 
     def __init__(self, simulator: Simulator) -> None:
         self._reset, self._step = interpreted(simulator.reset), interpreted(simulator.step)
-        self.tape = LinedTape()
+        self.tape = TracedTape()
         self.gave_up_loops = False
         self._rng, self._real_runs = new_generator(0), 0
         for name, function in (("reset", simulator.reset), ("step", simulator.step)):
@@ -176,11 +174,9 @@ def _compilable(step: Callable[..., Any]) -> Callable[..., Iterator[tuple[Any, .
     return outcomes
 
 
-def simulated_fields(
-    simulator: Simulator, *, max_states: int, progress: Progress | None
-) -> dict[str, Any]:
-    """Return the fields of the model that a simulator plays."""
-    if not hasattr(simulator, "explicit_states"):
+def simulated_model(simulator: Simulator, *, max_states: int, progress: Progress | None) -> Model:
+    """Return the model that a simulator plays."""
+    if not isinstance(simulator, Simulator):
         raise InputError(f"from_simulator takes a Simulator, got a {type(simulator).__name__}")
     if not simulator.explicit_states:
         raise InputError(
@@ -205,14 +201,14 @@ def simulated_fields(
         allowed=simulator.allowed,
         **source,
     )
-    fields = searched_fields(definition, max_states=max_states, progress=progress)
-    if len(stuck := fields["states"][np.diff(fields["first_row"]) == 0]):
+    model = searched_model(definition, max_states=max_states, progress=progress)
+    if len(stuck := model.states[model.terminal]):
         raise InputError(
             f"no action is legal in state {show(stuck[:1])}; allow one, or have step return "
             "terminated=True on reaching it"
         )
     _note_omissions(replays, np.maximum(tape, replays.tape))
-    return fields | {"discount": simulator.discount}
+    return replace(model, discount=simulator.discount)
 
 
 def _note_omissions(replays: _Replays, tape: Floats) -> None:

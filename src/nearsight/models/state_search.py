@@ -1,25 +1,27 @@
 """Finding every state of a model given as code: in Python at first, compiled if there are many."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nearsight.core.aliases import Ints, Labels, Progress
+from nearsight.core.aliases import Ints, Label, Labels, Progress, State
 from nearsight.core.checks import check_count
 from nearsight.core.errors import InputError
 from nearsight.core.labels import label_array, show
-from nearsight.core.model import ENDED, Outcomes
+from nearsight.core.listed_outcomes import Name, fourth_flag, measure
+from nearsight.core.measures import parts_of
+from nearsight.core.model import ENDED, MOST_OUTCOMES, Model, Outcomes
 from nearsight.core.notes import note
-from nearsight.core.states import label_order
-from nearsight.models.assembly import start_distribution, uniformised
-from nearsight.models.block_checks import RowChecks, unrepeatable_state
+from nearsight.core.states import label_order, state_label
+from nearsight.models.assembly import checked_model, uniformised
 from nearsight.models.blocks import Block, Search, TooManyStatesError, arranged, ranks
 from nearsight.models.definition import Definition, shown_progress
-from nearsight.models.measures import measured_fields
 from nearsight.models.plain_search import PlainSearch
+from nearsight.models.state_numbers import SILENT_ROUNDING, SUM_TOLERANCE, start_distribution
 
 # Python lists this many simple outcomes in about the time that compiling takes.
 COMPILING_EFFORT = 1_000_000
@@ -28,6 +30,8 @@ COMPILING_EFFORT = 1_000_000
 _PLAIN_BREADTH, _COMPILED_BREADTH = 1_500_000, 20_000_000
 _FIRST_REVISITS, _VISIT_EFFORT = 30, 5
 _MOST_STATES = 2**29
+_OUTCOMES_A_REVISIT = 200
+_ROW_FIELDS = ("actions", "totals", "endings", "rewards")
 
 
 class _NotRepeatedError(InputError):
@@ -46,7 +50,7 @@ class _CheckedSearch:
     found_by_breadth: int | None = None
 
     def __post_init__(self) -> None:
-        self.checks = RowChecks(self.search, self.definition.rates)
+        self.checks = _RowChecks(self.search, self.definition.rates)
 
     @property
     def waiting(self) -> int:
@@ -61,7 +65,7 @@ class _CheckedSearch:
             block = search.advance(newest_first=self.found_by_breadth is not None)
         except TooManyStatesError:
             early = (self.found_by_breadth or search.n_found) // 2
-            raise too_many_states(search.columns(), search.components(), early=early) from None
+            raise _too_many_states(search.columns(), search.components(), early=early) from None
         is_simulated = self.definition.compilable and isinstance(search, PlainSearch)
         if is_simulated and self.definition.read_randomness() != randomness:
             raise InputError(
@@ -69,7 +73,7 @@ class _CheckedSearch:
                 "except from its rng argument"
             )
         revisits = 1 if self.blocks else _FIRST_REVISITS
-        if state := unrepeatable_state(search, block, self.definition, revisits=revisits):
+        if state := _unrepeatable_state(search, block, self.definition, revisits=revisits):
             raise _NotRepeatedError(
                 f"state {state} does not have the same outcomes each time; the functions must "
                 "remember nothing, and draw nothing except from a simulator's rng"
@@ -93,23 +97,33 @@ class _CheckedSearch:
             self.advance()
 
 
-def searched_fields(
-    definition: Definition, *, max_states: int, progress: Progress | None
-) -> dict[str, Any]:
-    """Return the fields of the model whose states can be reached from the start."""
+def searched_model(definition: Definition, *, max_states: int, progress: Progress | None) -> Model:
+    """Return the model whose states can be reached from the start.
+
+    Each measure is found as the reward of the same model, which is searched again for it.
+    """
     search = partial(_searched, min(check_count("max_states", max_states), _MOST_STATES), progress)
-    fields = search(definition, True)
-    names, size = fields.pop("measures"), fields["transitions"].nnz
-    return fields | measured_fields(definition, names, search, n_transitions=size)
+    model, texts = search(definition, may_compile=True)
+    duration, names = definition.duration, tuple(map(Name.of, texts))
+    if duration is not None and parts_of(duration, texts)[1]:
+        raise InputError(f"duration must name one measure, and not the ratio {duration!r}")
+    measures, durations = {}, None
+    for position, text in enumerate(texts):
+        # Only a plain search keeps the duration of each outcome, which a discount needs.
+        is_by_outcome = text == duration and model.transitions.nnz <= MOST_OUTCOMES
+        paid, _ = search(_paying(definition, names, position), may_compile=not is_by_outcome)
+        measures[text] = paid.rewards
+        durations = paid.outcomes if is_by_outcome else durations
+    return replace(model, measures=measures, duration=duration, durations=durations)
 
 
 def _searched(
-    most: int, progress: Progress | None, definition: Definition, may_compile: bool
-) -> dict[str, Any]:
-    """Search once. The field `measures` holds only their names."""
-    starts, chances = zip(*definition.starts, strict=True)
-    chances_of_starts = start_distribution(np.fromiter(starts, object), list(chances))
-    possible = np.flatnonzero(chances_of_starts)
+    most: int, progress: Progress | None, definition: Definition, *, may_compile: bool
+) -> tuple[Model, list[str]]:
+    """Search once. Return the model without its measures, and their names."""
+    starts, given = zip(*definition.starts, strict=True)
+    probabilities = start_distribution(np.fromiter(starts, object), list(given))
+    possible = np.flatnonzero(probabilities)
     if len(possible) > most:
         raise InputError(f"there are {len(possible):,} starting states, and max_states is {most:,}")
     plain = PlainSearch(definition, [starts[at] for at in possible], most)
@@ -120,8 +134,8 @@ def _searched(
         found = _finished_by_compiling(found, plain, most) or found
     found.finish()
     found.checks.report()
-    start = np.bincount(plain.start_numbers, chances_of_starts[possible], found.search.n_found)
-    return _fields(found, start) | {"measures": plain.measures}
+    start = np.bincount(plain.start_numbers, probabilities[possible], found.search.n_found)
+    return _model(found, start), sorted(plain.measures)
 
 
 def _finished_by_compiling(
@@ -144,7 +158,7 @@ def _finished_by_compiling(
     return None
 
 
-def _fields(found: _CheckedSearch, start: np.ndarray) -> dict[str, Any]:
+def _model(found: _CheckedSearch, start: np.ndarray) -> Model:
     search, definition = found.search, found.definition
     states, state_order = search.sorted_states()
     actions = label_array(search.actions())
@@ -153,34 +167,17 @@ def _fields(found: _CheckedSearch, start: np.ndarray) -> dict[str, Any]:
     state_ranks, action_ranks = ranks(state_order), ranks(action_order)
     if not any(len(block.actions) for block in found.blocks):
         raise InputError(f"no action is available at the start, in state {show(states)}")
-    pairs = arranged(
+    rows = arranged(
         found.blocks,
         (states, state_ranks),
         (actions[action_order], action_ranks),
         rates=definition.rates,
     )
-    event_rate, outcomes = None, None
     if definition.rates:
-        pairs = uniformised(pairs)
-        event_rate = pairs.event_rate
+        rows = uniformised(rows)
     elif isinstance(search, PlainSearch) and search.outcomes:
-        outcomes = _renumbered(search.outcomes, state_ranks, action_ranks)
-    row_counts = np.bincount(pairs.row_states, minlength=len(states))
-    if not row_counts.all():
-        note(f"these states have no actions, so they are terminal: {show(states[row_counts == 0])}")
-    return {
-        "states": states,
-        "actions": pairs.actions,
-        "start": start[state_order],
-        "transitions": pairs.transitions,
-        "rewards": pairs.rewards,
-        "endings": pairs.endings,
-        "first_row": np.concatenate([[0], np.cumsum(row_counts)]),
-        "row_actions": pairs.row_actions,
-        "components": search.components(),
-        "event_rate": event_rate,
-        "outcomes": outcomes,
-    }
+        rows = replace(rows, outcomes=_renumbered(search.outcomes, state_ranks, action_ranks))
+    return checked_model(replace(rows, components=search.components()), start[state_order])
 
 
 def _renumbered(parts: list[Outcomes], state_ranks: Ints, action_ranks: Ints) -> Outcomes:
@@ -192,12 +189,35 @@ def _renumbered(parts: list[Outcomes], state_ranks: Ints, action_ranks: Ints) ->
     )
 
 
+def _paying(definition: Definition, names: tuple[Name, ...], position: int) -> Definition:
+    """Restate the outcomes. The position is an argument, so one compilation serves all measures."""
+    plain, fast = definition.outcomes, definition.compilable or definition.outcomes
+    is_duration = names[position].text == definition.duration
+
+    def outcomes(state: State, action: Label) -> Iterator[tuple[Any, ...]]:
+        for item in plain(state, action):
+            amount = measure(item, names[position])
+            if not np.isfinite(amount) or (is_duration and amount < 0):
+                rule = "finite, and 0 or more" if is_duration else "finite"
+                raise InputError(f"{names[position].text!r} is {amount}, and must be {rule}")
+            yield item[0], item[1], amount, fourth_flag(item)
+
+    def compilable(state: State, action: Label, chosen: Any, *workspace: Any) -> Iterator[Any]:
+        for item in fast(state, action, *workspace):
+            yield item[0], item[1], measure(item, names[chosen[0]]), fourth_flag(item)
+
+    workspace = np.array([position]), *definition.workspace
+    return replace(
+        definition, outcomes=outcomes, compilable=compilable, workspace=workspace, reward_rate=None
+    )
+
+
 # Saying why there are too many states
 
 _MOST_NAMED = 6
 
 
-def too_many_states(
+def _too_many_states(
     columns: Sequence[Labels], names: Sequence[str] | None, *, early: int
 ) -> InputError:
     """Name the components that still took new values after the first `early` states."""
@@ -234,3 +254,98 @@ def _likely_slip(values: list[Any]) -> str:
     if any(hash(value) == object.__hash__(value) for value in values if value is not None):
         return "Objects without __eq__ all differ, so use tuples or frozen dataclasses. "
     return ""
+
+
+# Checking each block as soon as it is found, so that mistakes are refused early
+
+
+@dataclass
+class _RowChecks:
+    """Refuses wrong rows, and keeps count of those that it can mend."""
+
+    search: Search
+    rates: bool
+    rescaled: int = 0
+    furthest: float = 1.0
+    empty: int = 0
+    first_empty: str = ""
+
+    def checked(self, block: Block) -> Block:
+        """Return the block without the rows that have no outcomes, unless they are rates."""
+        totals, empty = block.totals, (block.totals == 0) & (not self.rates)
+        errors = np.where(empty | self.rates, 0, np.abs(totals - 1))
+        for wrong, values, fault in (
+            (
+                errors > SUM_TOLERANCE,
+                totals,
+                "probabilities that sum to {:.6g}; they must sum to 1",
+            ),
+            (~np.isfinite(totals), totals, "the rate {}; rates must be finite"),
+            (
+                ~np.isfinite(block.rewards),
+                block.rewards,
+                "the reward {}; keep rewards finite, and forbid actions with legal",
+            ),
+        ):
+            if wrong.any():
+                row = int(wrong.argmax())
+                raise InputError(f"{self._pair(block, row)} has {fault.format(values[row])}")
+        self.rescaled += int(np.sum(errors > SILENT_ROUNDING))
+        if errors.max(initial=0) > abs(self.furthest - 1):
+            self.furthest = totals[errors.argmax()]
+        if not empty.any():
+            return block
+        self.empty += int(empty.sum())
+        self.first_empty = self.first_empty or self._pair(block, int(empty.argmax()))
+        kept = ~empty
+        return block._replace(
+            first_row=np.concatenate([[0], np.cumsum(kept)])[block.first_row],
+            first_entry=block.first_entry[np.append(kept, True)],
+            **{name: getattr(block, name)[kept] for name in _ROW_FIELDS},
+        )
+
+    def report(self) -> None:
+        if self.rescaled:
+            note(
+                f"probabilities were rescaled to sum to 1 in {self.rescaled:,} rows; "
+                f"the furthest summed to {self.furthest:.6g}"
+            )
+        if self.empty:
+            more = f", and {self.empty - 1:,} more" if self.empty > 1 else ""
+            note(f"an action with no outcomes is unavailable: {self.first_empty}{more}")
+
+    def _pair(self, block: Block, row: int) -> str:
+        owner = block.states[np.searchsorted(block.first_row, row, side="right") - 1]
+        label = self.search.labels(np.array([owner]))[0]
+        return f"state {label!r:.200}, action {self.search.action(block.actions[row])!r}"
+
+
+def _unrepeatable_state(
+    search: Search, block: Block, definition: Definition, *, revisits: int
+) -> str | None:
+    """Visit some of a block's states again in Python, and name one that comes out otherwise."""
+    if not len(block.states):
+        return None
+    budget, shared = revisits * _OUTCOMES_A_REVISIT, definition.read_randomness()
+    # Steps of the golden ratio spread over the block, wherever the budget ends them.
+    for place in (np.arange(1, revisits + 1) * 0.618034 % 1 * len(block.states)).astype(int):
+        state = search.state(int(block.states[place]))
+        again = PlainSearch(definition, [state], math.inf)
+        labels, numbers = _rows(again, again.advance_once(), 0)
+        found_labels, found_numbers = _rows(search, block, place)
+        same = labels == found_labels and np.allclose(numbers, found_numbers, 1e-7, 1e-12, True)
+        if not same or (budget := budget - again.n_outcomes * definition.effort) <= 0:
+            break
+    return (
+        None if same and definition.read_randomness() == shared else f"{state_label(state)!r:.200}"
+    )
+
+
+def _rows(search: Search, block: Block, place: int) -> tuple[list[Any], np.ndarray]:
+    """Return the labels and the numbers in the rows of one state."""
+    rows = slice(block.first_row[place], block.first_row[place + 1])
+    entries = slice(block.first_entry[rows.start], block.first_entry[rows.stop])
+    labels = [search.action(number) for number in block.actions[rows]]
+    labels += search.labels(block.next_states[entries])
+    numbers = block.weights[entries], block.endings[rows], block.rewards[rows]
+    return labels, np.concatenate(numbers)

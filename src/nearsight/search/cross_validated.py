@@ -21,7 +21,7 @@ from nearsight.core.solver import Run
 from nearsight.core.statistics import TIE
 from nearsight.logs.counts import Counts
 from nearsight.logs.cross_validation import CrossValidation, fold_score, fold_stderr
-from nearsight.logs.folds import FOLDS
+from nearsight.logs.held_out import FOLDS
 from nearsight.search.space import Space
 from nearsight.search.verdict import MARGIN, all_failed, tied
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.solver import Run, Solver
-from nearsight.logs.caution import noise_of
+from nearsight.logs.pessimism import noise_of
 from nearsight.search.space import Axis
 from nearsight.tasks.registry import new_solver
 from nearsight.tasks.task import Job

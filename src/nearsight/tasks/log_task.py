@@ -25,17 +25,16 @@ from nearsight.exact.solver import ExactSolver
 from nearsight.learners.action_values.solver import ActionValueSolver
 from nearsight.learners.driver import Training, trained
 from nearsight.learners.features.binding import ACTION_VALUE_SOLVERS
-from nearsight.logs.caution import noise_of, rarity_penalties, unknown_state_costs
-from nearsight.logs.counts import Counts, Tally, continued, waiting
+from nearsight.logs.counts import Counts, Tally, with_self_loops, without_unknown_states
 from nearsight.logs.cross_validation import (
     CrossValidation,
     cross_fitted,
     unrecorded_states,
     whole_log_scores,
 )
-from nearsight.logs.folds import FOLDS
-from nearsight.logs.held_out import FEWEST_ROWS, Evaluator
+from nearsight.logs.held_out import FEWEST_ROWS, FOLDS, Evaluator
 from nearsight.logs.markov import check_markov
+from nearsight.logs.pessimism import noise_of, rarity_penalties, unknown_state_costs
 from nearsight.logs.provenance import log_fingerprint
 from nearsight.search import cross_validated
 from nearsight.search.cross_validated import NestedChoice, Preference
@@ -230,12 +229,14 @@ def iterations_on(counts: Counts, solver: Solver, run: Run) -> Iterations:
     costs = penalty * rarity_penalties(counts, objective) * counts.visits if penalty else 0.0
     if not goes_on:
         costs = costs + unknown_state_costs(counts, objective, run.planning_discount)
-    counts = replace(continued(counts) if goes_on else counts, rewards=counts.rewards - costs)
+    counts = replace(
+        without_unknown_states(counts) if goes_on else counts, rewards=counts.rewards - costs
+    )
     if isinstance(solver, ActionValueSolver):
         return solver._on_counts(counts, least, run)
     model = counts.model(least)
     if objective.final_rewards is not None:
-        model = waiting(model)
+        model = with_self_loops(model)
     return solver._on_model(model, run)
 
 
@@ -298,7 +299,9 @@ def _check_long_run(counts: Counts) -> None:
     if not endings.any():
         return
     if tally.points is None:
-        endless = counts.visits[end_components(continued(counts).model(), endings == 0)[1]].sum()
+        endless = counts.visits[
+            end_components(without_unknown_states(counts).model(), endings == 0)[1]
+        ].sum()
         expected = endless * endings.sum() / len(tally.log)
         if expected < min(EXPECTED_ENDINGS, endings.sum() / 4):
             raise InputError(

@@ -143,7 +143,7 @@ class Task(ABC):
 
     def predicted_discount(self, solver: Solver, run: Run, weight: float | None) -> float | None:
         """Return the planning discount that the paper's bound suggests, if it can be estimated."""
-        from nearsight.theory.step_errors import predict_discount
+        from nearsight.theory.error_analysis import predict_discount
 
         return predict_discount(self.problem, solver, run, weight)
 

@@ -247,10 +247,8 @@ def _bounds_by_parts(
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Return bounds on the two parts of the loss, and the bounds on the loss that they make."""
     planning, discount = run.planning_discount, run.discount
-    rewards, bellman = (
-        range_over(model, model.rewards),
-        bellman_error(model, rows, fitted, planning),
-    )
+    rewards = range_over(model, model.rewards)
+    bellman = bellman_error(model, rows, fitted, planning)
     rise, fall = (
         window_bound(tightest(found, planning, discount), planning, discount)
         for found in (paid, reward_rates(_costs_along(model, rows)))
