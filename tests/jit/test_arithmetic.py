@@ -95,6 +95,30 @@ def test_small_integers_of_numpy_do_not_widen():
         fast(np.array([100, 100], np.int8))
 
 
+def flags_added(which, levels, number):
+    first, second, _ = levels
+    if which == 0:
+        return (levels[0] > 0) + (number > 0)
+    if which == 1:
+        return (first > 0) + (second > 5) + (second - first > 0)
+    if which == 2:
+        return (levels.sum() > 0) + (np.exp(number) > 1)
+    if which == 3:
+        return int(first > 0) + (second > 0) + sum([level > 0 for level in levels])
+    return (number > 0) + (float(first) > 0) + (len(levels) > 0)
+
+
+def test_booleans_add_up_as_numpy_or_python_would_add_them():
+    fast, levels = compiled_once(flags_added), np.array([1, 2, 3])
+    for which in range(5):
+        assert fast(which, -levels, -1.0) == flags_added(which, -levels, -1.0)
+    for which in (0, 1, 2):
+        assert flags_added(which, levels, 1.0) is np.True_
+        with pytest.raises(ArithmeticError, match="count them"):
+            fast(which, levels, 1.0)
+    assert [fast(which, levels, 1.0) for which in (3, 4)] == [5, 3]
+
+
 def score(reward, steps):
     """The total of a long run, which is compiled while nothing has yet gone wrong."""
     simulator = ns.Simulator(

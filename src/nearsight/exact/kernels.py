@@ -10,8 +10,7 @@ from numba import njit
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.jit import kernel_cache
-from nearsight.jit.instructions import multiply_add, prefetch
-from nearsight.jit.kernel_cache import LEAN
+from nearsight.jit.kernel_cache import LEAN, multiply_add, prefetch
 from nearsight.jit.lowering import INLINED
 
 # Numba freezes these into its cache, so they are not imported. A test keeps them in step.

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from nearsight.core import states
+from nearsight.jit.desugaring import desugared
 from nearsight.jit.digest import (
     digest,
     enclosed_values,
@@ -29,25 +30,24 @@ from nearsight.jit.digest import (
     used_globals,
 )
 from nearsight.jit.forms import COMPILED_FORMS, Ragged
-from nearsight.jit.plain_syntax import plainer
 
-# Numba has its own versions of these libraries' functions, or `stand_ins` has.
+# Numba has its own versions of these libraries' functions, or `overloads` has.
 _LIBRARIES = {"numba", "numpy", "scipy", "random", "math", "cmath", "builtins", "_operator"}
 _LIBRARIES |= {"_heapq", "copy", "dataclasses", "itertools"}
 _LONGEST_TUPLE, _LONGEST_INLINED = 100, 600
 _THIS_PROCESS = uuid.uuid4().hex
 # By `code_key`. Each is kept with its original, so that no identity in its key is used again.
-_twins: dict[tuple[str, bool], tuple[Any, Any]] = {}
+_copies: dict[tuple[str, bool], tuple[Any, Any]] = {}
 # The length of the tuples that the code being compiled makes from lists.
 _tuple_length = ContextVar("tuple_length", default=0)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a twin of `function` that checks bounds and releases the GIL.
+    """Return a copy of `function` that checks bounds and releases the GIL.
 
     It compiles when first called, with the values that globals and closures have now.
     """
-    return twin(function, entry=True)
+    return _compiled_copy(function, entry=True)
 
 
 def compiled_once(function: Callable[..., Any], state: Any = None) -> Callable[..., Any]:
@@ -158,15 +158,15 @@ def _source(value: Any) -> Any:
     return None
 
 
-def twin(function: Any, *, entry: bool = False) -> Any:
+def _compiled_copy(function: Any, *, entry: bool = False) -> Any:
     """Return the copy that Numba compiles. Python can call it only if it is an `entry`."""
     from numba import njit
 
+    from nearsight.jit.overloads import added_names
     from nearsight.jit.passes import RewritingPipeline
-    from nearsight.jit.stand_ins import added_names
 
     length = _tuple_length.get()
-    if (key := (f"{code_key(function)}_{length}", entry)) not in _twins:
+    if (key := (f"{code_key(function)}_{length}", entry)) not in _copies:
         scope = {"__name__": __name__, **added_names(length)}
         cells = tuple(CellType() for _ in function.__closure__ or ())
         code, defaults = _all_positional(function)
@@ -183,16 +183,16 @@ def twin(function: Any, *, entry: bool = False) -> Any:
         }
         # Registered before its globals are converted, because it may be one of them.
         made = njit(copy, boundscheck=True, nogil=True, pipeline_class=RewritingPipeline, **options)
-        _twins[key] = made, (function, referenced_values(function))
+        _copies[key] = made, (function, referenced_values(function))
         scope |= {name: converted(value) for name, value in used_globals(function).items()}
         for cell, value in zip(cells, enclosed_values(function), strict=True):
             cell.cell_contents = converted(value)
-    return _twins[key][0]
+    return _copies[key][0]
 
 
 def _all_positional(function: FunctionType) -> tuple[CodeType, tuple[Any, ...]]:
     """Numba has no keyword-only arguments. A required one among them defaults to None."""
-    code = plainer(function.__code__)
+    code = desugared(function.__code__)
     count = code.co_argcount + code.co_kwonlyargcount
     last = map((function.__kwdefaults__ or {}).get, code.co_varnames[code.co_argcount : count])
     defaults = (*(function.__defaults__ or ()), *last)
@@ -214,11 +214,11 @@ def converted(value: Any, as_record: bool = False) -> Any:
     if getattr(value, "__func__", None) is states.StateCodec.write_numbers:
         return states.write_numbers  # Compiled states have one type, so there is nothing to check.
     if function := _source(value):
-        return twin(function)
+        return _compiled_copy(function)
     if isinstance(value, partial) and (plain := _without_partial(value)):
-        return twin(plain)
+        return _compiled_copy(plain)
     if isinstance(value, MethodType) and holds_settings(value.__self__):
-        return twin(_without_self(value))
+        return _compiled_copy(_without_self(value))
     if isinstance(value, np.ndarray):
         return value.copy()
     if type(value) is tuple:

@@ -1,4 +1,8 @@
-"""Sixteen float32 numbers that compiled code works on at once. Plain Python uses arrays."""
+"""A vector of float32 numbers that a kernel can hold in a variable. Plain Python uses an array.
+
+A function of `Lanes` exists only as machine code. These operations on `Lanes` serve the kernels
+that must also run with compiling switched off.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +13,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from nearsight.jit.lanes import Lanes, StridedColumn
 from nearsight.jit.lowering import compiled_form
 
 LANES = 16
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
 class _LanesType(types.Type):
@@ -20,21 +24,32 @@ class _LanesType(types.Type):
         super().__init__("FloatLanes")
 
 
-@register_model(_LanesType)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+register_model(_LanesType)(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, ir.VectorType(ir.FloatType(), LANES))
+)
+
+
+def _operand(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """Turn an array into a column, and a float into one lane. An index stays as it is."""
+    if isinstance(kind, types.Array):
+        return StridedColumn.of(context, builder, kind, value)
+    if isinstance(kind, types.Float):
+        number = context.cast(builder, value, kind, types.float32)
+        return Lanes(builder, builder.bitcast(number, ir.VectorType(number.type, 1)))
+    return Lanes(builder, value) if isinstance(kind, _LanesType) else value
 
 
 def _compiled_as(emit: Callable[..., Any], result: Any = None) -> Callable[[Any], Any]:
-    """Have compiled code emit the instructions of ``emit(context, builder, types, values)``."""
+    """Have compiled code run `emit` on `Lanes`, in the place of the decorated function."""
 
     @intrinsic
-    def instructions(_: Any, arguments: Any) -> Any:
+    def instructions(_: Any, kinds: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return emit(context, builder, arguments, cgutils.unpack_tuple(builder, values[0]))
+            given = zip(kinds, cgutils.unpack_tuple(builder, values[0]), strict=True)
+            made = emit(*(_operand(context, builder, kind, value) for kind, value in given))
+            return context.get_dummy_value() if made is None else made.value
 
-        return (result or _LanesType())(arguments), generate
+        return (result or _LanesType())(kinds), generate
 
     def register(plain: Any) -> Any:
         compiled_form(plain)(lambda *_: lambda *arguments: instructions(arguments))
@@ -43,58 +58,31 @@ def _compiled_as(emit: Callable[..., Any], result: Any = None) -> Callable[[Any]
     return register
 
 
-def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
-    data = context.make_array(kinds[0])(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(data, [values[1]]), _VECTOR.as_pointer())
-
-
-def _llvm(name: str) -> Callable[..., Any]:
-    def emit(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
-        signature = ir.FunctionType(_VECTOR, [_VECTOR] * len(values))
-        function = cgutils.get_or_insert_function(builder.module, signature, f"{name}.v{LANES}f32")
-        return builder.call(function, values)
-
-    return emit
-
-
-def _emit_spread(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
-    number = context.cast(builder, values[0], kinds[0], types.float32)
-    first = builder.insert_element(_VECTOR(ir.Undefined), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-
-
-def _emit_store(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
-    builder.store(values[2], _address(context, builder, kinds, values), align=4)
-    return context.get_dummy_value()
-
-
-@_compiled_as(
-    lambda context, builder, *rest: builder.load(_address(context, builder, *rest), align=4)
-)
+@_compiled_as(lambda vector, start: vector.shifted(start).load(0, LANES))
 def load(vector: Any, start: int) -> Any:
     return vector.ravel()[start : start + LANES].copy()
 
 
-@_compiled_as(_emit_store, types.none)
+@_compiled_as(lambda vector, start, lanes: vector.shifted(start).store(0, lanes), types.none)
 def store(vector: Any, start: int, lanes: Any) -> None:
     vector[start : start + LANES] = lanes
 
 
-@_compiled_as(_emit_spread)
+@_compiled_as(lambda number: number.spread(LANES))
 def spread(number: float) -> Any:
     return np.full(LANES, number, np.float32)
 
 
-@_compiled_as(_llvm("llvm.fmuladd"))
+@_compiled_as(lambda first, second, addend: first.call("fmuladd", second.value, addend.value))
 def multiply_add(first: Any, second: Any, addend: Any) -> Any:
     return first * second + addend
 
 
-@_compiled_as(_llvm("llvm.sqrt"))
+@_compiled_as(lambda lanes: lanes.call("sqrt"))
 def square_root(lanes: Any) -> Any:
     return np.sqrt(lanes)
 
 
-@_compiled_as(lambda context, builder, kinds, values: builder.fdiv(*values))
+@_compiled_as(lambda numerator, denominator: numerator / denominator)
 def divide(numerator: Any, denominator: Any) -> Any:
     return numerator / denominator

@@ -5,7 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
 
 from nearsight.jit.lowering import INLINED, Pipeline
 
@@ -51,3 +55,31 @@ def specialised(function: Any, *examples: Any) -> Callable[..., Any]:
 LEAN: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 lean_kernel = kernel(**LEAN, pipeline_class=Pipeline)
 lean_part = numba.njit(**LEAN, **INLINED)
+
+
+# The two processor instructions that kernels need and Numba does not offer
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> tuple[Any, Any]:
+    """Ask the processor to start loading ``array[index]``. A bad index does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        instruction = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        for_reading, into_every_cache, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        builder.call(instruction, [address, for_reading, into_every_cache, as_data])
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def multiply_add(typing_context: Any, left: Any, right: Any, added: Any) -> tuple[Any, Any]:
+    """Return ``left * right + added``, rounded only once."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return types.float64(types.float64, types.float64, types.float64), generate

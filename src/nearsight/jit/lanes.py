@@ -51,6 +51,7 @@ class Lanes:
     __add__ = _arithmetic("add", "fadd")
     __sub__ = _arithmetic("sub", "fsub")
     __mul__ = _arithmetic("mul", "fmul")
+    __truediv__ = _arithmetic("", "fdiv")
     __and__ = _arithmetic("and_")
     __or__ = _arithmetic("or_")
     __xor__ = _arithmetic("xor")
@@ -83,12 +84,12 @@ class Lanes:
             return other
         return self.wrap(ir.Constant(self.value.type, [other] * len(self)))
 
-    def call(self, instruction: str, *flags: ir.Value) -> Lanes:
+    def call(self, instruction: str, *others: ir.Value) -> Lanes:
         kind = self.value.type
         name = f"llvm.{instruction}.v{len(self)}{kind.element.intrinsic_name}"
-        signature = ir.FunctionType(kind, [kind, *(flag.type for flag in flags)])
+        signature = ir.FunctionType(kind, [kind, *(other.type for other in others)])
         function = cgutils.get_or_insert_function(self.builder.module, signature, name)
-        return self.wrap(self.builder.call(function, [self.value, *flags]))
+        return self.wrap(self.builder.call(function, [self.value, *others]))
 
     def cast(self, how: str, element: ir.Type, lanes: int | None = None) -> Lanes:
         kind = ir.VectorType(element, lanes or len(self))
@@ -113,12 +114,13 @@ class Lanes:
         return largest([exponent - _EXPONENT_OF_A_HALF, self.like(0)])
 
     def shuffled(self, lanes: Iterable[int]) -> Lanes:
-        order = ir.Constant(ir.VectorType(_INT, LANES), list(lanes))
+        sources = list(lanes)
+        order = ir.Constant(ir.VectorType(_INT, len(sources)), sources)
         return self.wrap(self.builder.shuffle_vector(self.value, self.value, order))
 
-    def spread(self) -> Lanes:
+    def spread(self, lanes: int = LANES) -> Lanes:
         """Copy the first lane into a full vector."""
-        return self.shuffled([0] * LANES)
+        return self.shuffled([0] * lanes)
 
     def across(self, pick: Callable[[Sequence[Lanes]], Lanes]) -> Lanes:
         """Put in every lane what `pick` chooses from all of them."""
@@ -229,6 +231,11 @@ class StridedColumn(NamedTuple):
     top: ir.Value
     stride: int
 
+    @classmethod
+    def of(cls, context: Any, builder: ir.IRBuilder, kind: Any, array: ir.Value) -> StridedColumn:
+        """View a Numba array as one column."""
+        return cls(builder, context.make_array(kind)(context, builder, array).data, 1)
+
     def shifted(self, offset: ir.Value | int) -> StridedColumn:
         distance = _INT(offset) if isinstance(offset, int) else offset
         return self._replace(top=self.builder.gep(self.top, [distance]))
@@ -273,8 +280,7 @@ def inlined(*results: type[np.generic]) -> Callable[[Callable[..., Any]], Any]:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
             def unwrap(kind: Any, value: ir.Value) -> Any:
                 if isinstance(kind, numba.types.Array):
-                    data = context.make_array(kind)(context, builder, value).data
-                    return StridedColumn(builder, data, 1)
+                    return StridedColumn.of(context, builder, kind, value)
                 return kind.literal_value if isinstance(kind, numba.types.StringLiteral) else value
 
             answer = function(*map(unwrap, signature.args, values))

@@ -12,9 +12,11 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
@@ -22,6 +24,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
 from numba.core.errors import UnsupportedError
+from numba.core.ir import Var
+from numba.core.ir_utils import build_definitions
 from numba.core.lowering import Lower
 from numba.core.typed_passes import BaseNativeLowering, NativeLowering
 from numba.core.unsafe.eh import exception_check
@@ -32,12 +36,15 @@ _WITH_OVERFLOW = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 # The largest is a little short of 2**63, since it is compared as a float.
 _LOWEST, _LARGEST = -(2**63), 9.2e18
 _TOO_LARGE = OverflowError, ("an integer outgrows its bits",)
+_TWO_TRUTHS = ArithmeticError, ("NumPy adds True and True to True; to count them, use int()",)
+_BINARY = {"binop", "inplace_binop"}
+_TAKING_APART = {"getitem", "static_getitem", "exhaust_iter", "getiter", "iternext", "pair_first"}
 _NOT_FINITE = ArithmeticError, ("a result is not a finite real number",)
 
 
 def is_checked(file: str) -> bool:
     """Whether a file's code is a user's, or stands in for the built-ins that such code calls."""
-    return not Path(file).is_relative_to(_PACKAGE) or Path(file).stem == "stand_ins"
+    return not Path(file).is_relative_to(_PACKAGE) or Path(file).stem == "overloads"
 
 
 class _CheckedLower(Lower):
@@ -56,6 +63,8 @@ class _CheckedLower(Lower):
                 self._check_operands(op, left, right, expr.static_rhs)
                 result = super().lower_binop(kind, expr, op)
             self._check_width(result, operands)
+            if self._adds_truths(expr) and any(map(self._comes_from_numpy, operands)):
+                self._raise_if(self.builder.icmp_signed(">", result, result.type(1)), *_TWO_TRUTHS)
             return self.context.cast(self.builder, result, kind, resty)
         result = super().lower_binop(resty, expr, op)
         if op is operator.pow:
@@ -112,6 +121,41 @@ class _CheckedLower(Lower):
             span = result.type(kind.maxval - kind.minval)
             self._raise_if(self.builder.icmp_unsigned(">", offset, span), *_TOO_LARGE)
 
+    def _adds_truths(self, expr: Any) -> bool:
+        """Whether it is a sum of booleans alone, which Python counts and NumPy joins by `or`."""
+
+        def is_truth(variable: Any) -> bool:
+            is_boolean = isinstance(self.typeof(variable.name), types.Boolean)
+            made = self._definitions[variable.name] if variable.is_temp else ()
+            return is_boolean or any(map(self._adds_truths, made))
+
+        is_sum = getattr(expr, "op", None) in _BINARY and expr.fn in (operator.add, operator.iadd)
+        return is_sum and is_truth(expr.lhs) and is_truth(expr.rhs)
+
+    def _comes_from_numpy(self, variable: Any) -> bool:
+        """Whether this function works a variable out from an array, or with NumPy's functions.
+
+        Numba has one type for a number of Python's and one of NumPy's, so only its origin tells.
+        """
+        names = [variable.name]
+        for name in names:  # It grows.
+            for made in self._definitions[name]:
+                operation = getattr(made, "op", None)
+                if operation == "call" and _is_numpys(self.typeof(made.func.name)):
+                    return True
+                if isinstance(made, Var):
+                    sources = [made]
+                elif operation in _BINARY:
+                    sources = [made.lhs, made.rhs]
+                else:
+                    sources = [made.value] if operation in _TAKING_APART else []
+                names += {source.name for source in sources} - set(names)
+        return any(isinstance(self.typeof(name), types.Array) for name in names)
+
+    @cached_property
+    def _definitions(self) -> Any:
+        return build_definitions(self.blocks)
+
     def _check_negatable(self, variable: Any) -> None:
         if self.typeof(variable.name) == types.int64:
             number = self.loadvar(variable.name)
@@ -142,6 +186,13 @@ class _CheckedLower(Lower):
     def _raise_if(self, condition: Any, error: type[Exception], message: tuple[str]) -> None:
         with self.builder.if_then(condition, likely=False):
             self.return_exception(error, message, self.loc)
+
+
+def _is_numpys(function: Any) -> bool:
+    """Whether it is the type of a function of NumPy's, or of a method of an array."""
+    key = getattr(function, "typing_key", None)
+    is_method = isinstance(getattr(function, "this", None), types.Array)
+    return is_method or isinstance(key, np.ufunc) or getattr(key, "__module__", "") == "numpy"
 
 
 def _is_in(function: Any, module: Any) -> bool:

@@ -22,8 +22,8 @@ from numba.core.untyped_passes import InlineClosureLikes
 from nearsight.jit import records, typed_forms  # noqa: F401
 from nearsight.jit.digest import holds_settings
 from nearsight.jit.lowering import Pipeline, is_checked
+from nearsight.jit.overloads import REPLACEMENTS, require_assigned
 from nearsight.jit.records import DICTIONARY, RecordClass
-from nearsight.jit.stand_ins import REPLACEMENTS, require_assigned
 
 _UNKNOWN = object()
 
@@ -137,13 +137,9 @@ def _read_by(statement: Any) -> list[Any]:
     if not isinstance(statement, ir.Assign):
         return statement.list_vars()
     value = statement.value
-    return (
-        [value]
-        if isinstance(value, ir.Var)
-        else value.list_vars()
-        if isinstance(value, ir.Expr)
-        else []
-    )
+    if isinstance(value, ir.Var):
+        return [value]
+    return value.list_vars() if isinstance(value, ir.Expr) else []
 
 
 # Settings

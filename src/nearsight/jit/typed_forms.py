@@ -16,8 +16,8 @@ from nearsight.core import listed_outcomes
 from nearsight.core.states import read_numbers, write_numbers
 from nearsight.jit import forms
 from nearsight.jit.lowering import compiled_form, defined
+from nearsight.jit.overloads import NUMBERS
 from nearsight.jit.records import DICTIONARY, DictionaryType, RecordType, values_of
-from nearsight.jit.stand_ins import NUMBERS
 
 
 @compiled_form(forms.item_at)

@@ -26,7 +26,7 @@ from nearsight.core.records import Record, weights_from_json
 from nearsight.core.simulator import Simulator
 from nearsight.core.solver import Fit, Run, child_seed, no_progress
 from nearsight.core.streams import Player
-from nearsight.jit.dials import Dial
+from nearsight.jit.parameters import Parameters
 from nearsight.learners.divergence import GrowthWatch
 from nearsight.simulation.checker import with_measures_found
 from nearsight.simulation.play import checked_result
@@ -48,11 +48,11 @@ class Pricing:
     """
 
     def __init__(self, names: Sequence[str], discount: float | None = None) -> None:
-        self.names, self.discount, self._dial = tuple(names), discount, Dial(len(names))
-        self.prices = self._dial.values
+        self.names, self.discount, self._parameters = tuple(names), discount, Parameters(len(names))
+        self.prices = self._parameters.values
 
     def of(self, simulator: Simulator) -> Simulator:
-        names, price = tuple(map(Name.of, self.names)), self._dial.read
+        names, price = tuple(map(Name.of, self.names)), self._parameters.read
         if self.discount is None:
             step, outcomes = _with_prices(simulator, names, price)
         else:

@@ -1,6 +1,6 @@
 """Restate Python that Numba has no bytecode for, from the function's source.
 
-Names that begin with ``nearsight_`` are defined in `stand_ins`.
+Names that begin with ``nearsight_`` are defined in `overloads`.
 """
 
 import ast
@@ -18,17 +18,17 @@ _EXHAUSTING = {"all", "any", "list", "max", "min", "sorted", "sum", "tuple"}
 _PACKAGE = Path(__file__).parents[1]
 
 
-def plainer(code: CodeType) -> CodeType:
+def desugared(code: CodeType) -> CodeType:
     """Return code that does the same in plainer syntax, if the source is at hand and unchanged."""
     if Path(code.co_filename).is_relative_to(_PACKAGE):
         return code
     linecache.checkcache(code.co_filename)
     source = "".join(linecache.getlines(code.co_filename))
-    return _plainer_functions(source, code.co_filename).get(code, code)
+    return _desugared_functions(source, code.co_filename).get(code, code)
 
 
 @lru_cache(maxsize=16)
-def _plainer_functions(source: str, file: str) -> dict[CodeType, CodeType]:
+def _desugared_functions(source: str, file: str) -> dict[CodeType, CodeType]:
     def functions(tree: ast.Module) -> dict[Any, list[CodeType]]:
         found = defaultdict(list)
         for code in _functions_in(compile(tree, file, "exec", dont_inherit=True)):
@@ -38,7 +38,7 @@ def _plainer_functions(source: str, file: str) -> dict[CodeType, CodeType]:
     try:
         with warnings.catch_warnings(action="ignore"):
             before = functions(tree := ast.parse(source))
-            after = functions(ast.fix_missing_locations(_Restating().visit(tree)))
+            after = functions(ast.fix_missing_locations(_Desugaring().visit(tree)))
     except (SyntaxError, ValueError):
         return {}
     matched = [
@@ -59,7 +59,7 @@ def _functions_in(code: CodeType) -> Iterator[CodeType]:
             yield from _functions_in(inner)
 
 
-class _Restating(ast.NodeTransformer):
+class _Desugaring(ast.NodeTransformer):
     def __init__(self) -> None:
         self._function: ast.AST = ast.Pass()
 

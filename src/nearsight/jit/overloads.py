@@ -14,7 +14,7 @@ import numpy as np
 from numba import types
 
 from nearsight.jit import records
-from nearsight.jit.instructions import multiply_add
+from nearsight.jit.kernel_cache import multiply_add
 from nearsight.jit.lowering import by_type, compiled_form, defined, helper
 
 NUMBERS = (types.Integer, types.Float, types.Boolean)
@@ -265,7 +265,7 @@ REPLACEMENTS = {
 
 
 def added_names(length: int) -> dict[str, Any]:
-    """Return `tuple`, for states of so many numbers, and the names that `plain_syntax` uses."""
+    """Return `tuple`, for states of so many numbers, and the names that `desugaring` uses."""
     used = _joined, _listed, _replaced, matrix_product, _min_by_key, _max_by_key, _sorted_by_key
     named = {f"nearsight_{one.__name__.strip('_')}": one for one in used}
     return {"tuple": _tuple_maker(length), **named}

@@ -1,7 +1,7 @@
 """Numbers that compiled code reads as it runs, so that changing them needs no new compilation.
 
 They lie in one table, which machine code finds by name. So that code can be kept on disk, and it
-depends only on which row of the table a dial has.
+depends only on which row of the table each set of them has.
 """
 
 import ctypes
@@ -20,16 +20,16 @@ from numba.extending import intrinsic
 from nearsight.core.errors import InputError
 from nearsight.jit.forms import COMPILED_FORMS
 
-MOST_NUMBERS, _MOST_DIALS = 32, 16_384
-_SYMBOL = "nearsight_dials"
+MOST_NUMBERS, _MOST_ROWS = 32, 16_384
+_SYMBOL = "nearsight_parameters"
 # Mapped memory is shared with worker processes that are forked.
-_memory = mmap.mmap(-1, 8 * _MOST_DIALS * MOST_NUMBERS)
-_table = np.frombuffer(_memory, np.float64).reshape(_MOST_DIALS, MOST_NUMBERS)
+_memory = mmap.mmap(-1, 8 * _MOST_ROWS * MOST_NUMBERS)
+_table = np.frombuffer(_memory, np.float64).reshape(_MOST_ROWS, MOST_NUMBERS)
 binding.add_symbol(_SYMBOL, ctypes.addressof(ctypes.c_char.from_buffer(_memory)))
-_free_rows, _lock = list(range(_MOST_DIALS)), threading.RLock()
+_free_rows, _lock = list(range(_MOST_ROWS)), threading.RLock()
 
 
-class Dial:
+class Parameters:
     """Some numbers, for as long as this object lives.
 
     Attributes
