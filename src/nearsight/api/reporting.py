@@ -5,7 +5,8 @@ import time
 from collections import Counter
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
+from enum import Enum
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ from nearsight.core.policy import Policy, TabularPolicy
 from nearsight.core.results import Comparison, Solution, Tuning
 from nearsight.core.simulator import Simulator, has_listed_actions
 from nearsight.core.solver import Run
-from nearsight.core.states import component_names, state_label
+from nearsight.core.states import component_names, parts_of, state_label
 from nearsight.environments.reading import checked_problem
 from nearsight.report.results import Report
 from nearsight.report.rules import Component, StateGrid, components_of
@@ -96,6 +97,7 @@ def with_evidence(report: Report) -> Report:
         spread = model_spread(why) if problem.outcomes else None
         return replace(report, why=why, spread=None if spread and spread.mean_rewards else spread)
     if isinstance(problem, Simulator):
+        problem = replace(problem, max_steps=found.horizon or problem.max_steps)
         spread = _played_spread(problem, policy, found)
         return replace(report, visited=_played_grids(problem, policy), spread=spread)
     if isinstance(problem, Log) and not isinstance(policy, TabularPolicy):
@@ -136,13 +138,14 @@ def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -
     def record(state: Any) -> Any:
         return deepcopy(simulator.observe(state) if simulator.observe else state)
 
-    length = min(simulator.max_steps or _SAMPLED_EPISODE, _SAMPLED_EPISODE)
-    play = transitions(simulator, played, seed=0, max_steps=length, record=record)
+    play = transitions(
+        simulator, played, max_steps=_SAMPLED_EPISODE, record=record, records_destinations=False
+    )
     visits, deadline = [], np.inf
     for transition in islice(play, _SAMPLED_STATES):
         label = state_label(seen := transition.origin)
-        parts = label if isinstance(label, tuple) else (label,)
-        is_plain = all(isinstance(part, int | float | str) for part in parts)
+        parts = parts_of(label) if isinstance(label, tuple) or is_dataclass(label) else (label,)
+        is_plain = all(isinstance(part, int | float | str | Enum) for part in parts)
         if not (is_plain and 0 < len(parts) <= _MOST_COMPONENTS):
             return []
         alternative = None if asked is None else state_label(asked.action(seen))

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import fields, is_dataclass
 from decimal import Decimal, InvalidOperation
 from difflib import get_close_matches
 from functools import cached_property
@@ -183,6 +184,9 @@ def folded(text: str) -> str:
 def split_states(states: Labels, names: tuple[str, ...] | None) -> dict[str, Labels]:
     """Return each component's labels by its name, or the states whole under "state"."""
     given = states.tolist() if states.dtype == object else []
+    if given and is_dataclass(given[0]) and len(set(map(type, given))) == 1:
+        names = tuple(field.name for field in fields(given[0]))
+        given = [tuple(getattr(state, name) for name in names) for state in given]
     lengths = {len(state) if isinstance(state, tuple) else 0 for state in given}
     if len(lengths) != 1 or not (count := lengths.pop()):
         return {names[0] if names and len(names) == 1 else "state": states}

@@ -6,7 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -23,8 +23,8 @@ from nearsight.core.checks import (
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
 from nearsight.core.notes import note
-from nearsight.core.records import Record, labels_to_json, unsavable
-from nearsight.core.states import listed_key
+from nearsight.core.records import Record, labels_to_json, states_to_json, unsavable
+from nearsight.core.states import listed_key, without_dataclasses
 from nearsight.core.streams import Player
 
 if TYPE_CHECKING:
@@ -179,11 +179,13 @@ class TabularPolicy(Policy, Mapping[Label, Label]):
         layout = {
             key: list(value) for key, value in self.layout._asdict().items() if value is not None
         }
-        states, actions = labels_to_json(self.states), labels_to_json(self.action_labels)
+        if any(map(is_dataclass, self.states[:1])) and len(set(map(type, self.states))) == 1:
+            layout["components"] = [field.name for field in fields(self.states[0])]
+        states, actions = states_to_json(self.states), labels_to_json(self.action_labels)
         return {"states": states, "actions": actions, **layout}
 
     def __getitem__(self, state: Label) -> Label:
-        return self._table[state]
+        return self._table[state if state in self._table else without_dataclasses(state)]
 
     def __iter__(self) -> Iterator[Label]:
         return iter(self._table)

@@ -3,12 +3,14 @@
 import math
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from nearsight.core.aliases import Floats, Label
+from nearsight.core.aliases import Floats, Label, Labels
 from nearsight.core.errors import InputError
+from nearsight.core.states import without_dataclasses
 
 Record: TypeAlias = Mapping[str, Any]
 
@@ -18,6 +20,14 @@ def labels_to_json(labels: Iterable[Label]) -> list[Any]:
     if isinstance(labels, np.ndarray) and labels.dtype.kind in "iu":
         return labels.tolist()
     return [_label_to_json(label) for label in labels]
+
+
+def states_to_json(states: Labels) -> list[Any]:
+    """Write frozen dataclasses as their values, unless only their classes tell them apart."""
+    with suppress(InputError):
+        return labels_to_json(states)
+    plain = list(map(without_dataclasses, states))
+    return labels_to_json(plain if len(set(plain)) == len(plain) else states)
 
 
 def _label_to_json(label: Any) -> Any:

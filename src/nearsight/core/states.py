@@ -153,9 +153,16 @@ def listed_key(state: State, keys: Container[Label]) -> Label:
     The state may also be given as its key. If it is not listed, the result is not in `keys`.
     """
     label = state_label(state)
-    if isinstance(label, tuple) and (label not in keys or _form(state, _is_own_key)):
-        written = _written_out(state)
-        return written if written in keys else label
+    may_be_text = isinstance(label, tuple) and (label not in keys or _form(state, _is_own_key))
+    if may_be_text and (written := _written_out(state)) in keys:
+        return written
+    return label if label in keys else without_dataclasses(label)
+
+
+def without_dataclasses(label: Label) -> Label:
+    """Replace each frozen dataclass in a label by a tuple of its values, as a saved table does."""
+    if isinstance(label, tuple) or is_dataclass(label):
+        return tuple(map(without_dataclasses, parts_of(label)))
     return label
 
 

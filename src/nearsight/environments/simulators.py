@@ -96,9 +96,7 @@ class Survey:
         def trace(seed: int) -> str:
             adapter = Adapter(self._source.made(seed))
             simulator = _simulator(adapter, self._actions(), adapter.is_masked)
-            played = transitions(
-                simulator, None, seed=0, max_steps=_COMPARED_STEPS, record=observed
-            )
+            played = transitions(simulator, None, max_steps=_COMPARED_STEPS, record=observed)
             return repr([step[:4] for step in islice(played, _COMPARED_STEPS)])
 
         return trace(1) != trace(2) and trace(1) == trace(1)
@@ -118,7 +116,7 @@ class Survey:
         """Also true of observations that are not numbers, which can only be counted."""
         adapter = self._adapter
         simulator = _simulator(adapter, actions, adapter.is_masked)
-        played = transitions(simulator, None, seed=0, max_steps=_SURVEYED_STEPS, record=observed)
+        played = transitions(simulator, None, max_steps=_SURVEYED_STEPS, record=observed)
         seen = set()
         for step in islice(played, _SURVEYED_STEPS):
             seen.add(step.origin)

@@ -22,7 +22,7 @@ from nearsight.jit.digest import makes_generator, randomness_of
 from nearsight.jit.generators import new_generator
 from nearsight.simulation.action_spaces import action_space
 from nearsight.simulation.hosting import host_of
-from nearsight.simulation.play import Transition, checked_step, transitions
+from nearsight.simulation.play import Transition, checked_step, random_play
 
 _USE_RNG = "draw every random number from the rng argument"
 _OTHER_GENERATORS = "np.random or random, or a generator of its own, which ignore the seed"
@@ -71,15 +71,17 @@ def check_simulator(simulator: Simulator, *, steps: int = 300, rng: Rng = 0) -> 
 
 def check_briefly(simulator: Simulator) -> None:
     """Catch what would pass for sound play, such as a reward in the place of `terminated`."""
-    rules = filter(None, (simulator.reset, simulator.step, simulator.legal))
-    if all(str(getattr(rule, "__module__", "")).startswith("nearsight.domains") for rule in rules):
-        return  # No user wrote it.
-    if host_of(simulator):
-        return  # An environment is checked at every step.
+    if _is_built_in(simulator) or host_of(simulator):  # An environment is checked at every step.
+        return
     if simulator.explicit_states:
         check_play(simulator, [], steps=BRIEF_STEPS)
     else:
         _play(simulator, BRIEF_STEPS, seed=0)
+
+
+def _is_built_in(simulator: Simulator) -> bool:
+    rules = filter(None, (simulator.reset, simulator.step, simulator.legal))
+    return all(str(getattr(one, "__module__", "")).startswith("nearsight.domains") for one in rules)
 
 
 def check_play(
@@ -305,12 +307,9 @@ def _shown(value: Any) -> str:
 def with_measures_found(simulator: Simulator, asked: Iterable[str]) -> Simulator:
     """Return the simulator with its measures' names. Refuse any name asked for that it lacks."""
     wanted = [*filter(None, [simulator.duration]), *asked]
-    if not wanted and str(getattr(simulator.step, "__module__", "")).startswith(
-        "nearsight.domains"
-    ):
+    if not wanted and _is_built_in(simulator):
         return simulator
-    limit = simulator.max_steps or (_EPISODE_STEPS if wanted else _FIRST_STEPS)
-    played = transitions(simulator, None, seed=0, max_steps=limit)
+    played = random_play(simulator, _EPISODE_STEPS if wanted else _FIRST_STEPS)
     found = _names(islice(played, _FIRST_STEPS))
     parts = {part.strip() for name in wanted if name not in found for part in name.split("/")}
     if not parts <= found or (found and simulator.explicit_states):

@@ -34,7 +34,12 @@ from nearsight.simulation.lookahead_kernels import (
     KnownChoices,
     total_linear_values,
 )
-from nearsight.simulation.play import SAMPLED_EPISODE_STEPS, LoopStream, Play, transitions
+from nearsight.simulation.play import (
+    SAMPLED_EPISODE_STEPS,
+    LoopStream,
+    Play,
+    random_play,
+)
 from nearsight.simulation.scenarios import ScenarioSearch
 
 MOST_SAVED_SCENARIOS = 1024
@@ -166,8 +171,7 @@ def first_scenarios(policy: GreedyPolicy) -> ScenarioSearch:
     simulator, is_sampled = policy.simulator, policy.feature_set.lookahead is None
     search = ScenarioSearch(simulator, seed=0, is_sampled=is_sampled)
     if search.is_needed:
-        limit = simulator.max_steps or SAMPLED_EPISODE_STEPS
-        played = islice(transitions(simulator, None, seed=0, max_steps=limit), _SAMPLED_STATES)
+        played = islice(random_play(simulator, SAMPLED_EPISODE_STEPS), _SAMPLED_STATES)
         search.choose(policy, [step.origin for step in played][::10], candidates=512)
     return search
 

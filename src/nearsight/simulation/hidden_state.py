@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -23,7 +23,7 @@ from nearsight.core.states import (
 )
 from nearsight.core.streams import TERMINATED
 from nearsight.jit.digest import digest
-from nearsight.simulation.play import transitions
+from nearsight.simulation.play import random_play
 
 _Place = tuple[int, ...]
 _STEPS, _EPISODE_STEPS = 200, 50
@@ -133,8 +133,8 @@ def _source(values: Floats, seen: Floats) -> tuple[int, float, float, bool] | No
 
 
 def _random_play(simulator: Simulator, record: Callable[[State], Any]) -> Iterator[Any]:
-    played = transitions(simulator, None, seed=0, max_steps=_EPISODE_STEPS, record=record)
-    return islice(played, _STEPS)
+    short = replace(simulator, max_steps=min(simulator.max_steps or _STEPS, _EPISODE_STEPS))
+    return islice(random_play(short, _EPISODE_STEPS, record), _STEPS)
 
 
 def _leaves(label: Label, place: _Place = ()) -> Iterator[tuple[_Place, Any]]:

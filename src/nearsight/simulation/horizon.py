@@ -12,7 +12,7 @@ from nearsight.core.aliases import State
 from nearsight.core.errors import refuse
 from nearsight.core.listed_outcomes import checked_outcome
 from nearsight.core.objectives import Objective
-from nearsight.core.simulator import Simulator
+from nearsight.core.simulator import Simulator, action_labels
 from nearsight.simulation.play import checked_step
 
 
@@ -37,15 +37,14 @@ def with_step_in_state(
     """Return the simulator to learn on: its states are ``(state, step)``, and its episodes end.
 
     Final rewards are paid by one more step, whatever its action. So the values learn them, and a
-    saved policy can look ahead without their function.
+    saved policy can look ahead without their function. That step calls no other function of the
+    user's, since those may be written for the horizon's periods alone.
     """
-    reset, move, legal, allowed = (
-        simulator.reset,
-        checked_step(simulator),
-        simulator.legal,
-        simulator.allowed,
-    )
+    reset, move = simulator.reset, checked_step(simulator)
+    legal: Any = simulator.legal
+    allowed: Any = simulator.allowed
     outcomes: Any = simulator.outcomes
+    n_actions = len(action_labels(simulator)) if legal else 0
     last = steps if final_rewards else steps - 1
     final = _checked_final(final_rewards or (lambda state: 0.0))
 
@@ -58,20 +57,33 @@ def with_step_in_state(
 
     def timed_outcomes(timed: Any, action: Action) -> Any:
         (state, now), listed = timed, []
-        for item in outcomes(state, action):
-            chance, reached, reward, terminated = checked_outcome(item, state)
-            if now >= steps:
-                reward = final(state)
-            listed.append((chance, (reached, now + 1), reward, terminated or now >= last))
+        if now < steps:
+            for item in outcomes(state, action):
+                chance, reached, reward, terminated = checked_outcome(item, state)
+                listed.append((chance, (reached, now + 1), reward, terminated or now == last))
+        else:
+            listed.append((1.0, (state, now + 1), final(state), True))
         return listed
+
+    def legal_or_final(timed: Any) -> Any:
+        if timed[1] >= steps:
+            return np.ones(n_actions, np.bool_)
+        mask = legal(timed[0])
+        flags = np.empty(len(mask), np.bool_)  # Compiled, both branches must give one type.
+        for choice in range(len(mask)):
+            flags[choice] = mask[choice]
+        return flags
+
+    def timed_allowed(timed: Any, action: Action) -> bool:
+        return timed[1] >= steps or bool(allowed(timed[0], action))
 
     return Simulator(
         reset=lambda rng: (reset(rng), 0),
         step=step,
         outcomes=outcomes and timed_outcomes,
         actions=simulator.actions,
-        legal=legal and (lambda timed: legal(timed[0])),
-        allowed=allowed and (lambda timed, action: allowed(timed[0], action)),
+        legal=legal and (legal_or_final if final_rewards else lambda timed: legal(timed[0])),
+        allowed=allowed and timed_allowed,
         explicit_states=simulator.explicit_states,
         solver=simulator.solver,
     )

@@ -208,8 +208,9 @@ def policy_streams(
     if host_of(simulator) and (policy is None or player is not None):
         return partial(HostedStream, simulator, partial(_stream_in_worker, policy, how))
     if not simulator.explicit_states:
+        unlimited = replace(simulator, max_steps=None)  # An average plays on past that limit.
         return lambda seed: _TransitionStream(
-            simulator, transitions(simulator, policy, seed=seed, **how)
+            simulator, transitions(unlimited, policy, seed=seed, **how)
         )
     return partial(Play(simulator, player or rule_player(simulator, policy)).open, **how)
 
@@ -268,15 +269,23 @@ def transitions(
     simulator: Simulator,
     policy: Policy | None,
     *,
-    seed: int,
-    max_steps: int | None,
+    seed: int = 0,
+    max_steps: int | None = None,
     exploration: float = 0.0,
     record: Callable[[State], State] = lambda state: state,
+    records_destinations: bool = True,
     synchronised: bool = False,
 ) -> Iterator[Transition]:
     """Play without end in plain Python, and keep ``record(state)`` of each state.
 
-    Any number of these may be under way at once, even if the simulator hides its state.
+    Episodes stop at `max_steps`, or at the simulator's own limit if that comes first. Any number
+    of these may be under way at once, even if the simulator hides its state.
+
+    Parameters
+    ----------
+    records_destinations
+        If False, `record` is given only states in which an action is taken. A user's `observe` or
+        `allowed` need not cover the state after a horizon's last step.
     """
     simulator, is_shared = _own_copy(simulator)
     labels = action_labels(simulator) if has_listed_actions(simulator) else ()
@@ -286,7 +295,8 @@ def transitions(
     def recorded_step(state: State, action: Action, rng: np.random.Generator) -> Any:
         origin, result = record(state), move(state, action, rng)
         reached, _, terminated, _ = checked_result(result, state)
-        moves.append((origin, action, origin if terminated else record(reached), result))
+        destination = record(reached) if records_destinations and not terminated else origin
+        moves.append((origin, action, destination, result))
         return result
 
     # Each episode is begun below, so that shared hidden state is reset only under the lock.
@@ -294,7 +304,8 @@ def transitions(
     loop = play_loop(recording, rule_player(simulator, policy, exploration))
     rng, key = new_generator(seed), seed if synchronised else -1
     rewards, endings, _ = out = blank_play(simulator, 1)
-    limit = max_steps or (_LONGEST_EPISODE if is_shared else 0)
+    limits = filter(None, (max_steps, simulator.max_steps))
+    limit = min(limits, default=_LONGEST_EPISODE if is_shared else 0)
 
     def episode(number: int) -> Iterator[Transition]:
         _synchronise(rng, key, number, 0)
@@ -313,6 +324,29 @@ def transitions(
 
     for number in count():
         yield from undisturbed_episode(number) if is_shared else episode(number)
+
+
+def random_play(
+    simulator: Simulator, longest: int, record: Callable[[State], State] = lambda state: state
+) -> Iterator[Transition]:
+    """Play at random to see what a simulator is like, always in the same way.
+
+    Episodes stop at the simulator's own limit, or without one after `longest` steps. A saved
+    policy is loaded without its horizon, and `step` may look up data by period. So an episode
+    also stops where such a lookup fails.
+    """
+    limit = simulator.max_steps or longest
+    for seed in count():
+        has_moved = False
+        try:
+            for transition in transitions(
+                simulator, None, seed=seed, max_steps=limit, record=record
+            ):
+                has_moved = True
+                yield transition
+        except LookupError:
+            if not has_moved:
+                raise
 
 
 def _own_copy(simulator: Simulator) -> tuple[Simulator, bool]:
@@ -367,7 +401,7 @@ def collect_transitions(
         simulator,
         policy,
         seed=seed,
-        max_steps=max_steps or simulator.max_steps,
+        max_steps=max_steps,
         exploration=exploration,
         record=record,
     )

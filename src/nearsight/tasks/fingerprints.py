@@ -43,7 +43,7 @@ def fingerprint(subject: Any) -> str:
     """Digest data by value and a user's functions by their code and what it refers to."""
     if isinstance(subject, Simulator):
         # An environment keeps its rules out of sight, but they show in its play.
-        played = transitions(subject, None, seed=0, max_steps=subject.max_steps)
+        played = transitions(subject, None)
         subject = [subject, [one._replace(result=None) for one in islice(played, _PLAYED_STEPS)]]
     return digest(subject, _parts)
 

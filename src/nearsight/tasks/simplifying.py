@@ -48,6 +48,7 @@ from nearsight.learners.trees.tree import Inputs, Node, cell_names, cells_of, co
 from nearsight.simulation import scoring
 from nearsight.simulation.estimators import Effort, episode_limit, estimator
 from nearsight.simulation.greedy import GreedyPolicy
+from nearsight.simulation.horizon import cut_at_horizon
 from nearsight.simulation.lookahead import EVERY_ACTION, Learning, Visitor
 from nearsight.simulation.lookahead_kernels import CHANCE, GOES_ON, HEAD, REWARD, SLOT
 from nearsight.simulation.play import SAMPLED_EPISODE_STEPS, policy_streams, transitions
@@ -347,7 +348,14 @@ def visits(simulator: Simulator, policy: Policy, run: Run, seed: int) -> list[tu
         return seen, cells_of(observe(state)), limits[0]
 
     length = episode_limit(simulator, objective, 0.05) or SAMPLED_EPISODE_STEPS
-    played = transitions(simulator, policy, seed=seed, max_steps=length, record=record)
+    played = transitions(
+        cut_at_horizon(simulator, objective),
+        policy,
+        seed=seed,
+        max_steps=length,
+        record=record,
+        records_destinations=False,
+    )
     found, time, step = {}, defaultdict[Any, float](float), 0
     for transition in islice(played, _PLAYED_STEPS):
         visit = Visit(*transition.origin, step, transition.action)  # type: ignore[call-arg]

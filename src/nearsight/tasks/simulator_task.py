@@ -190,6 +190,8 @@ class SimulatorTask(Task):
 
     def reported(self, score: Score) -> Score:
         objective, limit = self.objective, self.problem.max_steps
+        if score.kind == "exact":  # The simulator was listed, and solved as a model.
+            return score
         if score.abandoned_after:
             note(f"a policy {_endless(score.abandoned_after)}")
             return replace(score, mean=math.nan)

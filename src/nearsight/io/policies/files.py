@@ -25,6 +25,7 @@ from nearsight.core.records import (
     components_from_json,
     labels_from_json,
     labels_to_json,
+    states_to_json,
     unsavable,
 )
 from nearsight.core.schedule import ScheduledPolicy
@@ -108,7 +109,7 @@ def check_savable(problem: Problem, solver: Solver | str | None) -> None:
     shown = outline(problem)
     labels_to_json(shown.actions)
     if shown.states is not None:
-        labels_to_json(shown.states)
+        states_to_json(shown.states)
         return
     if getattr(solver, "regressor", None) is not None:
         raise unsavable("a regressor")

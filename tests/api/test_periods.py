@@ -1,0 +1,98 @@
+"""A simulator written for its horizon alone: each function looks up data by the period."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+import nearsight as ns
+
+PRICES, CAPS = [1.0, 3.0, 2.0], [2, 1, 2]
+
+
+@dataclass(frozen=True)
+class Shelf:
+    week: int
+    stock: int
+
+
+def outcomes(shelf, sold):
+    sold = min(sold, shelf.stock)
+    paid = PRICES[shelf.week] * sold
+    return [(1.0, Shelf(shelf.week + 1, shelf.stock - sold), paid, {"sold": sold})]
+
+
+def step(shelf, sold, rng):
+    _, reached, paid, measures = outcomes(shelf, sold)[0]
+    return reached, paid, False, measures
+
+
+def allowed(shelf, sold):
+    return sold <= CAPS[shelf.week]
+
+
+def reset(rng):
+    return Shelf(0, 4)
+
+
+SHOP = ns.Simulator(reset=reset, step=step, actions=3, allowed=allowed)
+
+
+@pytest.mark.parametrize(
+    "shop",
+    [
+        ns.Simulator(reset=reset, outcomes=outcomes, actions=3, allowed=allowed),
+        pytest.param(
+            replace(SHOP, allowed=None, legal=lambda shelf: np.arange(3) <= CAPS[shelf.week]),
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_final_rewards_ask_nothing_else_of_the_state_after_the_horizon(shop):
+    solver = ns.FittedValueIteration(ns.Polynomial(2), iterations=8, steps=300)
+    found = ns.solve(
+        shop,
+        horizon=3,
+        final_rewards=lambda shelf: 1.5 * shelf.stock,
+        solver=solver,
+        eval_episodes=5,
+        rng=0,
+    )
+    assert found.score.mean == 3 + 2 * 2 + 1.5
+
+
+class Weekly(ns.Policy):
+    def action(self, state, step=None):
+        return int(state.week == 1)
+
+
+def test_a_report_plays_only_the_horizon_and_names_the_fields_of_a_dataclass(tmp_path):
+    score = ns.evaluate(SHOP, Weekly(), horizon=3, episodes=5, rng=0)
+    found = ns.Solution(policy=Weekly(), score=score, discount=1, planning_discount=1, horizon=3)
+    ns.write_report(found, page := tmp_path / "report.html", problem=SHOP)
+    assert "The action in each state" in page.read_text()
+
+
+@pytest.mark.slow
+def test_a_saved_actor_finds_what_is_allowed_without_knowing_the_horizon(tmp_path):
+    shop = replace(SHOP, observe=lambda shelf: (shelf.week, shelf.stock))
+    solver = ns.ActorCritic(iterations=1, steps=64)
+    found = ns.solve(shop, horizon=3, solver=solver, eval_episodes=5, rng=0)
+    ns.save_policy(found.policy, path := tmp_path / "policy.json")
+    assert ns.load_policy(path, shop).action((1, 4), step=1) <= CAPS[1]
+
+
+def test_a_listed_simulator_has_an_exact_score_and_a_table_that_can_be_saved(tmp_path):
+    def weekly(shelf, sold):
+        chance, reached, paid, measures = outcomes(shelf, sold)[0]
+        return [(chance, replace(reached, week=reached.week % 3), paid, measures)]
+
+    shop = ns.Simulator(reset=reset, outcomes=weekly, actions=3, allowed=allowed)
+    found = ns.solve(shop, horizon=3, at_most={"sold": 3})
+    assert found.score.mean == pytest.approx(3 + 2 * 2)
+    assert not any("play longer" in note for note in found.notes)
+    ns.save_policy(found.policy, path := tmp_path / "policy.json")
+    for problem in (shop, ns.Model.from_simulator(shop)):
+        loaded = ns.load_policy(path, problem)
+        assert loaded.action(Shelf(1, 4), step=1) == 1
+    assert ns.evaluate(problem, loaded, horizon=3).mean == pytest.approx(found.score.mean)
