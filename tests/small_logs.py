@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from nearsight import read_log
 from nearsight.core.log import Log
-from nearsight.io.logs.reading import read_log
 
 
 def log_of(rows, *more_columns):

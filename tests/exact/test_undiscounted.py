@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.sparse import diags_array
 from small_models import model_of
 
-from nearsight import solve
+from nearsight import read_model, solve
 from nearsight.core.errors import InputError
 from nearsight.core.policy import rows_of_policy
 from nearsight.domains.tabular import chain_walk, grid
@@ -20,7 +20,6 @@ from nearsight.exact.bellman import Bellman
 from nearsight.exact.discounted import METHODS
 from nearsight.exact.ending_policies import evaluated, prove_loss
 from nearsight.exact.evaluation import policy_values
-from nearsight.io.models.reading import read_model
 
 every_method = pytest.mark.parametrize("method", METHODS)
 

@@ -308,3 +308,27 @@ def test_rates_make_a_model_in_continuous_time(write):
     with pytest.raises(ns.InputError, match=r"reward_rate.*each jump"):
         read_problem(write("s,a,sp,rate\nup,run,up,1"), rewards={"up": 1})
     assert isinstance(read_problem(write("s,a,sp,r,rate\n0,0,0,1,70\n0,0,0,1,82")), ns.Log)
+
+
+def test_a_list_of_states_may_have_a_total_and_remarks(write):
+    start = write("state,probability\nok,0.75\ndown,0.25\nTotal,1", "start.csv")
+    model = ns.read_model(write(LONG), start=start)
+    assert model.start.tolist() == [0.25, 0.75]
+    final = write("state,value,remark\nok,10,sold\ndown,20,scrapped\nTotal,30,", "final.csv")
+    found = ns.solve(model, horizon=1, final_rewards=final)
+    assert found.values.tolist() == pytest.approx([-5 + 10, 10 + 0.9 * 10 + 0.1 * 20])
+    assert any("Total" in remark for remark in found.notes)
+    with pytest.raises(ns.InputError, match="no row"):
+        ns.read_model(write(LONG), start=write("state,probability\nTotal,1", "start.csv"))
+
+
+def test_vectors_in_cells_leave_the_order_of_periods_known():
+    seasons = ["spring", "summer", "autumn"]
+    table = {
+        "customer": ["a"] * 3,
+        "period": pl.Series(seasons[::-1], dtype=pl.Enum(seasons)),
+        "state": ["[0.3, 1]", "[0.2, 1]", "[0.1, 1]"],
+        "action": ["go"] * 3,
+        "reward": [3, 2, 1],
+    }
+    assert len(ns.read_log(pl.DataFrame(table))) == 2

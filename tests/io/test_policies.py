@@ -12,11 +12,11 @@ from small_models import model_of
 from value_cases import corridor, fit, indicators
 
 import nearsight as ns
-from nearsight import evaluate, read_log, solve
+from nearsight import evaluate, load_policy, read_log, save_policy, solve
 from nearsight.core.errors import InputError
 from nearsight.core.policy import TabularPolicy
 from nearsight.io.policies import files
-from nearsight.io.policies.files import check_savable, load_policy, save_policy
+from nearsight.io.policies.files import check_savable
 from nearsight.learners.action_values.fitted_q import FittedQIteration
 from nearsight.learners.action_values.lspi import LSPI
 from nearsight.learners.features import OneHot, RadialBasis

@@ -11,7 +11,7 @@ from nearsight import InputError, Model
 from nearsight.core.policy import NO_ACTION, TabularPolicy
 from nearsight.io.policies.tables import read_policy_table
 from nearsight.io.spreadsheet import write_policy_csv
-from nearsight.io.vector_files import read_feature_table, read_weights
+from nearsight.io.tables.keyed import read_feature_table, read_weights
 
 
 def test_weights_are_a_number_a_line(write):
@@ -20,7 +20,8 @@ def test_weights_are_a_number_a_line(write):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("1\n\n1,5", "line 3"), ("nan", "line 1"), ("\n", "no weights")]
+    ("text", "message"),
+    [("1\n\n1,5", "line 3"), ("nan", "line 1"), ("1\n#DIV/0!\n", "line 2"), ("\n", "no weights")],
 )
 def test_bad_weights_are_refused(write, text, message):
     with pytest.raises(InputError, match=message):

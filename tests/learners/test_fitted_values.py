@@ -9,12 +9,12 @@ from small_models import dense_optimal_values, dense_policy_values, model_of, ra
 from solver_runs import check, run_at
 from value_cases import corridor, corridor_values, fit, indicators
 
+from nearsight import read_model
 from nearsight.core.errors import InputError
 from nearsight.core.log import Log
 from nearsight.core.policy import rows_of_policy
 from nearsight.core.simulator import FeatureSet, Simulator
 from nearsight.core.streams import Stretch
-from nearsight.io.models.reading import read_model
 from nearsight.learners.features import OneHot
 from nearsight.learners.least_squares import projection_onto
 from nearsight.learners.linear.on_model import model_steps

@@ -155,7 +155,7 @@ def open_request(request: Request) -> tuple[Opened, dict[str, Any]]:
 def open_weights(problem: Problem, flags: PlayedFlags, objective: dict[str, Any]) -> Policy:
     """Return the policy that looks ahead on the features with the weights in a file."""
     from nearsight.api.settings import open_job
-    from nearsight.io.vector_files import read_weights
+    from nearsight.io.tables.keyed import read_weights
 
     with open_job(problem, lookahead_weight=flags.lookahead_weight, **objective) as (job, _):
         weights = read_weights(Path(str(flags.weights))) * (-1 if objective["minimize"] else 1)
@@ -196,7 +196,7 @@ def read_features(spec: str | None) -> Any:
     """Read a table of features if `spec` names a file. Solvers understand the other specs."""
     if spec is None or not (Path(spec).is_file() or Path(spec).suffix[1:].isalpha()):
         return spec
-    from nearsight.io.vector_files import read_feature_table
+    from nearsight.io.tables.keyed import read_feature_table
 
     return read_feature_table(spec)
 

@@ -244,6 +244,8 @@ class Cells:
             self.table.note_left_out("rows", texts.filter(unknown).to_list())
             remarks[remarks] = unknown
             self.keep(~remarks)
+            if not len(self):
+                raise InputError(f"{self.table.header.source} has no rows but totals and remarks")
 
     def _drop_total(self) -> None:
         """Drop a last row that has one of several labels, if that is a word like Total."""

@@ -1,16 +1,20 @@
-"""Numbers keyed by the states and actions of a model: rewards, a start, or final rewards.
+"""Small tables of numbers that go with a problem: rewards, a start, final rewards and features.
 
-They come as a list, with a column for each key, or as a grid of states by actions.
+They come as a list, with a column for each key, or as a grid of states by actions. The weights of
+features have no keys, and come a number to a line.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from nearsight.core.aliases import Floats, Ints, Labels
+from nearsight.core.aliases import Floats, Ints, Label, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.labels import (
     NOT_FOUND,
@@ -27,12 +31,15 @@ from nearsight.io.tables.columns import TOTAL, Columns, Header, without_flags
 from nearsight.io.tables.labels import StateColumns, read_states
 from nearsight.io.tables.numbers import numbers_in
 from nearsight.io.tables.sources import open_table
-from nearsight.io.tables.table import Table
+from nearsight.io.tables.table import Table, existing_file, reading
 from nearsight.io.tables.unused import ask_about_amounts
 
 _KEYS = ("state", "action", "next_state")
 # The model's labels for each role.
 Known: TypeAlias = Mapping[str, Labels]
+MAX_WEIGHT_BYTES = 100_000_000
+# What a failed formula leaves in a spreadsheet's cell is no comment.
+_COMMENT = re.compile(r"#(?!(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)\s*$).*")
 
 
 class KeyedNumbers(NamedTuple):
@@ -89,7 +96,7 @@ def read_list(
 ) -> KeyedNumbers:
     """Read the numbers of one `column`, given the columns of each key. Rewards may be infinite."""
     used = [own for columns in keys.values() for own in columns]
-    cells = Cells(table, labels=used, numbers=[column])
+    cells = _without_remarks(table, used, [column], known[next(iter(keys))])
     positions = {role: _locate(cells, columns, known[role]) for role, columns in keys.items()}
     is_first = pl.DataFrame(positions).select(pl.struct(pl.all()).is_first_distinct()).to_series()
     if not is_first.all():
@@ -136,9 +143,7 @@ def read_grid(table: Table, roles: tuple[str, str], known: Known) -> KeyedNumber
         what=f"{across}s that have transitions",
         place=lambda index: table.place(-1, columns[index]),
     )
-    cells = Cells(table, labels=keys, numbers=columns)
-    if len(keys) == 1:
-        cells.drop_remarks(keys[0], columns, lambda t: find_any_case(t, known[down]) != NOT_FOUND)
+    cells = _without_remarks(table, keys, columns, known[down])
     sides = _locate(cells, keys, known[down], any_case=True)
     cells.check_distinct(sides, keys[0], down)
     numbers = [cells.numbers(column, infinite=True, blank=np.nan) for column in columns]
@@ -155,6 +160,7 @@ def read_state_values(
     header, keys = table.header, key_columns(table.header)
     # A policy's table has its actions too.
     others = [c for c in header.besides([*keys, header.find("action")]) if header.names[c]]
+    others = [column for column in others if _holds_numbers(table, column)] or others
     if len(others) != 1:
         raise InputError(
             f"{header.source} must have one column of numbers beside the state, "
@@ -172,10 +178,18 @@ def read_start(source: Any, states: Labels, components: tuple[str, ...] | None) 
     """Return the probabilities of a table of states, in the order of `states`. Repeats add up."""
     table = open_keyed(source, {}, components)
     keys, column = key_columns(table.header), table.header.require("probability")
-    cells = Cells(table, labels=keys, numbers=[column])
+    cells = _without_remarks(table, keys, [column], states)
     probabilities = cells.numbers(column)
     cells.check(probabilities < 0, column, "cannot be negative")
     return np.bincount(_locate(cells, keys, states), probabilities, len(states)).astype(np.float64)
+
+
+def _without_remarks(table: Table, keys: list[int], numbers: list[int], known: Labels) -> Cells:
+    """Load some columns. Under a single key, only the `known` labels tell a total from a row."""
+    cells = Cells(table, labels=keys, numbers=numbers)
+    if len(keys) == 1:
+        cells.drop_remarks(keys[0], numbers, lambda texts: find_any_case(texts, known) != NOT_FOUND)
+    return cells
 
 
 def _locate(cells: Cells, columns: list[int], known: Labels, *, any_case: bool = False) -> Ints:
@@ -206,3 +220,71 @@ def _side_column(header: Header) -> int:
 def _holds_numbers(table: Table, column: int) -> bool:
     numbers = numbers_in(table.sample[:, column].drop_nulls())
     return 2 * numbers.count() > len(numbers) and not TOTAL.fullmatch(table.header.names[column])
+
+
+# Features and their weights
+
+
+class VectorsByState(Mapping[Label, Floats]):
+    """Feature vectors by state. It finds 7 as "7" too, since each file types its own labels."""
+
+    def __init__(self, states: Labels, vectors: Floats) -> None:
+        self._states, self._vectors, self._index = states, vectors, LabelIndex(states)
+
+    def __getitem__(self, state: Label) -> Floats:
+        position = self._index.find(state)
+        if position == NOT_FOUND:
+            raise KeyError(state)
+        return self._vectors[position]
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self._states.tolist())
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+
+@without_flags()
+def read_feature_table(source: Any) -> VectorsByState:
+    """Read a `state` column, and every other named column as a feature."""
+    table = open_table(source)
+    header = table.header
+    if header.find("state") is None:
+        raise InputError(
+            f"{header.source} has no state column; a table of features starts with a line of "
+            "names, such as state,constant,age"
+        )
+    state = header.require("state")
+    features = [column for column, name in enumerate(header.names) if name and column != state]
+    if not features:
+        raise InputError(f"{header.source} has no features; add a column for each, beside state")
+    cells = Cells(table, labels=[state], numbers=features)
+    states, rows = read_listed_states(cells, [state])
+    vectors = np.column_stack([cells.numbers(column) for column in features])
+    return VectorsByState(states, vectors[rows])
+
+
+def read_weights(source: str | os.PathLike[str]) -> Floats:
+    """Read a number a line. Blank lines, and anything after a #, are skipped."""
+    path = existing_file(source)
+    if path.stat().st_size > MAX_WEIGHT_BYTES:
+        raise InputError(f"{path} has more than {MAX_WEIGHT_BYTES:,} bytes, the limit for weights")
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        texts = (_COMMENT.sub("", text).strip() for text in file)
+        weights = [_weight(text, f"{path}, line {n}") for n, text in enumerate(texts, 1) if text]
+    if not weights:
+        raise InputError(f"{path} holds no weights; write one number a line")
+    return np.array(weights)
+
+
+def _weight(text: str, place: str) -> float:
+    try:
+        weight = float(text.replace("−", "-"))
+    except ValueError:
+        weight = math.nan
+    if not math.isfinite(weight):
+        raise InputError(
+            f"{place} must be one finite number with a decimal point, got {text[:60]!r}; "
+            "start a title or a comment with #"
+        )
+    return weight
