@@ -79,6 +79,7 @@ class Search(Protocol):
 
 # From the order of the search to the order of the labels
 
+# Moving entries by a compiled loop needs no arrays of places, but it has to load Numba.
 _WORTH_A_KERNEL = 5_000_000
 
 

@@ -40,13 +40,13 @@ def read_panel(cells: Cells, roles: LogColumns, settings: RowSettings) -> Log:
         note(f"{cells.table.header.source} has no time column, so its rows are taken in order")
         line = file_order(codes, endings.terminated | endings.truncated)
     del codes  # It is as long as the table.
-    panel = Panel(cells, roles, settings, line, endings)
+    panel = _Panel(cells, roles, settings, line, endings)
     panel.mark_early_exits()
     panel.mark_last_rows()
     return panel.log()
 
 
-class Panel:
+class _Panel:
     """A panel's rows in order of episode and time, while their endings are being settled.
 
     Attributes

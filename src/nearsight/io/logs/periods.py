@@ -241,18 +241,16 @@ def _timeline(cells: Cells, episodes: Ints, codes: Ints, scale: Scale, time: lis
     sample = np.flatnonzero(continues[:_SAMPLE_ROWS])
     values = evened(scale._replace(values=distinct), periods[sample], periods[sample + 1])
     values = values - values[0]
-    times = values.astype(np.float32 if (values % 1 == 0).all() and values[-1] < 2**24 else float)
-    times = times[periods]
-    spans = np.full_like(times, np.inf)
-    np.subtract(times[1:], times[:-1], out=spans[:-1], where=continues[:-1])
-    step = float(spans.min())
-    follows = continues & (spans <= _LONGEST_STEP * step)
+    are_whole = (values % 1 == 0).all() and values[-1] < 2**31
+    times = (_compact(values) if are_whole else values)[periods]
+    spans = np.diff(times)
+    step = float(spans[continues[:-1]].min()) if continues.any() else np.inf
+    follows = continues & np.append(spans <= _LONGEST_STEP * step, False)
     if np.count_nonzero(follows) < _FEWEST_STEPS * np.count_nonzero(continues):
-        _refuse_uneven(cells, order, spans, time[0])
+        _refuse_uneven(cells, order, np.where(continues[:-1], spans, np.inf), time[0])
     is_early = values[-1] - times[~continues] >= step * (1 - 1e-9)
-    return Timeline(
-        order, continues, follows, ~is_early, is_early, _compact(values / step)[periods]
-    )
+    periods = _compact(values / step)[periods]
+    return Timeline(order, continues, follows, ~is_early, is_early, periods)
 
 
 def _sorted(

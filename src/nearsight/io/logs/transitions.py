@@ -60,7 +60,7 @@ def read_transitions(cells: Cells, roles: LogColumns, settings: RowSettings) -> 
         raise InputError(f"action_row is for panels, and {source} has next states; leave it out")
     codes = cells.episodes() if roles.episode else None
     order, periods = _episode_order(cells, codes, roles.time)
-    rows = Rows(cells, roles, settings, order, codes)
+    rows = _TransitionRows(cells, roles, settings, order, codes)
     log = rows.every_row()
     if roles.tally is not None:
         _ask_about_periods(cells)
@@ -81,7 +81,7 @@ def read_transitions(cells: Cells, roles: LogColumns, settings: RowSettings) -> 
     return with_rewards_moved_up(log)
 
 
-class Rows:
+class _TransitionRows:
     """A table's rows as they come, with marks on those that are not plain steps.
 
     Attributes

@@ -6,7 +6,7 @@ import numpy as np
 
 from nearsight.core.labels import NOT_FOUND
 from nearsight.core.notes import note
-from nearsight.io.models.transitions import TableTransitions, measure_columns, settled
+from nearsight.io.models.transitions import TableTransitions, measure_columns, with_other_columns
 from nearsight.io.tables.cells import Cells
 from nearsight.io.tables.columns import WIDE_STATES, Header, cost_evidence
 from nearsight.io.tables.labels import (
@@ -74,7 +74,9 @@ def read_long_table(table: Table, *, separate_rewards: bool) -> TableTransitions
     if (negative := transitions.probabilities < 0).any():
         pair = transitions.describe(int(negative.argmax()))
         cells.check(negative, weight, f"is a {kind} of {pair}, so it cannot be negative")
-    return settled(transitions, cells, slice(None), kind=kind, states=columns.before, reward=reward)
+    return with_other_columns(
+        transitions, cells, slice(None), kind=kind, states=columns.before, reward=reward
+    )
 
 
 def _weight_column(header: Header, used: list[int]) -> tuple[str, int]:

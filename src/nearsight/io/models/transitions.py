@@ -64,7 +64,7 @@ class TableTransitions(Transitions):
         )
 
 
-def settled(
+def with_other_columns(
     transitions: TableTransitions,
     cells: Cells,
     rows: Ints | slice,

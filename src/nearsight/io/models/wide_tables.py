@@ -14,7 +14,7 @@ from nearsight.core.aliases import Floats, Ints, Labels
 from nearsight.core.errors import InputError
 from nearsight.core.labels import NOT_FOUND, find_any_case, label_array, two_readings
 from nearsight.io.models.long_tables import check_actions, reward_column
-from nearsight.io.models.transitions import TableTransitions, measure_columns, settled
+from nearsight.io.models.transitions import TableTransitions, measure_columns, with_other_columns
 from nearsight.io.tables.cells import MISSING, Cells
 from nearsight.io.tables.columns import TOTAL, cost_evidence, count_known, how_to_name, plain_name
 from nearsight.io.tables.labels import order_met, read_labels, unify_labels, user_order
@@ -100,7 +100,7 @@ def read_wide_table(table: Table, *, separate_rewards: bool) -> TableTransitions
             cost_evidence=cost_evidence(header, reward, paid),
             unpaid=(header.source, origins[idle], choices[idle]) if idle.any() else None,
         )
-    transitions = settled(
+    transitions = with_other_columns(
         transitions, cells, rows, kind="probability", states=[state], reward=reward
     )
     if not layers:

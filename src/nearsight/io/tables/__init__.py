@@ -1,1 +1,5 @@
-"""From files and frames to typed columns."""
+"""From files and frames to typed columns.
+
+`sources` opens a `Table` without reading its rows, `columns` finds the role of each column, and
+`cells` loads the columns that a reader asks for. `unused` asks about the others.
+"""
