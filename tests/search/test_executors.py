@@ -11,7 +11,7 @@ import pytest
 import user_learners as learners
 from user_learners import draws, findings, noisy_peak
 
-from nearsight.api.searching import search_discount
+from nearsight import search_discount
 from nearsight.core.errors import InputError, SolverError
 from nearsight.search.trials import dask_executor
 

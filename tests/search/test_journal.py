@@ -73,7 +73,7 @@ def test_a_time_budget_counts_the_time_before_an_interruption(path, monkeypatch)
 HANGS_AFTER_FIVE = """
 import sys
 from user_learners import noisy_peak
-from nearsight.api.searching import search_discount
+from nearsight import search_discount
 
 class Learner:
     runs = 0

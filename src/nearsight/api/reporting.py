@@ -26,7 +26,13 @@ from nearsight.core.policy import Policy, TabularPolicy
 from nearsight.core.results import Comparison, Solution, Tuning
 from nearsight.core.simulator import Simulator, has_listed_actions
 from nearsight.core.solver import Run
-from nearsight.core.states import component_names, parts_of, state_label
+from nearsight.core.states import (
+    StateCodec,
+    has_mask,
+    observed,
+    parts_of,
+    state_label,
+)
 from nearsight.environments.reading import checked_problem
 from nearsight.report.results import Report
 from nearsight.report.rules import Component, StateGrid, components_of
@@ -126,13 +132,14 @@ class _Choice(NamedTuple):
     """What a policy saw, the action that it took, and the action that another would have taken."""
 
     seen: Label
-    components: tuple[str, ...] | None
     action: Label
     alternative: Label = None
 
 
-def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -> list[_Choice]:
-    """Play a policy briefly. The list is empty if its states cannot be shown."""
+def _played_choices(
+    simulator: Simulator, played: Policy, asked: Policy | None = None
+) -> tuple[list[_Choice], tuple[str, ...]]:
+    """Play briefly. Return the choices and the states' components, if those can be shown."""
     from nearsight.simulation.play import transitions
 
     def record(state: Any) -> Any:
@@ -141,46 +148,51 @@ def _visits(simulator: Simulator, played: Policy, asked: Policy | None = None) -
     play = transitions(
         simulator, played, max_steps=_SAMPLED_EPISODE, record=record, records_destinations=False
     )
-    visits, deadline = [], np.inf
+    choices, deadline = [], np.inf
     for transition in islice(play, _SAMPLED_STATES):
-        label = state_label(seen := transition.origin)
-        parts = parts_of(label) if isinstance(label, tuple) or is_dataclass(label) else (label,)
+        seen = transition.origin
+        parts = _flattened(observed(seen))
         is_plain = all(isinstance(part, int | float | str | Enum) for part in parts)
         if not (is_plain and 0 < len(parts) <= _MOST_COMPONENTS):
-            return []
+            return [], ()
         alternative = None if asked is None else state_label(asked.action(seen))
-        visits.append(
-            _Choice(label, component_names(seen), state_label(transition.action), alternative)
-        )
+        label = parts if len(parts) > 1 else parts[0]
+        choices.append(_Choice(label, state_label(transition.action), alternative))
         if time.monotonic() > (deadline := min(deadline, time.monotonic() + _SAMPLING_SECONDS)):
             break
-    return visits
+    return choices, StateCodec(seen[0] if has_mask(seen) else seen).names
+
+
+def _flattened(label: Label) -> tuple[Label, ...]:
+    if isinstance(label, tuple) or is_dataclass(label):
+        return tuple(leaf for part in parts_of(label) for leaf in _flattened(part))
+    return (label,)
 
 
 def _played_grids(simulator: Simulator, policy: Policy) -> list[StateGrid]:
-    """Return one grid, or one for each component of an action that is a vector from a box."""
-    if not (visits := _visits(simulator, policy)):
+    """Return one grid, or one for each number of an action that has several."""
+    choices, components = _played_choices(simulator, policy)
+    if not choices:
         return []
-    states = split_states(label_array([visit.seen for visit in visits]), visits[0].components)
-    actions = {"action": label_array([visit.action for visit in visits])}
-    if not has_listed_actions(simulator) and isinstance(first := visits[0].action, tuple):
-        names = tuple(f"action_{index}" for index in range(len(first)))
-        actions = split_states(actions["action"], names)
-    parts = components_of(states)
+    parts = components_of(split_states(label_array([one.seen for one in choices]), components))
+    actions = {"action": label_array([one.action for one in choices])}
+    if not has_listed_actions(simulator) and isinstance(choices[0].action, tuple):
+        numbers = zip(*(_flattened(one.action) for one in choices), strict=True)
+        actions = {f"action_{at}": label_array(list(one)) for at, one in enumerate(numbers)}
     return [StateGrid(parts, action, is_sample=True) for action in components_of(actions)]
 
 
 def _played_changes(simulator: Simulator, new: Policy, current: Policy) -> Changes | None:
-    visits = _visits(simulator, current, new)
-    counts = Counter(visit for visit in visits if visit.action != visit.alternative)
+    choices, components = _played_choices(simulator, current, new)
+    counts = Counter(one for one in choices if one.action != one.alternative)
     if not counts:
         return None
     return Changes(
-        states=label_array([visit.seen for visit in counts]),
-        components=visits[0].components,
-        today=label_array([visit.action for visit in counts]),
-        new=label_array([visit.alternative for visit in counts]),
-        shares=np.array(list(counts.values())) / len(visits),
+        states=label_array([one.seen for one in counts]),
+        components=components,
+        today=label_array([one.action for one in counts]),
+        new=label_array([one.alternative for one in counts]),
+        shares=np.array(list(counts.values())) / len(choices),
     )
 
 
