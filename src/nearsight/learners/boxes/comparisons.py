@@ -3,6 +3,9 @@
 The actor gives each number of an action a probability for each of its levels. For each number, the
 step is taken again at one other level, and the critic's values say which was the better. Levels may
 be far apart, so this sees set-up costs, and numbers that name things in no order.
+
+The critic is fitted to λ-returns. Both networks see each number through a piecewise linear basis
+as well, since the best action often changes at a sharp threshold.
 """
 
 import math
@@ -11,10 +14,19 @@ from collections import deque
 import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
-from nearsight.learners.actor_critic.network import Singles, layers, single, vectorised
+from nearsight.learners.actor_critic.network import (
+    Singles,
+    backward,
+    forward,
+    layers,
+    single,
+    vectorised,
+)
+from nearsight.learners.actor_critic.scaling import scaled
 from nearsight.learners.boxes.kernels import (
     GOES_ON,
     HEAD,
+    IS_CUT,
     REWARD,
     Mapping,
     Window,
@@ -33,21 +45,21 @@ TEMPERATURE, COOLING, LEAST_TEMPERATURE = 0.4, 0.75, 0.008
 SCALING_UPDATES = 3000
 # Each number has so many knots, within a total. They are placed anew, by so many of the latest
 # windows, each time that the updates have grown by this factor.
-KNOTS, MOST_KNOTS, _KNOT_WINDOWS, _KNOT_GROWTH = 16, 200, 8, 1.5
+KNOTS, MOST_KNOTS, _KNOT_WINDOWS, _KNOT_GROWTH = 16, 128, 8, 1.5
 # By how much the logit of the level that the user's rule takes is raised.
 _IMITATED_LOGIT = 6.0
 _LONGEST_LEAD, _STIFFNESS = 14.0, 100.0
-# Planning looks this many steps ahead for each update to the power of 0.9, up to a limit.
-FORESIGHT, MOST_FORESIGHT = 0.2, 3000
-# A path lasts twice as long at first, since a poor policy soon strays, and more after each so many
-# updates, up to a limit.
-_LENGTHENING_UPDATES, _LONGEST_PATH = 500, 15
+# A path lasts about so many steps at first, since a poor policy soon strays, and so many at most.
+SHORTEST_PATH, LONGEST_PATH = 20, 50_000
+# How much more the critic's errors count in the difference between twins than on a single path.
+TWIN_WEIGHT = 10
 # A path that lies so many deviations out misleads the critic. It is cut in about so many steps.
 _LOST, _LOST_STEPS = 8, 200
 
 
 class ComparisonLearner(WindowLearner):
-    shape, rates, doublings = (16, 32), (3e-3, 3e-3), (6000,)
+    shape, rates, doublings = (16, 32), (2e-3, 3e-3), (2000, 6000)
+    least_whole_deviation = 2
 
     def _begin(self, first: FirstPlay) -> Ints:
         (low, high), is_integer = first.ends.transpose(1, 0, 2), self.space.box.integer
@@ -74,7 +86,7 @@ class ComparisonLearner(WindowLearner):
 
     @property
     def _foresight(self) -> float:
-        return min(10 + FORESIGHT * self.age**0.9, MOST_FORESIGHT)
+        return 10 + (self.age / 15) ** 1.5
 
     @property
     def _temperature(self) -> float:
@@ -84,7 +96,7 @@ class ComparisonLearner(WindowLearner):
         window, rng, discount = group.window, group.rng, self.discount
         rng.random(out=window.noise)
         reaches = self.reaches(group)
-        length = self._foresight * min(2 + self.age / _LENGTHENING_UPDATES, _LONGEST_PATH)
+        length = min(SHORTEST_PATH + self.age / 4 + (self.age / 65) ** 2, LONGEST_PATH)
         chances = self.restart_chance(length) + (reaches > _LOST) / _LOST_STEPS
         self.windows.play(group, self.actor, chances + (reaches > RUNAWAY))
         weights = _propose(window, self.levels, rng.random(window.noise.shape))
@@ -98,7 +110,32 @@ class ComparisonLearner(WindowLearner):
         targets = _returns(window, later, level, discount)
         self._found[group] = rows_of(gains), rows_of(weights), targets.ravel()
         fitted = rows_of(window.states[:-1]), targets.reshape(-1, 1), np.ones((targets.size, 1))
-        return self.actor_gradient(group, slopes), fitting_gradient(self.critic, *fitted)
+        gradient, critic_gradient = (
+            self.actor_gradient(group, slopes),
+            fitting_gradient(self.critic, *fitted),
+        )
+        return gradient, critic_gradient + TWIN_WEIGHT * self._twin_gradient(group, steps[1], level)
+
+    def _twin_gradient(self, group: Group, held: int, level: float) -> Singles:
+        """Play on from both outcomes of some comparisons, and fit the differences in their returns.
+
+        Decisions rest on such differences alone, and the same draws rid them of most of their
+        noise. The first `held` steps still have their nudges. The window is overwritten.
+        """
+        window, rng, (network, scaling, centre, spread) = group.window, group.rng, self.critic
+        starts = _twin_starts(window, held, rng)
+        if starts is None:
+            return np.zeros_like(network.weights)
+        stopped, window.states[-1] = window.states[-1].copy(), starts
+        window.noise[:] = rng.random(window.noise[:, ::2].shape).repeat(2, axis=1)
+        self.windows.play(group, self.actor, 0.0, copies=2)
+        window.states[-1] = stopped
+        later = mapped(self.critic, self.reached(group)).reshape(window.restarts.shape)
+        targets = _returns(window, later, level, self.discount).reshape(-1, 1)
+        inputs = scaled(scaling, rows_of(window.states[:-1]), network.inputs)
+        values, hidden = forward(network, inputs)
+        errors = ((targets - centre) / spread - values).astype(single).reshape(-1, 2)
+        return backward(network, inputs, hidden, (errors - errors[:, ::-1]).reshape(-1, 1))
 
     def _adapt(self) -> None:
         found = zip(*(self._found[group] for group in self.groups), strict=True)
@@ -148,6 +185,20 @@ class ComparisonLearner(WindowLearner):
         spread = np.maximum(rows.std(axis=0), 1e-9 * (1 + abs(rows).max(axis=0)))
         apart = np.outer(np.where((rows % 1 == 0).all(axis=0), 1, spread / count), range(count))
         return np.ascontiguousarray(np.maximum.accumulate(quantiles - apart, axis=1) + apart)
+
+
+def _twin_starts(window: Window, held: int, rng: np.random.Generator) -> Floats | None:
+    """Return pairs of rows: a state that a step reached, and another that its nudge did."""
+    reached, nudged = window.states[1 : held + 1], window.nudged[:held]
+    others = nudged[..., HEAD : HEAD + reached.shape[2] - 1]
+    differs = (window.sizes[:held] != 0) & (others != reached[:, :, None, :-1]).any(axis=3)
+    both_go_on = (reached[..., -1:] > 0) & (nudged[..., GOES_ON] > nudged[..., IS_CUT])
+    if not len(forks := np.argwhere(differs & both_go_on)):
+        return None
+    now, path, at = forks[rng.integers(len(forks), size=reached.shape[1] // 2)].T
+    starts = reached[now, path].repeat(2, axis=0)
+    starts[1::2, :-1] = others[now, path, at]
+    return starts
 
 
 def _with_knots(mapping: Mapping, knots: Floats) -> Mapping:

@@ -21,7 +21,7 @@ from nearsight.learners.actor_critic.network import (
 from nearsight.learners.actor_critic.scaling import Scaling, scaled
 
 # The columns of an outcome. The next state's numbers follow, and then any that `observe` gave.
-REWARD, GOES_ON, HEAD = range(3)
+REWARD, GOES_ON, IS_CUT, HEAD = range(4)
 
 
 class Mapping(NamedTuple):

@@ -56,11 +56,14 @@ class WindowLearner(ABC):
         Adam's first rates, for the actor and for the critic.
     doublings
         The updates at which the paths double. Larger batches are cheaper for each step.
+    least_whole_deviation
+        Whole numbers are scaled as if they varied at least so much.
     """
 
     shape: ClassVar[tuple[int, int]]
     rates: ClassVar[tuple[float, float]]
     doublings: ClassVar[tuple[int, ...]]
+    least_whole_deviation: ClassVar[float] = 0
     actor: Mapping
     critic: Mapping
 
@@ -157,6 +160,8 @@ class WindowLearner(ABC):
         mean, deviation = rows.mean(axis=0), rows.std(axis=0)
         mean[-1], deviation[-1] = (self.horizon or 0) / 2, (self.horizon or 0) / 4
         varies = deviation > 1e-9 * abs(mean)
+        # A count that is nearly always 0 must not look far out when it is 1.
+        deviation = np.maximum(deviation, self.least_whole_deviation * (rows % 1 == 0).all(axis=0))
         return Scaling(mean, varies / np.where(varies, deviation, 1), np.empty((0, 3), np.int64))
 
     def new_mapping(self, scaling: Scaling, centre: Floats, spread: Floats) -> Mapping:

@@ -20,7 +20,7 @@ from nearsight.jit import compiler
 from nearsight.jit.forms import COMPILED_FORMS
 from nearsight.jit.generators import ScenarioGenerator, new_generator
 from nearsight.learners.actor_critic.network import single
-from nearsight.learners.boxes.kernels import GOES_ON, HEAD, REWARD, Mapping, Window, decide
+from nearsight.learners.boxes.kernels import GOES_ON, HEAD, IS_CUT, REWARD, Mapping, Window, decide
 from nearsight.simulation.action_spaces import BoxActions
 from nearsight.simulation.play import checked_step, transitions
 
@@ -168,15 +168,21 @@ class WindowPlay:
         window.states[-1, :, :-1] = [state_vector(self.simulator.reset(rng)) for _ in range(paths)]
         return Group(window, rng)
 
-    def play(self, group: Group, actor: Mapping, restart_chance: float | Floats) -> None:
-        """Take each path on from where it stopped. The window's noise must have been drawn."""
+    def play(
+        self, group: Group, actor: Mapping, restart_chance: float | Floats, copies: int = 1
+    ) -> None:
+        """Take each path on from where it stopped. The window's noise must have been drawn.
+
+        With `copies`, each run of so many paths has the same draws.
+        """
         window, rng = group.window, group.rng
         steps, paths = window.restarts.shape
         window.states[0] = window.states[-1]
         window.restarts[:] = rng.random((steps, paths)) < restart_chance
         # At each step, the paths' draws fall in different strata, which steadies their mean.
-        strata = rng.random((steps, paths, self._first.draws), single).argsort(axis=1)
-        group.draws = ScenarioGenerator(rows_of(strata + rng.random(strata.shape)) / paths)
+        strata = rng.random((steps, paths // copies, self._first.draws), single).argsort(axis=1)
+        draws = (strata + rng.random(strata.shape)) / strata.shape[1]
+        group.draws = ScenarioGenerator(rows_of(draws.repeat(copies, axis=1)))
         self._run(group, actor, 0, 0)
 
     def nudge(self, group: Group, actor: Mapping) -> Iterator[tuple[int, int]]:
@@ -226,17 +232,16 @@ def _sweeper(simulator: Simulator, horizon: int) -> Callable[..., None]:
     observe, place = simulator.observe or _itself, space.level_placer()
     final_reward = simulator._final_reward or (lambda state, steps: 0.0)
 
-    def take_step(state: State, action: Floats, outcome: Floats, terms: Any) -> bool:
-        """Write the outcome of the allowed action nearest to a vector. Tell if it is truncated."""
+    def take_step(state: State, action: Floats, outcome: Floats, terms: Any) -> None:
+        """Write the outcome of the allowed action nearest to a vector."""
         (age, levels, draws, scenario), ends = terms, find_ends(state)
         place(ends, levels, action)
         draws.begin(scenario)
         reached, reward, terminated, truncated = move(state, project(state, ends, action), draws)
         if age + 1 == horizon and not terminated:
             reward, terminated = reward + final_reward(reached, age + 1), True
-        outcome[REWARD], outcome[GOES_ON] = reward, not terminated
+        outcome[REWARD], outcome[GOES_ON], outcome[IS_CUT] = reward, not terminated, truncated
         write_numbers(reached, outcome, 0, HEAD)
-        return truncated
 
     def play(example: State, window: Window, shared: Any, draws: Any, rng: Any) -> None:
         states, seen, _, restarts, _, _, _, wanted, taken, _, outcomes, _ = window
@@ -251,9 +256,9 @@ def _sweeper(simulator: Simulator, horizon: int) -> Callable[..., None]:
                 action, outcome, age = taken[now, path], outcomes[now, path], states[now, path, -1]
                 _copy(wanted[now, path], action)
                 terms = _whole(age), shared[1], draws, now * paths + path
-                is_cut = take_step(read_numbers(example, states[now, path]), action, outcome, terms)
+                take_step(read_numbers(example, states[now, path]), action, outcome, terms)
                 following = states[now + 1, path]
-                if outcome[GOES_ON] and not (is_cut or restarts[now, path]):
+                if outcome[GOES_ON] and not (outcome[IS_CUT] or restarts[now, path]):
                     _copy(outcome[HEAD:], following)
                     following[count] = age + 1
                 else:
