@@ -1,11 +1,14 @@
 """A simulator written for its horizon alone: each function looks up data by the period."""
 
+import json
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import nearsight as ns
+from nearsight.cli import app
 
 PRICES, CAPS = [1.0, 3.0, 2.0], [2, 1, 2]
 
@@ -96,3 +99,19 @@ def test_a_listed_simulator_has_an_exact_score_and_a_table_that_can_be_saved(tmp
         loaded = ns.load_policy(path, problem)
         assert loaded.action(Shelf(1, 4), step=1) == 1
     assert ns.evaluate(problem, loaded, horizon=3).mean == pytest.approx(found.score.mean)
+
+
+def test_the_command_says_that_a_tuned_rule_of_the_step_depends_on_it(tmp_path):
+    (code := tmp_path / "late.py").write_text(
+        "import nearsight as ns\n"
+        "def rule(state, step, start):\n"
+        "    return int(step >= start)\n"
+        "def play(state, action, rng):\n"
+        "    return state + 1, action * (state - 1.5), False\n"
+        "search = ns.RuleSearch(rule, start=(0, 4))\n"
+        "game = ns.Simulator(reset=lambda rng: 0, step=play, actions=2, solver=search)\n"
+    )
+    words = ["solve", f"{code}:game", "--horizon", "4", "--eval-steps", "200", "--json"]
+    found = json.loads(CliRunner().invoke(app, words, catch_exceptions=False).stdout)
+    assert (found["parameters"], found["depends_on_step"]) == ({"start": 2}, True)
+    assert not any("does not depend on the step" in note for note in found["notes"])

@@ -53,8 +53,8 @@ def completed(found: Found, task: Task, solver: Solver, run: Run) -> Found:
             f"a discount of {discount:g} all but ignores the future; "
             f"for interest of {100 * discount:g}%, give {1 / (1 + discount):.6g}"
         )
-    uses_step = isinstance(policy, ScheduledPolicy) or policy._without_step() is not None
-    if task.objective.steps is not None and not uses_step:
+    could_use_step = policy.uses_step or isinstance(policy, ScheduledPolicy)
+    if task.objective.steps is not None and not could_use_step:
         note(
             "the policy does not depend on the step, so it cannot act differently as the end nears"
         )

@@ -12,7 +12,6 @@ from nearsight.core.explanation import Explanation, shown_order
 from nearsight.core.labels import split_states
 from nearsight.core.policy import NO_ACTION, TabularPolicy
 from nearsight.core.results import Comparison, Result, Solution, Tuning
-from nearsight.core.schedule import ScheduledPolicy
 
 if TYPE_CHECKING:
     from nearsight.analysis.variants import Variants
@@ -107,8 +106,7 @@ def _policy_record(found: Solution) -> dict[str, Any]:
     record = _fields(found, *_OF_A_POLICY) | objective_record(found)
     policy = found.policy
     if found.horizon:
-        is_scheduled = isinstance(policy, ScheduledPolicy) and not policy.schedule.is_stationary
-        record["depends_on_step"] = is_scheduled
+        record["depends_on_step"] = policy is not None and policy.uses_step
     if not isinstance(policy, TabularPolicy):
         return record
     order = shown_order(policy.layout.state_order, len(policy.states))
@@ -133,8 +131,7 @@ def _fields(result: Result, *keys: str) -> dict[str, Any]:
 
 def tree_record(found: Any) -> dict[str, Any]:
     rules = [{"if": test or None, "action": action} for test, action in found.policy.rules()]
-    record = solution_record(found) | {"rules": rules}
-    return record | ({"depends_on_step": found.policy.uses_step} if found.horizon else {})
+    return solution_record(found) | {"rules": rules}
 
 
 def variants_record(variants: "Variants") -> dict[str, Any]:

@@ -74,6 +74,11 @@ class Policy(ABC):
         rule = self._rule()
         return [rule(state, step) for state in states]
 
+    @property
+    def uses_step(self) -> bool:
+        """Whether a policy that nearsight found may act differently at different steps."""
+        return self._without_step() is not None
+
     def with_learned_from(self, fingerprint: str | None) -> Self:
         """Return a copy that names the log that it was learned from."""
         marked = copy.copy(self)
@@ -124,7 +129,7 @@ class FunctionPolicy(Policy):
 class StepFunctionPolicy(FunctionPolicy):
     """A user's function of the state and the step. On a model, `over_steps` tabulates it."""
 
-    _may_use_step = True
+    _may_use_step = uses_step = True
 
     def action(self, state: State, step: int | None = None) -> Label:
         return self._of_state_alone(state) if step is None else self._rule()(state, step)

@@ -202,6 +202,10 @@ class ScheduledPolicy(TabularPolicy):
     def actions(self, states: Iterable[State], step: int | None = None) -> list[Label]:
         return [self.action(state, step) for state in states]
 
+    @property
+    def uses_step(self) -> bool:
+        return not self.schedule.is_stationary
+
     def _rule(self) -> Callable[[State, int], Label]:
         """Play that outlasts the plan goes on as at its last step."""
         last = self.schedule.steps - 1

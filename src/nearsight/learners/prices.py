@@ -126,6 +126,10 @@ class PricedPolicy(Policy):
     def action(self, state: State, step: int | None = None) -> Label:
         return self.learned.action(state, step)
 
+    @property
+    def uses_step(self) -> bool:
+        return self.learned.uses_step
+
     def _player(self, simulator: Simulator) -> Player | None:
         return self.learned._player(simulator)
 

@@ -65,7 +65,7 @@ def policy_sentences(
         yield describe_policy(grids[0], verb)
     if not result.horizon or not grids or grids[0].is_sample:
         return
-    if not isinstance(policy, ScheduledPolicy) or policy.schedule.is_stationary:
+    if not isinstance(policy, ScheduledPolicy) or not policy.uses_step:
         yield "The policy does not depend on the step."
     elif step:
         yield f"That is for step {step:,}."

@@ -180,7 +180,7 @@ def _policy_pictures(policy: Policy | None, report: Report) -> list[Picture]:
         return []
     from nearsight.report.plots import policies
 
-    if isinstance(policy, ScheduledPolicy) and not policy.schedule.is_stationary:
+    if isinstance(policy, ScheduledPolicy) and policy.uses_step:
         return [policies.policy_picture(policies.by_step(policy))]
     return [policies.policy_picture(policies.lay_out(grid)) for grid in grids]
 

@@ -86,6 +86,10 @@ class TunedRule(Policy):
     def action(self, state: State, step: int | None = None) -> Label:
         return self._call(state, step or 0, tuple(self.parameters.values()))
 
+    @property
+    def uses_step(self) -> bool:
+        return bool(_clock(self.rule, self.parameters))
+
     @cached_property
     def _call(self) -> Callable[[State, int, Any], Label]:
         """The rule on a tuple of values. The call is written out, since `**` never compiles."""
