@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 import nearsight as ns
 
 # On a busy machine, set this variable to compare CPU time on one thread.
-CLOCK = time.process_time if "CPU_TIME" in os.environ else time.perf_counter
+CLOCK = time.thread_time if "CPU_TIME" in os.environ else time.perf_counter
 TIMER = signal.ITIMER_PROF if "CPU_TIME" in os.environ else signal.ITIMER_REAL
 # A method is stopped at this multiple of the best time, plus what a new process's memory costs.
 _PATIENCE, _START_UP = 1.25, 0.05
