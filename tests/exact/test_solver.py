@@ -22,6 +22,7 @@ from nearsight.exact import backups, discounted
 from nearsight.exact.backups import greedy
 from nearsight.exact.discounted import METHODS
 from nearsight.exact.evaluation import policy_values
+from nearsight.exact.graphs import rows_of_states
 from nearsight.exact.solver import ExactSolver
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -40,7 +41,11 @@ def either_engine(request, monkeypatch):
 
 
 def shuffled(model):
-    return discounted.renumbered(model, np.random.default_rng(0).permutation(model.n_states))[0]
+    order = np.random.default_rng(0).permutation(model.n_states)
+    rows, first_row = rows_of_states(model, order)
+    by_row = {name: getattr(model, name)[rows] for name in ("rewards", "endings", "row_actions")}
+    moves = model.transitions[rows][:, order]
+    return replace(model, transitions=moves, first_row=first_row, **by_row)
 
 
 def assert_optimal(model, found, discount):
@@ -185,7 +190,7 @@ def test_auto_needs_few_passes_whatever_the_structure(build):
 
 
 def test_a_model_too_large_to_copy_is_swept_in_its_own_order(monkeypatch):
-    monkeypatch.setattr(discounted, "MAX_RENUMBERED_TRANSITIONS", 0)
+    monkeypatch.setattr(discounted, "MAX_COPIED", 0)
     model = shuffled(grid(size=70))
     assert_optimal(model, solve(model, discount=0.999), 0.999)
 

@@ -140,6 +140,7 @@ def test_a_large_shortest_path_is_the_limit_of_discounted_ones():
     found = solved(model)
     assert found.values == pytest.approx(solve(model, discount=1 - 1e-10).values, abs=1e-5)
     assert found.loss_bound < 1e-6
+    assert "policy-iteration" not in found.method
 
 
 def loopy_model(seed):
@@ -181,6 +182,39 @@ def test_solving_by_components_finds_the_best_of_all_policies(seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backups, "SMALL_STATES", 0)
         check_against_all_policies(loopy_model(seed), "auto")
+
+
+def tangled_model(seed):
+    """Draw larger cycles than `loopy_model`, as a probability, a cost or a mixture of the two."""
+    rng = np.random.default_rng(seed)
+    size, kind = int(rng.integers(5, 60)), rng.choice(["most", "least", "cost", "mixed"])
+    rows = []
+    for state in range(size):
+        for action in range(rng.integers(1, 4)):
+            cost = rng.choice([0, 0, 1, rng.random()]) * (kind in ("cost", "mixed"))
+            reached = (state + rng.integers(-3, 4, rng.integers(1, 4))).clip(0, size)
+            for to in reached:
+                prize = (to == size) * {"least": -1, "cost": 0}.get(kind, 1)
+                is_over = to == size or rng.random() < 0.02
+                rows.append(
+                    (state, action, None if is_over else to, 1 / len(reached), prize - cost)
+                )
+    return model_of([*rows, (size, 0, None, 1, 0)])
+
+
+@settings(max_examples=150)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_solving_by_components_agrees_with_policy_iteration(seed):
+    model = tangled_model(seed)
+    try:
+        expected = solve(model, discount=1, solver="policy-iteration")
+    except InputError:
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backups, "SMALL_STATES", 0)
+        found = solved(model)
+    slack = found.loss_bound + expected.loss_bound
+    assert found.values == pytest.approx(expected.values, rel=0, abs=slack)
 
 
 @pytest.mark.parametrize("forward", [0.9, 0.5], ids=["swept", "too slow to sweep"])

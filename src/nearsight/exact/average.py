@@ -27,9 +27,17 @@ from nearsight.exact.bellman import (
     relative_rounding,
 )
 from nearsight.exact.discounted import MAX_POLICIES, auto
-from nearsight.exact.ending_policies import best_ending_policy
 from nearsight.exact.evaluation import gain_changes, policy_gains
-from nearsight.exact.graphs import end_components, merge_free_loops, only_rows
+from nearsight.exact.graphs import (
+    crosses,
+    end_components,
+    flow_direction,
+    links_of,
+    merge_free_loops,
+    only_rows,
+    rows_of_states,
+)
+from nearsight.exact.undiscounted import solve_undiscounted
 
 _METHODS = ("auto", "policy-iteration")
 # The best policy at a discount near 1 is seldom far from the best on average. The second one
@@ -72,36 +80,31 @@ def solve_average(bellman: Bellman, method: str, tolerance: float) -> Optimum:
     return Optimum(policy.rows, policy.gains, _prove_loss(policy, tolerance), policy.bias)
 
 
-def _is_mostly_acyclic(bellman: Bellman) -> bool:
-    """Whether something absorbs, and no strongly connected component holds half the states."""
-    model, borders, successors = bellman.model, bellman.first_entry, bellman.table.successors
-    if not model.can_end:
-        states = np.arange(model.n_states)
-        if not (
-            (successors[borders[:-1]] == states) & (successors[borders[1:] - 1] == states)
-        ).any():
-            return False
-    return bool(np.bincount(bellman.components[1]).max() < model.n_states / 2)
-
-
 def _solve_absorbing(bellman: Bellman, tolerance: float) -> Optimum | None:
-    """Solve a mostly acyclic model, if all states can be absorbed at the best reward of any loop.
+    """Solve a model in which all states can be absorbed at the best reward of any loop.
 
     That reward is the gain. The bias is the total of the rewards less the gain, which is finite
     for just these models. Returns None for all others.
     """
+    model = bellman.model
+    if not (bellman.can_be_absorbed or flow_direction(model)):
+        return None
+    order, strong = bellman.components
+    # No row leaves the first component, so its best rows show what the gain must be.
+    closed = np.flatnonzero(strong == strong[order[0]])
+    rows, borders = rows_of_states(model, closed)
+    best = np.append(reduce_rows(np.maximum, model.rewards[rows], borders), _ended(model))
+    if np.ptp(best):
+        return None
+    gain = float(best[0])
+    if (is_richer := model.rewards > gain).any():
+        # Most such rows lead straight out of their component, which spares the full search.
+        is_richer &= ~crosses(links_of(model.transitions), strong[model.row_states], strong)
+    if is_richer.any() and is_richer[end_components(model, model.endings == 0, strong)[1]].any():
+        return None
     from nearsight.exact.components import solve_by_components
 
-    model = bellman.model
-    if not _is_mostly_acyclic(bellman):
-        return None
-    gain = max([model.rewards.max(), *_ended(model)])
-    if gain:
-        looping = end_components(model, np.ones(model.n_rows, bool), bellman.components[1])[1]
-        gain = max([model.rewards[looping].max(initial=-np.inf), *_ended(model)])
-    if gain and model.can_end:
-        return None
-    shifted = bellman.on(replace(model, rewards=model.rewards - gain))
+    shifted = bellman.on(replace(model, rewards=model.rewards - gain)) if gain else bellman
     shifted.components = bellman.components
     found = solve_by_components(shifted, tolerance)
     if found is None or found.loss_bound == np.inf:
@@ -222,6 +225,6 @@ def _most_per_step(model: Model, advantages: Floats, tolerance: float) -> Floats
         return np.full(model.n_states, outcomes.max())
     prizes = np.where(merged.old_rows == NO_ACTION, greatest[merged.model.row_states], 0.0)
     quotient = Bellman(replace(merged.model, rewards=prizes), 1.0)
-    best, bound = best_ending_policy(quotient, "auto", tolerance / 4)
-    slack = np.inf if bound is None else bound + EPSILON * magnitude(best.values)
+    best = solve_undiscounted(quotient, "auto", tolerance / 4)
+    slack = np.inf if best.loss_bound is None else best.loss_bound
     return np.minimum(best.values[merged.groups] + slack, outcomes.max())

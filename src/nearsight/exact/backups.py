@@ -39,6 +39,8 @@ TRANSITIONS_PER_THREAD = 150_000
 MAX_TRANSITIONS = 2**32 - 1
 # Beginning and ending a row costs about as much as reading this many transitions.
 ROW = 3
+# Multiples of an irrational number fall evenly on every action, as a fixed stride would not.
+_SAMPLED_PLACES = np.arange(1000) * 2**0.5 % 1
 
 
 def action_values(model: Model, values: Floats, weight: float) -> Floats:
@@ -158,6 +160,12 @@ def row_advantages(
 ) -> tuple[Floats, Floats]:
     """Return `advantages` for a model's rows, as if they paid `rewards`."""
     return advantages(model.transitions, model.row_states, rewards, model.endings, values, discount)
+
+
+def sampled_rows(model: Model) -> Ints:
+    if model.n_rows <= len(_SAMPLED_PLACES):
+        return np.arange(model.n_rows)
+    return (_SAMPLED_PLACES * model.n_rows).astype(int)
 
 
 def is_small(model: Model) -> bool:

@@ -14,8 +14,8 @@ from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
 from nearsight.core.schedule import Schedule
 from nearsight.core.solver import no_progress
-from nearsight.exact.backups import EPSILON, ROW, Lookahead, kernels
-from nearsight.exact.graphs import ordered_components
+from nearsight.exact.backups import EPSILON, ROW, Lookahead, kernels, reduce_rows
+from nearsight.exact.graphs import ordered_components, ranges
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -68,6 +68,18 @@ class Bellman(Lookahead):
     def components(self) -> tuple[Ints, Ints]:
         """The states in topological order, and each one's strongly connected component."""
         return ordered_components(self.first_entry, self.table.successors)
+
+    @cached_property
+    def can_be_absorbed(self) -> bool:
+        """Whether an episode can end, or there is a state that no row leaves."""
+        if self.model.can_end:
+            return True
+        borders, successors = self.first_entry, self.table.successors
+        states = np.flatnonzero(successors[borders[:-1]] == np.arange(self.model.n_states))
+        states = states[successors[borders[states + 1] - 1] == states]
+        entries, joined = ranges(borders.astype(np.int64), states)
+        leaves = successors[entries] != states.repeat(np.diff(joined))
+        return not reduce_rows(np.logical_or, leaves, joined).all()
 
     def step(self, values: Floats) -> ValueBounds:
         return self.bounds(values, *self.greedy(values, self.discount))

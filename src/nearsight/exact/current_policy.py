@@ -17,13 +17,13 @@ from nearsight.exact.linear_systems import Equations, LinearSystem
 if TYPE_CHECKING:
     from nearsight.exact.kernels import SparseRows
 
-_LONG_ROW, _MANY_ACTIONS = 6, 12
+_LONG_ROW, MANY_ACTIONS = 6, 12
 
 
 def skipping_pays(model: Model) -> bool:
     """A few short rows are read faster than they are ruled out."""
     has_long_rows = model.transitions.nnz >= _LONG_ROW * model.n_rows
-    return has_long_rows or model.n_rows >= _MANY_ACTIONS * model.n_states
+    return has_long_rows or model.n_rows >= MANY_ACTIONS * model.n_states
 
 
 class CurrentPolicy:

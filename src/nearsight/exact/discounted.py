@@ -8,19 +8,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from nearsight.core.aliases import Floats, Ints
-from nearsight.core.model import Model
-from nearsight.core.policy import NO_ACTION
-from nearsight.exact.backups import LAST_DIGITS, Lookahead, is_small, row_advantages
+from nearsight.core.aliases import Floats
+from nearsight.exact.backups import LAST_DIGITS, is_small, row_advantages
 from nearsight.exact.bellman import Bellman, Optimum, ValueBounds, magnitude
 from nearsight.exact.chains import Chain
-from nearsight.exact.current_policy import CurrentPolicy
-from nearsight.exact.graphs import rows_of_states
-from nearsight.exact.linear_systems import upstream_first
+from nearsight.exact.current_policy import MANY_ACTIONS, CurrentPolicy
+from nearsight.exact.graphs import flow_direction
 from nearsight.exact.small_systems import DENSE_STATES
 
 MAX_SWEEPS = 1_000_000
@@ -49,9 +46,8 @@ _HANDICAP = 0.02
 _FADED = 1e-3
 # After this many linear solves that rounding kept from narrowing the bounds, more will not help.
 _MAX_STALLS = 2
-# Renumbering copies the model, which is not worth the memory beyond this size.
-MAX_RENUMBERED_TRANSITIONS = 2**25
-_SAMPLES = 500
+# Sweeping in a good order copies the model, which is not worth the memory beyond this many entries.
+MAX_COPIED = 2**25
 
 
 def solve_discounted(
@@ -160,19 +156,22 @@ def sweep_policy(
 
 
 def auto(bellman: Bellman, values: Floats, tolerance: float) -> ValueBounds:
-    """Begin with modified policy iteration, and bring in the others once it falls behind."""
-    if is_small(bellman.model):
+    """Sweep in a good order if the model has one, and leave the rest to a portfolio of methods."""
+    model = bellman.model
+    if is_small(model):
         return _solve_small(bellman, values)
-    portfolio = _Portfolio(bellman, values, tolerance)
-    portfolio.open()
-    # One linear solve, which finds an order of its own, may spare the copy in a better order.
-    portfolio.play(most_solves=1)
-    if portfolio.is_over or (order := better_order(bellman)) is None:
-        return portfolio.play()
-    values = portfolio.found.backed_up[order]
-    del portfolio  # Its memory is needed for the copy.
-    model, old_rows = renumbered(bellman.model, order)
-    return _restored(_Portfolio(bellman.on(model), values, tolerance).play(), order, old_rows)
+    # With many actions, it is quicker to rule rows out than to copy and sweep them.
+    can_sweep = model.transitions.nnz <= MAX_COPIED and model.n_rows < MANY_ACTIONS * model.n_states
+    if not (direction := can_sweep and flow_direction(model)):
+        # A model that mixes quickly is solved before it could be put in order.
+        portfolio = _Portfolio(bellman, values, tolerance).open()
+        if portfolio.is_over or not (can_sweep and bellman.can_be_absorbed):
+            return portfolio.play()
+        del portfolio  # Its memory is needed for the copy.
+    from nearsight.exact.ordered_sweeps import swept_values
+
+    found = bellman.step(values := swept_values(bellman, values, tolerance, direction))
+    return found if found.is_tight(tolerance) else _Portfolio(bellman, values, tolerance).play()
 
 
 def _solve_small(bellman: Bellman, values: Floats) -> ValueBounds:
@@ -209,14 +208,15 @@ class _Portfolio:
     def is_over(self) -> bool:
         return self.found.is_tight(self._tolerance) or self._stalls >= _MAX_STALLS
 
-    def open(self) -> None:
+    def open(self) -> Self:
         sweep_work, pass_work = self._policy.sweep_work, self._bellman.pass_work
         price = (_SWEEPS_PER_SOLVE * sweep_work + pass_work) / _EARLY_PROGRESS
         self._sweep_while_it_pays(_OPENING_SWEEPS * sweep_work + _OPENING_PASSES * pass_work, price)
+        return self
 
-    def play(self, most_solves: int = MAX_POLICIES) -> ValueBounds:
+    def play(self) -> ValueBounds:
         least_credit = 4 * self._policy.sweep_work + self._bellman.pass_work
-        while not self.is_over and self._solves < most_solves:
+        while not self.is_over and self._solves < MAX_POLICIES:
             work, width = self._solve_and_spread(), self.found.width
             share = _TRIAL_SHARE if width <= self._narrowest / 2 else _STALLED_SHARE
             self._credit += work * share
@@ -287,46 +287,6 @@ class _Portfolio:
     def _improve(self, values: Floats) -> None:
         rows, self.found = self.found.rows, self._policy.improve(values)
         self._settled = np.array_equal(rows, self.found.rows)
-
-
-def _restored(found: ValueBounds, order: Ints, old_rows: Ints) -> ValueBounds:
-    rows, backed_up = np.empty_like(found.rows), np.empty_like(found.backed_up)
-    rows[order] = np.where(found.rows == NO_ACTION, NO_ACTION, old_rows[found.rows])
-    backed_up[order] = found.backed_up
-    return replace(found, rows=rows, backed_up=backed_up)
-
-
-def better_order(lookahead: Lookahead) -> Ints | None:
-    """Return an order along the model's flow, if its own is scattered and it can be copied."""
-    table, borders = lookahead.table, lookahead.first_entry
-    if not 0 < borders[-1] <= MAX_RENUMBERED_TRANSITIONS:
-        return None
-    # In a good order, consecutive states lead to nearly the same places.
-    states = np.linspace(0, len(borders) - 2, _SAMPLES).astype(int)
-    entries = np.minimum([borders[states], borders[states + 1]], borders[-1] - 1)
-    jumps = np.diff(table.successors[entries].astype(np.int64), axis=0)
-    if np.abs(jumps).mean() < len(borders) / 20:
-        return None
-    return upstream_first(table._replace(starts=borders[:-1], stops=borders[1:]))[::-1]
-
-
-def renumbered(model: Model, order: Ints) -> tuple[Model, Ints]:
-    """Return the model with its states in `order`, and the old index of each of its rows."""
-    old_rows, first_row = rows_of_states(model, order)
-    moved = model.transitions[old_rows]
-    places = np.empty(model.n_states, moved.indices.dtype)
-    places[order] = np.arange(model.n_states)
-    reordered = Model(
-        states=model.states[order],
-        actions=model.actions,
-        start=model.start[order],
-        transitions=csr_array((moved.data, places[moved.indices], moved.indptr), shape=moved.shape),
-        rewards=model.rewards[old_rows],
-        endings=model.endings[old_rows],
-        first_row=first_row,
-        row_actions=model.row_actions[old_rows],
-    )
-    return reordered, old_rows
 
 
 METHODS: dict[str, Callable[[Bellman, Floats, float], ValueBounds]] = {

@@ -14,7 +14,7 @@ from nearsight.core.policy import NO_ACTION
 from nearsight.exact.backups import EPSILON, best_rows, is_small, row_advantages
 from nearsight.exact.bellman import Bellman, magnitude
 from nearsight.exact.chains import Chain
-from nearsight.exact.discounted import MAX_POLICIES, PLAIN_POLICIES, auto
+from nearsight.exact.discounted import MAX_POLICIES, PLAIN_POLICIES
 from nearsight.exact.evaluation import first_label, loop_trends
 from nearsight.exact.graphs import (
     closed_classes,
@@ -22,8 +22,6 @@ from nearsight.exact.graphs import (
     steps_to_end,
 )
 
-# Rising discounts, each with the multiple of the tolerance that it is solved to.
-_OPENINGS = (0.999, 1e8), (1 - 1e-9, 1e6)
 _PROOF_ROUNDS = 50
 _POLICY_SWEEPS = 10
 
@@ -48,10 +46,7 @@ def best_ending_policy(
     """
     bellman.counter.use("policy-iteration" if method == "auto" else method)
     model = bellman.model
-    if method == "auto" and not is_small(model):
-        policy = _opening_policy(bellman, tolerance)
-    else:
-        policy = evaluated(bellman, _ending_rows(model), None)
+    policy = evaluated(bellman, _ending_rows(model), None)
     # A large model can have endless tiny improvements, so chase them only if the proof asks.
     least_gains = [0.0] if is_small(model) else [tolerance / 1e3, tolerance / 1e6, 0.0]
     for least_gain in least_gains:
@@ -62,21 +57,6 @@ def best_ending_policy(
         if bound is not None and bound <= tolerance:
             break
     return policy, bound
-
-
-def _opening_policy(bellman: Bellman, tolerance: float) -> EndingPolicy:
-    """Return the best policy at a discount near 1, which is seldom far from the best at 1.
-
-    The first policies often never end, so their equations are much easier at a lower discount.
-    """
-    model = bellman.model
-    values: Floats = np.zeros(model.n_states)
-    for discount, slack in _OPENINGS:
-        found = auto(
-            Bellman(model, discount, bellman.jobs, bellman.counter), values, slack * tolerance
-        )
-        values = found.backed_up
-    return evaluated(bellman, _kept_ending(model, found.rows), values)
 
 
 def _iterate(

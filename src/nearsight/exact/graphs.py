@@ -13,7 +13,10 @@ from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
 from nearsight.exact import backups
-from nearsight.exact.backups import best_rows, packed, reduce_rows, unsigned
+from nearsight.exact.backups import best_rows, packed, reduce_rows, sampled_rows, unsigned
+
+# The most flow against an order, as a share of the flow along it, at which the order is good.
+_AGAINST = 0.1
 
 
 def state_graph(model: Model, kept: Bools | None = None) -> csr_array:
@@ -21,12 +24,12 @@ def state_graph(model: Model, kept: Bools | None = None) -> csr_array:
     moves, first_row, shape = model.transitions, model.first_row, (model.n_states, model.n_states)
     kept = np.ones(model.n_rows, bool) if kept is None else kept
     if _is_small(moves):
-        moves = _links(moves[np.flatnonzero(kept)])
+        moves = links_of(moves[np.flatnonzero(kept)])
         borders, links = moves.indptr[np.append(0, np.cumsum(kept))[first_row]], moves.indices
     else:
         borders, links = np.zeros(len(first_row), np.uint32), np.empty(moves.nnz + 1, np.uint32)
         _kernels().link_states(packed(moves, model.rewards), first_row, kept, borders, links)
-        borders, links = _signed(borders, moves), _signed(links[: borders[-1]], moves)
+        borders, links = signed(borders, moves), signed(links[: borders[-1]], moves)
     return csr_array((np.ones(len(links), bool), links, borders), shape=shape)
 
 
@@ -34,7 +37,7 @@ def steps_to(graph: csr_array, targets: Bools) -> Floats:
     """Return the fewest steps from each state to a target, infinite where there is no path."""
     if targets.all() or not targets.any():
         return np.where(targets, 0.0, np.inf)
-    into = _links(graph).tocsc()
+    into = links_of(graph).tocsc()
     if _is_small(graph):
         from scipy.sparse.csgraph import dijkstra
 
@@ -51,6 +54,16 @@ def ordered_components(first_link: Ints, successors: Ints) -> tuple[Ints, Ints]:
     scratch = np.empty((n_states, 3), np.uint32), np.empty(n_states, np.uint32)
     _kernels().find_components(first_link, successors, order, labels, *scratch)
     return order, labels
+
+
+def flow_direction(model: Model) -> int:
+    """Return 1 if nearly all steps lead to earlier states, -1 if to later ones, and otherwise 0."""
+    rows, moves = sampled_rows(model), model.transitions
+    entries, borders = ranges(moves.indptr, rows)
+    owners = np.searchsorted(model.first_row, rows, side="right") - 1
+    jumps = moves.indices[entries] - owners.repeat(np.diff(borders))
+    earlier, _, later = np.bincount(np.sign(jumps) + 1, moves.data[entries], 3)
+    return 1 if later < _AGAINST * earlier else -1 if earlier < _AGAINST * later else 0
 
 
 def steps_to_end(model: Model, kept: Bools) -> Floats:
@@ -70,15 +83,15 @@ def rows_sure_to_end(model: Model) -> Bools:
             break
         kept &= ~risky
         if not _is_small(model.transitions):
-            _drop_dead_ends(model, _links(model.transitions).tocsc(), kept, spared=model.terminal)
+            _drop_dead_ends(model, links_of(model.transitions).tocsc(), kept, spared=model.terminal)
     return kept
 
 
 def closed_classes(moves: csr_array, endings: Floats) -> Ints:
     """Number the sets of states that a chain never leaves or ends in; other states get -1."""
-    links = _links(moves)
+    links = links_of(moves)
     classes = _components(links)
-    leaving = (endings > 0) | _crosses(links, classes, classes)
+    leaving = (endings > 0) | crosses(links, classes, classes)
     is_open = np.zeros(len(classes), bool)
     is_open[classes[leaving]] = True
     return np.where(is_open[classes], -1, classes)
@@ -94,13 +107,13 @@ def end_components(model: Model, allowed: Bools, strong: Ints | None = None) -> 
     kept = allowed & (model.endings == 0)
     if not kept.any():
         return components, kept
-    links, into = _links(model.transitions), None
+    links, into = links_of(model.transitions), None
     # A row that only waits joins no two states, and would hide that its state is a dead end.
-    waiting = kept & ~_crosses(links, model.row_states, components)
+    waiting = kept & ~crosses(links, model.row_states, components)
     kept &= ~waiting
     while kept.any():
         components = _components(state_graph(model, kept)) if strong is None else strong
-        leaving = kept & _crosses(links, components[model.row_states], components)
+        leaving = kept & crosses(links, components[model.row_states], components)
         kept &= ~leaving
         if strong is None and not leaving.any():
             return components, kept | waiting
@@ -122,14 +135,14 @@ def rows_towards(model: Model, distances: Floats, allowed: Bools) -> Ints:
         parts = packed(model.transitions, model.rewards), model.first_row, model.endings
         _kernels().choose_rows_towards(*parts, distances, allowed, rows)
         return rows
-    links = _links(model.transitions)
+    links = links_of(model.transitions)
     own = np.repeat(distances[model.row_states], np.diff(links.indptr))
     advancing = (model.endings > 0) | _any_in_row(links, distances[links.indices] < own)
     expected = model.transitions @ distances - model.endings
     return best_rows(model, np.where(allowed & advancing, -expected, -np.inf))[1]
 
 
-def _links(matrix: csr_array) -> csr_array:
+def links_of(matrix: csr_array) -> csr_array:
     """Drop stored zeros, which a search would take for links."""
     if matrix.data.all():
         return matrix
@@ -138,7 +151,7 @@ def _links(matrix: csr_array) -> csr_array:
     return links
 
 
-def _signed(indices: Ints, like: csr_array) -> Ints:
+def signed(indices: Ints, like: csr_array) -> Ints:
     return indices.view(np.int32) if like.indptr.dtype == np.int32 else indices.astype(np.int64)
 
 
@@ -160,7 +173,7 @@ def _components(graph: csr_array) -> Ints:
     return connected_components(graph, connection="strong")[1]
 
 
-def _crosses(links: csr_array, row_groups: Ints, state_groups: Ints) -> Bools:
+def crosses(links: csr_array, row_groups: Ints, state_groups: Ints) -> Bools:
     """Which rows can lead to a state of another group than their own."""
     if _is_small(links):
         own = np.repeat(row_groups, np.diff(links.indptr))
@@ -184,10 +197,10 @@ def _drop_dead_ends(model: Model, into: csc_array, kept: Bools, spared: Bools | 
 
 def rows_of_states(model: Model, states: Ints) -> tuple[Ints, Ints]:
     """Return the rows of `states` in their order, and where each state's begin among those."""
-    return _ranges(model.first_row, states)
+    return ranges(model.first_row, states)
 
 
-def _ranges(borders: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+def ranges(borders: Ints, chosen: Ints) -> tuple[Ints, Ints]:
     """Join the chosen ranges between `borders`, and return their new borders too."""
     counts = borders[1:][chosen] - borders[chosen]
     joined = np.append(0, np.cumsum(counts))
@@ -266,7 +279,7 @@ def _ended_at(model: Model, rows: Bools) -> Model:
         return model
     moves = model.transitions
     probabilities = moves.data.copy()
-    probabilities[_ranges(moves.indptr, np.flatnonzero(rows))[0]] = 0.0
+    probabilities[ranges(moves.indptr, np.flatnonzero(rows))[0]] = 0.0
     moves = csr_array((probabilities, moves.indices, moves.indptr), shape=moves.shape)
     return replace(model, transitions=moves, endings=np.where(rows, 1.0, model.endings))
 

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 # The shares of a state's outflow below which elimination drops a new step. The first makes none.
 _THRESHOLDS = (np.inf, 2e-2, 4e-3, 5e-4, 5e-5, 1e-6, 0.0)
-# Exact elimination is tried first, for this many updates to each entry.
-_CHEAP_UPDATES = 3
+# Exact elimination is tried first, for this many updates to each entry. It may run ahead of that
+# pace by this share of them.
+_CHEAP_UPDATES, _HEAD_START = 16, 0.1
 # Elimination keeps more once the Krylov steps have cost this many times its updates,
 # and less when they have cost only this share of them.
 _IMBALANCE, _SURPLUS = 20, 0.5
@@ -250,9 +251,9 @@ class Equations:
         scratch = np.zeros(n_states), np.empty(n_states + 1, np.uint32)
         place, updates, is_exact = 0, 0, True
         while place < n_states:
-            if updates > most_updates:
+            if updates > most_updates * (place / n_states + _HEAD_START):
                 return None
-            allowed = int(min(most_updates - updates, _UPDATES_PER_CALL))
+            allowed = int(min(most_updates * _HEAD_START / 2, _UPDATES_PER_CALL))
             begin = place
             place, done, dropped = elimination().eliminate(
                 begin, allowed, *problem, reduction, *scratch

@@ -17,7 +17,7 @@ from nearsight.core.notes import note
 from nearsight.core.policy import NO_ACTION, policy_from_rows
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.solver import Fit, Run
-from nearsight.exact.backups import EPSILON, greedy
+from nearsight.exact.backups import EPSILON, greedy, sampled_rows
 from nearsight.exact.bellman import Bellman, Optimum, WorkCounter, magnitude
 from nearsight.exact.discounted import METHODS, solve_discounted
 
@@ -27,8 +27,6 @@ MAX_REWARD = 1e200
 _DEFAULT_TOLERANCE = 1e-6
 # Where rounding keeps it from that aim, this share of the largest value is enough.
 _SHARE_OF_VALUES = 1e-8
-# Multiples of an irrational number fall evenly on every action, as a fixed stride would not.
-_SAMPLED_PLACES = np.arange(1000) * 2**0.5 % 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,9 +134,7 @@ def default_tolerance(model: Model) -> float:
 
 def _typical_reward(model: Model) -> float:
     """Return about the median size of the rewards that are not 0, which ignores a few penalties."""
-    sample = model.rewards
-    if model.n_rows > len(_SAMPLED_PLACES):
-        sample = sample[(_SAMPLED_PLACES * model.n_rows).astype(int)]
+    sample = model.rewards[sampled_rows(model)]
     if np.count_nonzero(sample) < len(sample) / 2:
         sample = model.rewards
     if not len(sample := np.abs(sample[sample != 0])):

@@ -63,8 +63,9 @@ def _solve_around_traps(
     rows, values = best_rows(model, model.rewards)[1], np.where(trapped, -np.inf, 0.0)
     if not len(safe):
         return rows, values, 0.0
-    best, bound = best_ending_policy(bellman.on(freed), method, tolerance)
-    return np.where(best.rows == NO_ACTION, rows, safe[best.rows]), values + best.values, bound
+    rest = solve_undiscounted(bellman.on(freed), method, tolerance)
+    rows = np.where(rest.rows == NO_ACTION, rows, safe[rest.rows])
+    return rows, values + rest.values, rest.loss_bound
 
 
 def _all_loops_lose(bellman: Bellman, states: Bools) -> bool:
