@@ -10,7 +10,7 @@ import numpy as np
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.exact.kernels import EPSILON, TIE, SparseRows, inlined, kernel
-from nearsight.jit.instructions import prefetch
+from nearsight.jit.kernel_cache import prefetch
 
 SOLVED, TOO_SLOW, NEEDS_ORDER, NEEDS_MERGING = range(4)
 _ZERO, _ONE, _AHEAD = np.array([0, 1, 6], np.uint64)
