@@ -218,22 +218,23 @@ def _surplus_endings(marks: Censoring, pairs: Ints) -> Bools:
     In the last period these are all, and before it the share that was lost of those going on.
     A pair that always ends has nothing to be in proportion to, and keeps its rewards.
     """
-    ends, follows, lost, is_final = marks
-    size = int(pairs.max()) + 1
-    ended, followed, missed, cut = (
-        np.bincount(pairs[rows], minlength=size)
-        for rows in (ends, follows, lost & ~is_final, lost & is_final)
+    # Most rows go on to another, and need only be counted.
+    others, visits = np.flatnonzero(~marks.follows), np.bincount(pairs)
+    surplus, pairs = np.zeros(len(pairs), bool), pairs[others]
+    ends, lost, is_final = marks.ends[others], marks.lost[others], marks.is_final[others]
+    ended, stopped, missed, cut = (
+        np.bincount(pairs, rows, len(visits))
+        for rows in (ends, None, lost & ~is_final, lost & is_final)
     )
-    went_on = followed + missed
+    went_on = visits - stopped + missed
     is_known = ended + went_on + cut >= _FEWEST_ROWS
     overall = missed.sum() / max(went_on.sum(), 1)
     shares = np.where(is_known, missed / np.maximum(went_on, 1), overall)
-    surplus = np.zeros(len(pairs), bool)
     earlier = np.flatnonzero(ends & ~is_final)
     earlier = earlier[np.argsort(pairs[earlier], kind="stable")]
     # Evenly spaced, which adds less noise than a draw would.
-    surplus[earlier] = np.diff(np.rint(np.cumsum(shares[pairs[earlier]])), prepend=0) > 0
+    surplus[others[earlier]] = np.diff(np.rint(np.cumsum(shares[pairs[earlier]])), prepend=0) > 0
     if cut.any():
         always_ends = is_known & (went_on + cut == 0)
-        surplus |= ends & is_final & ~always_ends[pairs]
+        surplus[others[ends & is_final & ~always_ends[pairs]]] = True
     return surplus
