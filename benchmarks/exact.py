@@ -2,9 +2,9 @@
 
 Run `python benchmarks/exact.py`, or add `--objective total`, `average` or `horizon`. Every method
 of each peer is tried once, and stopped when it is clearly slower than that peer's best so far.
-Then nearsight and the remaining methods are run equally often, and the least time of each counts.
-Times leave out compiling, and building each tool's model. Each answer is checked against values
-that satisfy Bellman's equation, and a peer's method that is too far from them does not count.
+Then nearsight and the remaining methods are run equally often, by turns, and the least time of each
+counts. Times leave out compiling, and building each tool's model. Each answer is checked against
+values that satisfy Bellman's equation, and a peer's method that is too far off does not count.
 """
 
 import argparse
@@ -13,6 +13,8 @@ import multiprocessing
 import os
 import signal
 import time
+from contextlib import suppress
+from itertools import product
 from statistics import geometric_mean
 
 import numpy as np
@@ -29,7 +31,8 @@ TIMER = signal.ITIMER_PROF if "CPU_TIME" in os.environ else signal.ITIMER_REAL
 # A method is stopped at this multiple of the best time, plus what a new process's memory costs.
 _PATIENCE, _START_UP = 1.25, 0.05
 # Quick models are solved more often, by every tool alike.
-_REPEAT_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.3, 2, 40
+_REPEAT_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.3, 3, 40
+_TURNS = 5
 # Peers whose tolerance is no proven bound are allowed this much error, or this share.
 _PEER_ERROR = 10 * TOLERANCE
 
@@ -61,32 +64,34 @@ def reference(model, objective):
     return found.values
 
 
-def _run(method, threads, runs, limit, results):
+def _run(methods, threads, runs, limit, results):
     with threadpool_limits(threads):
-        for _ in range(runs):
-            solve = method(threads)
-            signal.setitimer(TIMER, limit)
-            start = CLOCK()
-            values = solve()
-            seconds = CLOCK() - start
-            signal.setitimer(TIMER, 0)
-            results.send((seconds, np.asarray(values() if callable(values) else values)))
+        # Taking turns lets every method meet the machine's quiet and busy moments alike.
+        for _ in range(0, runs, turn := math.ceil(runs / _TURNS)):
+            for name, _ in product(methods, range(turn)):
+                solve = methods[name](threads)
+                signal.setitimer(TIMER, limit)
+                start = CLOCK()
+                values = solve()
+                seconds = CLOCK() - start
+                signal.setitimer(TIMER, 0)
+                results.send((name, seconds, np.asarray(values() if callable(values) else values)))
 
 
-def measure(method, threads, runs, limit):
-    """Return the least time and its values, from a process that can be stopped in any library."""
+def measure(methods, threads, runs, limit):
+    """Return each method's least time and its values, from a process that can be stopped."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_run, args=(method, threads, runs, limit, sender))
+    process = context.Process(target=_run, args=(methods, threads, runs, limit, sender))
     process.start()
     sender.close()
-    done = [(math.inf, None)]
-    try:
+    best = dict.fromkeys(methods, (math.inf, None))
+    with suppress(EOFError):
         while True:
-            done.append(receiver.recv())
-    except EOFError:
-        process.join()
-    return min(done, key=lambda run: run[0])
+            name, *run = receiver.recv()
+            best[name] = min(best[name], run, key=lambda one: one[0])
+    process.join()
+    return best
 
 
 def survey(methods, is_right, threads, limit):
@@ -94,7 +99,7 @@ def survey(methods, is_right, threads, limit):
     times = {}
     for name, method in methods.items():
         patience = _PATIENCE * min(times.values(), default=limit) + _START_UP
-        seconds, values = measure(method, threads, 1, min(patience, limit))
+        seconds, values = measure({name: method}, threads, 1, min(patience, limit))[name]
         if values is not None and is_right(name, values):
             times[name] = seconds
     patience = _PATIENCE * min(times.values(), default=limit) + _START_UP
@@ -118,13 +123,12 @@ def compare(model, objective, threads, limit):
     tried = survey(methods, lambda *found: error_of(*found) <= allowed, threads, limit)
     runs = int(_REPEAT_SECONDS / min(tried.values(), default=limit))
     runs = min(max(runs, _LEAST_RUNS), _MOST_RUNS)
-    own, values = measure(nearsight(model, objective), threads, runs, 10 * limit)
+    finalists = {"": nearsight(model, objective)} | {name: methods[name] for name in tried}
+    best = measure(finalists, threads, runs, 10 * limit)
+    own, values = best.pop("")
     if values is None or not error_of("", values) <= TOLERANCE:
         raise RuntimeError("nearsight's values are wrong, or it did not finish")
-    times = {
-        name: min(first, measure(methods[name], threads, runs - 1, limit)[0])
-        for name, first in tried.items()
-    }
+    times = {name: min(tried[name], seconds) for name, (seconds, _) in best.items()}
     return own, min(times.values(), default=limit), min(times, key=times.get, default=None)
 
 

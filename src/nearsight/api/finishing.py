@@ -114,7 +114,8 @@ def as_given(result: Shown, task: Task, notes: Sequence[str]) -> Shown:
 
 
 def signed(result: Any, task: Task) -> Any:
-    result = _listing(result, task.objective.measures)
+    if task.objective.measures:
+        result = _listing(result, task.objective.measures)
     return _negated(result) if task.objective.minimize else result
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -29,8 +30,10 @@ def root_seed(rng: Rng) -> int:
 
     Unlike a generator, an integer can be shared, journalled and sent to a worker unchanged.
     """
-    if rng is None or isinstance(rng, np.random.Generator):
-        return int(np.random.default_rng(rng).integers(2**32))
+    if rng is None:
+        return int.from_bytes(os.urandom(4))
+    if isinstance(rng, np.random.Generator):
+        return int(rng.integers(2**32))
     return check_count("the seed", rng, least=0)
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse._sparsetools import csr_matvec
 
 from nearsight.core.aliases import Floats, Ints
 from nearsight.core.errors import InputError
@@ -48,14 +49,26 @@ def action_values(model: Model, values: Floats, weight: float) -> Floats:
     return model.rewards + weight * (model.transitions @ values)
 
 
+def repeated_backups(moves: csr_array, rewards: Floats, values: Floats, times: int = 1) -> Floats:
+    """Repeat ``rewards + moves @ values``. On a small model, ``@`` spends longer on its checks."""
+    matrix = (*moves.shape, moves.indptr, moves.indices, moves.data)
+    for _ in range(times):
+        csr_matvec(*matrix, values, values := rewards.copy())
+    return values
+
+
 def greedy(model: Model, values: Floats, weight: float, *, jobs: int = 1) -> tuple[Floats, Ints]:
     """Return each state's best action value and the first row that ties with it."""
     return Lookahead(model, jobs).greedy(values, weight)
 
 
-def best_rows(model: Model, scores: Floats) -> tuple[Floats, Ints]:
-    """Return the best of each state's scores, one a row, and the first row that ties with it."""
-    if (width := _common_width(model)) and (width >= _WIDE or model.n_states <= SMALL_STATES):
+def best_rows(model: Model, scores: Floats, width: int | None = None) -> tuple[Floats, Ints]:
+    """Return the best of each state's scores, one a row, and the first row that ties with it.
+
+    Knowing the model's `common_width` spares finding it.
+    """
+    width = common_width(model) if width is None else width
+    if width and (width >= _WIDE or model.n_states <= SMALL_STATES):
         table, firsts = scores.reshape(-1, width), model.first_row[:-1]
         best = scores[firsts + table.argmax(axis=1)]
         return best, firsts + (table < _tie_bars(best)[:, None]).argmin(axis=1)
@@ -66,7 +79,7 @@ def best_rows(model: Model, scores: Floats) -> tuple[Floats, Ints]:
     return best, rows
 
 
-def _common_width(model: Model) -> int:
+def common_width(model: Model) -> int:
     """Return the number of rows in each state, or 0 if they differ."""
     width, rest = divmod(model.n_rows, model.n_states)
     return 0 if rest or (model.first_row[1:] - model.first_row[:-1] != width).any() else width
@@ -95,11 +108,17 @@ class Lookahead:
     def threads(self) -> Threads:
         return Threads(self.first_entry, self.jobs)
 
+    @cached_property
+    def _width(self) -> int:
+        return common_width(self.model)
+
     def greedy(self, values: Floats, weight: float) -> tuple[Floats, Ints]:
         model = self.model
         if is_small(model):
-            scores = action_values(model, values, weight) if values.any() else model.rewards
-            return best_rows(model, scores)
+            scores = model.rewards
+            if values.any():
+                scores = repeated_backups(model.transitions, scores, weight * values)
+            return best_rows(model, scores, self._width)
         values = np.ascontiguousarray(values, float)
         best, rows = np.empty(model.n_states), np.empty(model.n_states, np.int64)
         self.threads.run(

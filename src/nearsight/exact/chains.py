@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from nearsight.core.errors import SolverError
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
 from nearsight.exact import backups
-from nearsight.exact.backups import Threads, advantages, kernels, packed
+from nearsight.exact.backups import Threads, advantages, kernels, packed, repeated_backups
 from nearsight.exact.bellman import (
     RemainingSteps,
     WorkCounter,
@@ -106,8 +107,7 @@ class Chain:
         rewards, ended = np.ascontiguousarray(rewards, float), [0.0] if self.endings.any() else []
         before = np.inf
         for _ in range(_PATIENCE):
-            for _ in range(_SWEEPS_PER_LOOK):
-                values, least, greatest = self._follow(rewards, values)
+            values, least, greatest = self._follow(rewards, values)
             spread = max([greatest, *ended]) - min([least, *ended])
             target = rounding * magnitude(values)
             if spread <= target:
@@ -144,13 +144,21 @@ class Chain:
         return settled[0] + central_shift(*horizon.remainder(*settled[1:]))
 
     def _follow(self, rewards: Floats, values: Floats) -> tuple[Floats, float, float]:
-        if not self._is_small:
-            return follow(
-                self._packed._replace(rewards=rewards), self._threads, self.discount, values
-            )
-        backed_up = rewards + self.discount * (self.moves @ values)
-        change = backed_up - values
-        return backed_up, change.min(), change.max()
+        """Sweep until the next look. Return the least and the greatest of the last changes too."""
+        if self._is_small:
+            before = repeated_backups(self._discounted, rewards, values, _SWEEPS_PER_LOOK - 1)
+            change = (values := repeated_backups(self._discounted, rewards, before)) - before
+            return values, change.min(), change.max()
+        chain = self._packed._replace(rewards=rewards)
+        for _ in range(_SWEEPS_PER_LOOK):
+            values, least, greatest = follow(chain, self._threads, self.discount, values)
+        return values, least, greatest
+
+    @cached_property
+    def _discounted(self) -> csr_array:
+        moves = copy(self.moves)
+        moves.data = self.discount * moves.data
+        return moves
 
     def _by_corrections(self, rewards: Floats, values: Floats) -> Floats:
         """Solve for the error that the residual shows, until it is negligible."""
@@ -224,10 +232,17 @@ def _selected(transitions: csr_array, rows: Ints, acting: Bools) -> csr_array:
     lengths = (transitions.indptr[rows + 1] - starts) * acting
     borders = np.zeros(len(rows) + 1, starts.dtype)
     lengths.cumsum(out=borders[1:])
-    if borders[-1] < _FEW_ENTRIES:
-        entries = np.arange(borders[-1]) + (starts - borders[:-1]).repeat(lengths)
-        parts = transitions.data[entries], transitions.indices[entries], borders
-    else:
+    if borders[-1] >= _FEW_ENTRIES:
         moves = transitions[rows[acting]]
-        parts = moves.data, moves.indices, borders
-    return csr_array(parts, shape=(len(rows), len(rows)))
+        return csr_array((moves.data, moves.indices, borders), shape=(len(rows), len(rows)))
+    entries = np.arange(borders[-1]) + (starts - borders[:-1]).repeat(lengths)
+    moves = copy(_empty_square(len(rows)))
+    moves.data, moves.indices = transitions.data[entries], transitions.indices[entries]
+    moves.indptr = borders
+    return moves
+
+
+@lru_cache(maxsize=1)
+def _empty_square(n_states: int) -> csr_array:
+    """To fill a copy of this is quicker than SciPy's checks of a new matrix."""
+    return csr_array((n_states, n_states))

@@ -13,18 +13,19 @@ from typing import Self
 import numpy as np
 
 from nearsight.core.aliases import Floats
-from nearsight.exact.backups import LAST_DIGITS, is_small, row_advantages
+from nearsight.exact.backups import LAST_DIGITS, is_small, repeated_backups, row_advantages
 from nearsight.exact.bellman import Bellman, Optimum, ValueBounds, magnitude
 from nearsight.exact.chains import Chain
 from nearsight.exact.current_policy import MANY_ACTIONS, CurrentPolicy
 from nearsight.exact.graphs import flow_direction
-from nearsight.exact.small_systems import DENSE_STATES
 
 MAX_SWEEPS = 1_000_000
 MAX_POLICIES = 10_000
 # A small model that needs more policies than this is worth loading the kernels for.
 PLAIN_POLICIES = 30
 _FEWEST_ROUGH_POLICIES, _MOST_ROUGH_POLICIES = 3, 30
+# Up to this many states, a direct solve costs no more than a policy's sweeps.
+_SOLVED_AT_ONCE = 50
 _SWEEPS_PER_CHECK = 32
 _SWEEPS_PER_POLICY = 100
 # Evaluating a policy further than this is wasted while it may still change.
@@ -176,20 +177,24 @@ def auto(bellman: Bellman, values: Floats, tolerance: float) -> ValueBounds:
 
 def _solve_small(bellman: Bellman, values: Floats) -> ValueBounds:
     """Solve in NumPy, and to the last digits, which cost only a policy or two more."""
-    model, found = bellman.model, bellman.step(values)
+    model, discount = bellman.model, bellman.discount
     # From a cold start, sweeps evaluate the first policies well enough. That saves time if a
     # direct solve costs more than a greedy step.
-    is_costly = model.n_states > DENSE_STATES and model.transitions.nnz < 10 * model.n_states**2
-    for policies in range(_MOST_ROUGH_POLICIES if is_costly and not values.any() else 0):
+    is_costly = model.n_states > _SOLVED_AT_ONCE and model.transitions.nnz < 10 * model.n_states**2
+    if is_costly and not values.any():
         bellman.counter.use("modified-policy-iteration")
-        chain, values = Chain.of(model, found.rows, bellman.discount), found.backed_up
-        chain.moves.data *= bellman.discount
-        for _ in range(_SWEEPS_PER_TURN):
-            values = chain.moves @ values
-            values += chain.rewards
-        rows, found = found.rows, bellman.step(values)
-        if policies >= _FEWEST_ROUGH_POLICIES and np.array_equal(rows, found.rows):
-            break
+        backed_up, rows = bellman.greedy(values, discount)
+        for policies in range(_MOST_ROUGH_POLICIES):
+            bellman.counter.count()
+            chain, before = Chain.of(model, rows, discount), rows
+            chain.moves.data *= discount
+            values = repeated_backups(chain.moves, chain.rewards, backed_up, _SWEEPS_PER_TURN)
+            backed_up, rows = bellman.greedy(values, discount)
+            if policies >= _FEWEST_ROUGH_POLICIES and (rows == before).all():
+                break
+        found = bellman.bounds(values, backed_up, rows)
+    else:
+        found = bellman.step(values)
     return _iterate_policies(bellman, found, 0.0, PLAIN_POLICIES)
 
 

@@ -16,8 +16,6 @@ from nearsight.exact.evaluation import objective_values, score_of_values
 
 def exact_measures(model: Model, policy: Policy, objective: Objective, jobs: int) -> Measures:
     """Score each measure as if it were the reward, but for final rewards."""
-    if not model.measures:
-        return Measures()
     policy, objective = (
         over_steps(model, policy, objective.steps),
         objective.with_final_rewards(None),

@@ -13,7 +13,7 @@ from nearsight.exact.bellman import magnitude
 
 # Up to this many states a dense solve is quickest. Beyond it OpenBLAS also starts threads, which
 # on a busy machine mostly wait for each other.
-DENSE_STATES = 100
+_DENSE_STATES = 100
 _DENSEST_SPARSE = 0.1
 # SuperLU costs as much for each state as a band whose two half-widths have this product.
 _WIDEST_BAND = 1500
@@ -48,9 +48,9 @@ def small_system(moves: csr_array, discount: float, exits: Floats) -> SmallSyste
     places = np.concatenate([states, owners]), np.concatenate([states, moves.indices])
     # SuperLU raises RuntimeError on a zero pivot.
     with suppress(np.linalg.LinAlgError, RuntimeError):
-        if n_states > DENSE_STATES / 2 and _is_narrow(band := _band(offsets), n_states):
+        if n_states > _DENSE_STATES / 2 and _is_narrow(band := _band(offsets), n_states):
             system = _banded(n_states, entries, *places, *band)
-        elif n_states <= DENSE_STATES or len(entries) > _DENSEST_SPARSE * n_states**2:
+        elif n_states <= _DENSE_STATES or len(entries) > _DENSEST_SPARSE * n_states**2:
             system = _dense(n_states, entries, *places)
         else:
             system = _sparse(n_states, entries, *places)

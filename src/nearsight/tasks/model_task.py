@@ -174,7 +174,7 @@ class ModelTask(Task):
         )
 
     def _measured(self, score: Score, policy: Policy, run: Run) -> Score:
-        if run.is_trial:
+        if run.is_trial or not self.problem.measures:
             return score
         measures = exact_measures(self.problem, policy, self.objective, run.jobs)
         return replace(score, measures=measures)

@@ -1,6 +1,7 @@
 """Every kind of problem, and every solver. Each is loaded when it is first needed."""
 
 from collections.abc import Callable
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -43,6 +44,7 @@ SOLVERS = {
 }
 
 
+@cache
 def _loaded(entry: str) -> Any:
     """Import the class that an entry names."""
     return resolve_name(f"nearsight.{entry}")
