@@ -122,6 +122,95 @@ def casino(goal=2000, stakes=30):
     return chance_of(tabulate(outcomes, 0 * stake, 1), fortune == goal, fortune == 0)
 
 
+def racetrack(size=44, top=4):
+    """Drive round a bend. The controls sometimes fail, and a crash leads back to the start."""
+    shape = size, size, 2 * top + 1, 2 * top + 1
+    x, y, east, north = coordinates(*shape)
+    start, outcomes = index(shape, 2, 0, top, top), []
+    for works, chance in ((1, 0.85), (0, 0.15)):
+        pushes = works * (np.indices((3, 3)).reshape(2, -1) - 1)
+        u, v = np.clip([east + pushes[0], north + pushes[1]], 0, 2 * top)
+        to_x, to_y = x + u - top, y + v - top
+        on_track = (to_x >= 0) & (to_y >= 0) & (to_y < size) & ((to_x < 14) | (to_y >= size - 14))
+        outcomes.append((np.where(on_track, index(shape, to_x, to_y, u, v), start), chance))
+    return until(tabulate(outcomes, -np.ones(u.shape), 1), x == size - 1)
+
+
+def ladders(squares=40_000):
+    """Choose a die on a long board of snakes and ladders."""
+    rng, (square,) = np.random.default_rng(7), coordinates(squares)
+    jumps = rng.integers(-60, 40, squares) * (rng.random(squares) < 0.1)
+    lands = index((squares,), np.arange(squares) + jumps * (np.arange(squares) < squares - 1))
+    rolls = [index((squares,), square + 1 + face % np.array([2, 3, 6])) for face in range(6)]
+    outcomes = [(lands[roll], 1 / 6) for roll in rolls]
+    return until(tabulate(outcomes, -np.ones((squares, 3)), 1), square == squares - 1)
+
+
+def repairs(parts=13):
+    """Mend broken parts one at a time, while sound ones break, until all work at once."""
+    rng, (broken,) = np.random.default_rng(8), coordinates(2**parts)
+    bits, breaking = 1 << np.arange(parts), rng.uniform(0.005, 0.03, parts)
+    outcomes = [(broken | bit, chance) for bit, chance in zip(bits, breaking, strict=True)]
+    outcomes.append((broken & ~bits, 1 - breaking.sum()))
+    costs = ((broken & bits) > 0) @ rng.uniform(1, 2, (parts, 1))
+    return until(tabulate(outcomes, -costs * np.ones(parts), 1), broken == 0)
+
+
+def smuggler(towns=60_000):
+    """Cross a country by roads that are safe, or short and watched. Waiting is free."""
+    rng, (town,) = np.random.default_rng(9), coordinates(towns)
+    roads = index((towns,), town + rng.integers(-150, 200, (towns, 4)) * np.array([0, 1, 1, 1]))
+    risks = rng.uniform(0, 0.01, roads.shape) * (rng.random(roads.shape) < 0.7) * (roads != town)
+    model = tabulate([(roads, 1 - risks), (0, risks)], np.zeros(roads.shape), 1)
+    return chance_of(model, town == towns - 1, town == 0)
+
+
+def outbreak(people=160):
+    """Pay for treatment and for distancing, until nobody is ill."""
+    shape, (ill, healthy) = (people, people), coordinates(people, people)
+    contact, cure = np.array([1, 0.5, 1, 0.5]), np.array([0.2, 0.2, 0.35, 0.35])
+    events = [
+        (index(shape, ill + 1, healthy - 1), 0.6 * contact * ill * healthy / people**2),
+        (index(shape, ill - 1, healthy), cure * ill / people),
+        (index(shape, ill, healthy + 1), 0.02),
+    ]
+    events.append((index(shape, ill, healthy), 1 - sum(chance for _, chance in events)))
+    return until(tabulate(events, -ill / people - (1 - contact) - cure, 1), ill == 0)
+
+
+def pursuit(size=15):
+    """Catch a quarry that wanders at random over a board."""
+    shape, moves = (size,) * 4, np.array([[1, 0, -1, 0, 0], [0, 1, 0, -1, 0]])
+    x, y, u, v = coordinates(*shape)
+    outcomes = [(index(shape, x + moves[0], y + moves[1], u + a, v + b), 0.2) for a, b in moves.T]
+    return until(tabulate(outcomes, -np.ones((size**4, 5)), 1), (x == u) & (y == v))
+
+
+def prospecting(size=170):
+    """Wander over a field at a small cost for each step, or stop and sell the claim."""
+    shape, (row, column) = (size, size), coordinates(size, size)
+    worth = np.sin(row / 9) * np.cos(column / 13) + np.sin((row + column) / 23) + 2
+    steps = (1, 0), (0, 1), (-1, 0), (0, -1)
+    outcomes = [(index(shape, row + y, column + x) * [1, 0], 0.25) for y, x in steps]
+    return until(tabulate(outcomes, worth * [0, 1] - [0.001, 0], 1), row + column == 0)
+
+
+def rework(stages=3000, faults=12):
+    """Pass a product down a line, testing it or not. A fault that is found sends it back."""
+    shape, (stage, hidden) = (stages, faults), coordinates(stages, faults)
+    found = np.array([0.02, 0.3, 0.8]) * (1 - 0.5**hidden)
+    outcomes = [
+        (index(shape, stage - 4, hidden - 1), found),
+        (index(shape, stage + 1, hidden + 1), 0.08 * (1 - found)),
+        (index(shape, stage + 1, hidden), 0.92 * (1 - found)),
+    ]
+    costs = 1 + 0.3 * hidden + np.array([0, 0.3, 1])
+    return until(tabulate(outcomes, -costs, 1), stage == stages - 1)
+
+
 _OWN = harbour, depot, put_option, jobs, retransmission, thin_ice, shared_coin, dice_race
 _OWN += hilltop, clearance, draining, casino
 ENDING = {build.__name__: build for build in _OWN}
+# These played no part in choosing the methods or their constants.
+_FURTHER = racetrack, ladders, repairs, smuggler, outbreak, pursuit, prospecting, rework
+FURTHER = {build.__name__: build for build in _FURTHER}

@@ -14,11 +14,12 @@ import os
 import signal
 import time
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from statistics import geometric_mean
 
 import numpy as np
-from ending_families import ENDING, draining, thin_ice
+from ending_families import ENDING, FURTHER, draining, thin_ice
 from exact_peers import PEERS, TOLERANCE, nearsight, quantecon
 from model_families import FAMILIES, SMALL, absorbing, dense, ordering, sailing
 from threadpoolctl import threadpool_limits
@@ -135,6 +136,7 @@ def compare(model, objective, threads, limit):
 def warm_up(objective):
     """Load every compiled kernel, so that the processes which are forked have them."""
     models = ordering(levels=900), ns.domains.queue(n_states=2000), sailing(40)
+    models += (ns.domains.garnet(n_states=1000),)
     for model in (thin_ice(40), draining(40)) if objective == "total" else models:
         nearsight(model, objective)(1)()
     if quantecon in PEERS[objective]:
@@ -148,17 +150,20 @@ def main():
     parser.add_argument("--families", nargs="+", help="their names, or files of models")
     parser.add_argument("--limit", type=float, default=6, help="seconds allowed for a peer's run")
     parser.add_argument("--small", action="store_true", help="use models of up to 800 states")
+    parser.add_argument("--further", action="store_true", help="use the families kept aside")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     warm_up(options.objective)
     print("| Model | Seconds | Peer, seconds | Its method | Gain |\n|---|--:|--:|---|--:|")
     all_gains = []
-    known = FAMILIES | SMALL | ENDING
+    known = FAMILIES | SMALL | ENDING | FURTHER
     usual = SMALL if options.small else ENDING if options.objective == "total" else FAMILIES
-    for family in options.families or usual:
+    for family in options.families or (FURTHER if options.further else usual):
         model = known[family]() if family in known else ns.read_model(family)
         if options.objective != "total" and model.terminal.any():
             model = absorbing(model)  # The peers have no terminal states.
+        if options.objective == "discounted" and model.discount == 1:
+            model = replace(model, discount=0.999)
         own, peer, name = compare(model, options.objective, options.jobs, options.limit)
         all_gains.append(gain := peer / own)
         rest = f"{name} | {gain:.2f}×" if name else f"none in the limit | >{gain:.2f}×"

@@ -18,8 +18,8 @@ from nearsight.domains.tabular import chain_walk, grid
 from nearsight.exact import backups
 from nearsight.exact.bellman import Bellman
 from nearsight.exact.discounted import METHODS
-from nearsight.exact.ending_policies import evaluated, prove_loss
 from nearsight.exact.evaluation import policy_values
+from nearsight.exact.undiscounted import evaluated, prove_loss
 
 every_method = pytest.mark.parametrize("method", METHODS)
 

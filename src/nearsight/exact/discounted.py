@@ -23,9 +23,8 @@ MAX_SWEEPS = 1_000_000
 MAX_POLICIES = 10_000
 # A small model that needs more policies than this is worth loading the kernels for.
 PLAIN_POLICIES = 30
-_FEWEST_ROUGH_POLICIES, _MOST_ROUGH_POLICIES = 3, 30
-# Up to this many states, a direct solve costs no more than a policy's sweeps.
-_SOLVED_AT_ONCE = 50
+# In a small model, sweeps evaluate up to one policy for this many states, within these limits.
+_STATES_PER_ROUGH_POLICY, _FEWEST_ROUGH_POLICIES, _MOST_ROUGH_POLICIES = 25, 3, 30
 _SWEEPS_PER_CHECK = 32
 _SWEEPS_PER_POLICY = 100
 # Evaluating a policy further than this is wasted while it may still change.
@@ -169,7 +168,7 @@ def auto(bellman: Bellman, values: Floats, tolerance: float) -> ValueBounds:
         if portfolio.is_over or not (can_sweep and bellman.can_be_absorbed):
             return portfolio.play()
         del portfolio  # Its memory is needed for the copy.
-    from nearsight.exact.ordered_sweeps import swept_values
+    from nearsight.exact.components import swept_values
 
     found = bellman.step(values := swept_values(bellman, values, tolerance, direction))
     return found if found.is_tight(tolerance) else _Portfolio(bellman, values, tolerance).play()
@@ -180,11 +179,11 @@ def _solve_small(bellman: Bellman, values: Floats) -> ValueBounds:
     model, discount = bellman.model, bellman.discount
     # From a cold start, sweeps evaluate the first policies well enough. That saves time if a
     # direct solve costs more than a greedy step.
-    is_costly = model.n_states > _SOLVED_AT_ONCE and model.transitions.nnz < 10 * model.n_states**2
-    if is_costly and not values.any():
+    rough_policies = min(model.n_states // _STATES_PER_ROUGH_POLICY, _MOST_ROUGH_POLICIES)
+    if rough_policies and model.transitions.nnz < 10 * model.n_states**2 and not values.any():
         bellman.counter.use("modified-policy-iteration")
         backed_up, rows = bellman.greedy(values, discount)
-        for policies in range(_MOST_ROUGH_POLICIES):
+        for policies in range(rough_policies):
             bellman.counter.count()
             chain, before = Chain.of(model, rows, discount), rows
             chain.moves.data *= discount

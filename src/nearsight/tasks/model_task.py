@@ -23,9 +23,8 @@ from nearsight.core.statistics import TIE, compared, exact_score
 from nearsight.exact.backups import greedy
 from nearsight.exact.bellman import Bellman
 from nearsight.exact.continuous_time import discrete_equivalent, step_discount
-from nearsight.exact.evaluation import objective_values, score_of_values
+from nearsight.exact.evaluation import exact_measures, objective_values, score_of_values
 from nearsight.exact.horizon import solve_horizon
-from nearsight.exact.measures import exact_measures
 from nearsight.exact.solver import ExactSolver, default_tolerance
 from nearsight.learners.driver import Training
 from nearsight.models.durations import in_continuous_time
