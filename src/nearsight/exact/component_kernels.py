@@ -16,8 +16,6 @@ SOLVED, TOO_SLOW, NEEDS_ORDER, NEEDS_MERGING = range(4)
 _ZERO, _ONE, _AHEAD = np.array([0, 1, 6], np.uint64)
 # Sweeps stop when no value changes by more than this share of itself, plus the caller's floor.
 _SETTLED = 4 * EPSILON
-# Changes below this share of the tolerance do not count, however small the value.
-NEGLIGIBLE = 1e-12
 # Changes are extrapolated once that would leave at most this share of them.
 _MISFIT = 0.3
 # Exits that are all worth the same, to this share, leave nothing to solve.
@@ -398,6 +396,7 @@ def _solve_cycle(
     model: Ordered,
     begin: np.uint64,
     end: np.uint64,
+    floor: float,
     tolerance: float,
     is_merged: bool,
     is_ordered: bool,
@@ -430,7 +429,7 @@ def _solve_cycle(
             part.values[place] = (least + most) / 2
     else:
         can_order = size >= _WORTH_ORDERING and most < np.inf and not (is_ordered or staying)
-        floor, trial_rate = NEGLIGIBLE * tolerance, _SLOW_RATE if can_order else np.inf
+        trial_rate = _SLOW_RATE if can_order else np.inf
         if not settle(part, size, part.values, floor, np.float64(1), trial_rate):
             for place in range(size):
                 solved.values[states[place]] = part.values[place]
@@ -458,6 +457,7 @@ def solve_components(
     first: int,
     last: int,
     model: Ordered,
+    floor: float,
     tolerance: float,
     is_merged: bool,
     is_ordered: bool,
@@ -479,7 +479,7 @@ def solve_components(
             outcome = SOLVED if _solve_alone(model, state, solved) else TOO_SLOW
         else:
             outcome = _solve_cycle(
-                model, begin, end, tolerance, is_merged, is_ordered, solved, part
+                model, begin, end, floor, tolerance, is_merged, is_ordered, solved, part
             )
         if outcome != SOLVED:
             return begin, end, outcome

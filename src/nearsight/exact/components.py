@@ -24,11 +24,12 @@ from nearsight.exact.linear_systems import Equations, LinearSystem
 _STATES_PER_CALL = 50_000
 # Small components that settle slowly may together cost this many sweeps of the whole model.
 _SPARE_SWEEPS = 20
+# Changes below this share of the tolerance do not count, however small the value.
+_NEGLIGIBLE = 1e-12
 _MOST_POLICIES = 60
-# A linear solve leaves residuals of about this share of the largest value.
-_LAST_DIGITS = 4 * EPSILON
-# It shrinks a residual by between these shares.
+# A linear solve shrinks a residual by between these shares.
 _ROUGH, _FINEST = 0.05, 1e-8
+# The first policy that never ends is solved at this distance from discount 1, later ones nearer.
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-12
 
 
@@ -77,7 +78,7 @@ class _Sweeps:
         self.solved.values[states] = part.values[:size]
         states[:] = states[order]
 
-    def solve_by_policies(self, begin: int, end: int, tolerance: float) -> bool:
+    def solve_by_policies(self, begin: int, end: int, floor: float, tolerance: float) -> bool:
         """Solve a stretch in which sweeps are slow and no loop is free. Say if that is proven."""
         part, solved = self.part, self.solved
         states, size = self.model.order[begin:end], end - begin
@@ -88,7 +89,7 @@ class _Sweeps:
         values, errors = part.values[:size], part.errors[:size]
         values[:] = solved.values[states]
         has_rows = np.diff(part.first_row[: size + 1]).all()
-        if not (has_rows and self._iterate(values, kernels.NEGLIGIBLE * tolerance, 1.0)):
+        if not (has_rows and self._iterate(values, floor, 1.0)):
             return False
         residual = kernels.pose_errors(model.table, part, np.uint64(size), tolerance)
         solved.values[states], solved.rows[states] = values + 0.0, part.origins[part.chosen[:size]]
@@ -106,7 +107,7 @@ class _Sweeps:
         system, damping, left = None, _FIRST_DAMPING, 1e-150
         counter.use("policy-iteration")
         for _ in range(_MOST_POLICIES):
-            enough = max(floor, falls * _LAST_DIGITS * magnitude(values))
+            enough = max(floor, falls * LAST_DIGITS * magnitude(values))
             if kernels.settle(part, np.uint64(size), values, enough, falls, 0.0):
                 return True
             if not np.isfinite(values).all():
@@ -193,7 +194,7 @@ class _FreeLoopError(Exception):
 
 
 def _solve_refined(bellman: Bellman, tolerance: float, *, is_merged: bool) -> Optimum | None:
-    found = _solve_in_order(bellman, tolerance, tolerance, is_merged=is_merged)
+    found = _solve_in_order(bellman, _NEGLIGIBLE * tolerance, tolerance, is_merged=is_merged)
     if found is None or not tolerance < cast(float, found.loss_bound) < np.inf:
         return found
     # Rounding has added up along the episodes. Paying each row its advantage gives a model with
@@ -204,7 +205,10 @@ def _solve_refined(bellman: Bellman, tolerance: float, *, is_merged: bool) -> Op
     gains, _ = row_advantages(model, model.rewards, found.values, 1.0)
     remainder = bellman.on(replace(model, rewards=gains))
     remainder.components = bellman.components
-    rest = _solve_in_order(remainder, tolerance, 1e6 * tolerance, is_merged=True)
+    # The bound was in proportion to the rounding, which shows how much finer is fine enough.
+    rounding = EPSILON * magnitude(found.values)
+    floor = rounding * tolerance / cast(float, found.loss_bound) / 100
+    rest = _solve_in_order(remainder, floor, tolerance, is_merged=True)
     if rest is None:
         return found
     bound = cast(float, rest.loss_bound) + LAST_DIGITS * magnitude(found.values)
@@ -212,7 +216,7 @@ def _solve_refined(bellman: Bellman, tolerance: float, *, is_merged: bool) -> Op
 
 
 def _solve_in_order(
-    bellman: Bellman, tolerance: float, scale: float, *, is_merged: bool
+    bellman: Bellman, floor: float, tolerance: float, *, is_merged: bool
 ) -> Optimum | None:
     """Sweep each component. From the first that is slow to the last cycle, iterate on policies."""
     model, counter, n_states = bellman.model, bellman.counter, bellman.model.n_states
@@ -222,10 +226,10 @@ def _solve_in_order(
     counter.use("topological-value-iteration")
     while place < n_states:
         counter.count(done=place / n_states)
-        asked = place, min(place + _STATES_PER_CALL, n_states), sweeps.model, scale, is_merged
+        asked = place, min(place + _STATES_PER_CALL, n_states), sweeps.model, floor, tolerance
         is_ordered = outcome == kernels.NEEDS_ORDER
         place, end, outcome = kernels.solve_components(
-            *asked, is_ordered, sweeps.solved, sweeps.part
+            *asked, is_merged, is_ordered, sweeps.solved, sweeps.part
         )
         if outcome == kernels.NEEDS_MERGING:
             raise _FreeLoopError
@@ -245,7 +249,7 @@ def _solve_in_order(
                 raise _FreeLoopError
         is_acting = ~model.terminal[states]
         states[:] = np.append(states[~is_acting], states[is_acting])
-        if not sweeps.solve_by_policies(end - np.count_nonzero(is_acting), end, scale):
+        if not sweeps.solve_by_policies(end - np.count_nonzero(is_acting), end, floor, tolerance):
             return None
         place = end
     counter.iterations += sweeps.passes
