@@ -18,6 +18,7 @@ from nearsight.core.results import (
     Solution,
     Trial,
     Tuning,
+    amended,
     objective_fields,
 )
 from nearsight.core.schedule import ScheduledPolicy
@@ -60,7 +61,7 @@ def completed(found: Found, task: Task, solver: Solver, run: Run) -> Found:
         )
     _note_score_within_time_limit(found, task, run)
     score = found.score and task.reported(found.score)
-    found = replace(found, score=score, current_policy=run.current)
+    found = amended(found, score=score, current_policy=run.current)
     if found.advice or (beside := task.against_current(solver, policy, run)) is None:
         return _held_to(run.objective.limits, found)
     current = task.reported(beside.current)
@@ -101,7 +102,7 @@ def timed(found: Found, started: float, max_seconds: float | None) -> Found:
             f"it took {seconds:,.0f} s, which is over max_seconds, because compiling, "
             "one iteration, an exact solve and a first score always run to their end"
         )
-    return replace(found, seconds=seconds)
+    return amended(found, seconds=seconds)
 
 
 def as_given(result: Shown, task: Task, notes: Sequence[str]) -> Shown:
@@ -109,7 +110,7 @@ def as_given(result: Shown, task: Task, notes: Sequence[str]) -> Shown:
     if result.warning:
         note(result.warning)
     said = tuple(dict.fromkeys(filter(None, [result.warning, *task.problem.notes, *notes])))
-    result = replace(result, notes=said, **objective_fields(task.objective, task.problem))
+    result = amended(result, notes=said, **objective_fields(task.objective, task.problem))
     return signed(result, task)
 
 

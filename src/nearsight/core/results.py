@@ -217,6 +217,16 @@ class Result:
         return notebook_html(self)
 
 
+_AnyResult = TypeVar("_AnyResult", bound=Result)
+
+
+def amended(result: _AnyResult, **changes: Any) -> _AnyResult:
+    """Do as `dataclasses.replace`, which takes longer over so many fields than a small solve."""
+    changed = object.__new__(type(result))
+    vars(changed).update(vars(result), **changes)
+    return changed
+
+
 def objective_fields(objective: Objective, problem: Any) -> dict[str, Any]:
     """Return the fields of `Result` that name an objective."""
     start = getattr(problem, "start", None)

@@ -15,7 +15,16 @@ from nearsight.core.iterates import Chooser, Iterations
 from nearsight.core.notes import note
 from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
-from nearsight.core.results import Comparison, Point, Score, Solution, Trial, Tuning, solution_of
+from nearsight.core.results import (
+    Comparison,
+    Point,
+    Score,
+    Solution,
+    Trial,
+    Tuning,
+    amended,
+    solution_of,
+)
 from nearsight.core.solver import MAIN_SHARE, Fit, Run, Solver
 from nearsight.core.streams import Budget
 from nearsight.learners.driver import Training
@@ -119,7 +128,7 @@ class Task(ABC):
             return found
         assessed = self.assess(solver, fit, found.policy, training.run)
         steps = fit.steps + (assessed["score"].steps if "score" in assessed else 0)
-        return replace(found, steps=steps, **assessed)
+        return amended(found, steps=steps, **assessed)
 
     def within_limits(self, solver: Solver | None, run: Run) -> Solution:
         """Solve under the limits of the run's objective. None leaves the solver to the task."""
