@@ -126,7 +126,7 @@ def test_an_actor_runs_as_plain_python(actions, levels, in_python):
     rng, simulator = np.random.default_rng(0), offering(actions, masked=False)
     controls = controls_of(simulator, np.array(levels, int))
     head = Head.spanning(controls.options, *controls.ends(controls.limits[None]), controls.is_whole)
-    knots = np.sort(rng.normal(size=(4, 3)))
+    knots = np.sort(rng.normal(size=(3, 3)))
     scaling = Scaling(rng.normal(size=4), rng.random(4), np.array([[2, 0, 3]]), knots)
     sizes = scaling.width, 8, head.outputs
     network = Network(rng.normal(0, 0.3, Network.size(*sizes)).astype(np.float32), *sizes)

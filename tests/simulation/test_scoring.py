@@ -171,7 +171,16 @@ class TestRandomPlay:
         assert "no better than random play" in found.warning
         assert found.notes[0] == found.warning
 
-    def test_so_is_a_learner_that_was_stopped_after_one_iteration(self):
+    def test_a_queue_that_grows_under_random_play_is_not_flattered_by_a_short_run(self):
+        def step(queue, serves, rng):
+            return max(queue + (rng.random() < 0.51) - serves, 0), -queue - 30 * serves, False
+
+        queue = ns.Simulator(reset=lambda rng: 0, step=step, actions=2, eval_steps=320_000)
+        found = ns.compare(queue, second, second, average=True, rng=0)
+        assert found.random_play.mean < -150
+        assert found.warning is None
+
+    def test_a_learner_that_was_stopped_after_one_iteration_is_said_to_be(self):
         paid = still(lambda action, rng: (float(action), False))
         found = ns.solve(paid, discount=0.5, solver=ns.LSPI(iterations=1, steps=300), rng=0)
         assert "stopped after one iteration" in found.warning

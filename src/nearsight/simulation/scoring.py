@@ -64,6 +64,9 @@ def random_score(simulator: Simulator, beside: Score, run: Run) -> Score:
     """Score random play cheaply, to set beside another policy's score."""
     patience = max(_FEWEST_STEPS, 2 * beside.steps // max(beside.samples, 1))
     effort = Effort(steps=min(beside.steps, _FEWEST_STEPS), patience=patience)
+    if run.objective.is_average:  # Where random play lets a queue grow, a short run flatters it.
+        most = min(beside.steps, affordable_steps(simulator, [None], run))
+        effort = replace(effort, most_steps=most)
     if counts_endings(simulator, run.objective):  # Random play ends soon, and may be slow.
         effort = replace(effort, episodes=_FEWEST_PAIRS, patience=_FEWEST_STEPS)
     return _scores(simulator, [None], effort, run)[0]

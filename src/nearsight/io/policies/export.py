@@ -83,7 +83,7 @@ def action(state, step=0, mask=None):
     inputs = [min(max((x - c) * f, -FARTHEST), FARTHEST) for x, (c, f) in zip(numbers, SCALING)]
     for at, lowest, count in CATEGORIES:
         inputs += [value <= numbers[at] - lowest < value + 1 for value in range(count)]
-    for x, (c, f), knots in zip(numbers, SCALING, KNOTS):
+    for x, (c, f), knots in zip(numbers[-len(KNOTS) :], SCALING[-len(KNOTS) :], KNOTS):
         passed = [((x if f else c) - a) / (b - a) for a, b in zip(knots, knots[1:])]
         passed = [1, *(min(max(share, 0), 1) for share in passed), 0]
         inputs += [a - b for a, b in zip(passed, passed[1:])]

@@ -222,7 +222,7 @@ def _read_scaling(record: Record) -> Scaling:
         return Scaling(centre, factor, categories)
     is_table = knots.ndim == 2 and len(knots) <= len(centre) and knots.shape[1] > 1
     if not (is_table and (np.diff(knots) > 0).all()):
-        raise InputError("its knots must be a rising row for each number")
+        raise InputError("its knots must be rising rows, and no more of them than it has numbers")
     return Scaling(centre, factor, categories, knots)
 
 

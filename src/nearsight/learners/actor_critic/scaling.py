@@ -24,8 +24,8 @@ class Scaling(NamedTuple):
         Shape (m, 3). Each row holds the position of a number that names a category, its lowest
         value, and how many values it has. It adds one input for each, of which one is 1.
     knots
-        Shape (n, k), each row rising. Each knot adds an input. The two on either side of a number
-        share a total of 1, so that weights on them make any piecewise linear function of it.
+        A rising row for each of the last few numbers. Each knot adds an input. The two on either
+        side of a number share a total of 1, so that they can make any piecewise linear function.
     """
 
     centre: Floats
@@ -64,6 +64,20 @@ class Moments:
         return Scaling(self.mean, varies / np.where(varies, self.deviation, 1), categories)
 
 
+def knots_among(rows: Floats, count: int) -> Floats:
+    """Place knots at each column's quantiles, closer in its tails. Whole numbers get whole ones."""
+    if count < 3:  # Two would only repeat the number itself.
+        return np.empty((0, 0))
+    shares = (1 - np.cos(np.linspace(0, np.pi, count))) / 2
+    quantiles = np.quantile(rows, shares, axis=0, method="nearest").T
+    spread = np.maximum(rows.std(axis=0), 1e-9 * (1 + abs(rows).max(axis=0)))
+    apart = np.outer(np.where((rows % 1 == 0).all(axis=0), 1, spread / count), range(count))
+    # They are pushed apart towards the middle, so that they stay among the numbers if they can.
+    rising = np.maximum.accumulate(quantiles - apart, axis=1)
+    rising = np.minimum(rising, np.maximum(quantiles[:, -1:] - apart[:, -1:], quantiles[:, :1]))
+    return np.ascontiguousarray(rising + apart)
+
+
 @vectorised
 def scaled(scaling: Scaling, rows: Floats, width: int) -> Singles:
     """Return a row of `width` inputs for each row of numbers."""
@@ -80,7 +94,8 @@ def scaled(scaling: Scaling, rows: Floats, width: int) -> Singles:
                 inputs[row, start + int(value)] = 1
             start += categories[category, 2]
         for at in range(len(knots)):
-            number, below = rows[row, at] if factor[at] else centre[at], 0
+            place, below = len(centre) - len(knots) + at, 0
+            number = rows[row, place] if factor[place] else centre[place]
             for knot in range(1, knots.shape[1] - 1):
                 below += number >= knots[at, knot]
             share = (number - knots[at, below]) / (knots[at, below + 1] - knots[at, below])

@@ -22,7 +22,7 @@ from nearsight.learners.actor_critic.network import (
     single,
     vectorised,
 )
-from nearsight.learners.actor_critic.scaling import scaled
+from nearsight.learners.actor_critic.scaling import knots_among, scaled
 from nearsight.learners.boxes.kernels import (
     GOES_ON,
     HEAD,
@@ -175,16 +175,8 @@ class ComparisonLearner(WindowLearner):
         return mapping._replace(scaling=scaling)
 
     def _knots(self, rows: Floats) -> Floats:
-        """Place knots at quantiles, more of them in the tails. Whole numbers get whole knots."""
-        rows = rows if self.horizon else rows[:, :-1]
-        count = min(KNOTS, MOST_KNOTS // rows.shape[1])
-        if count < 3:  # Two would only repeat the number itself.
-            return np.empty((0, 0))
-        shares = (1 - np.cos(np.linspace(0, np.pi, count))) / 2
-        quantiles = np.quantile(rows, shares, axis=0, method="nearest").T
-        spread = np.maximum(rows.std(axis=0), 1e-9 * (1 + abs(rows).max(axis=0)))
-        apart = np.outer(np.where((rows % 1 == 0).all(axis=0), 1, spread / count), range(count))
-        return np.ascontiguousarray(np.maximum.accumulate(quantiles - apart, axis=1) + apart)
+        rows = np.column_stack([rows[:, :-1], rows[:, -1] * bool(self.horizon)])
+        return knots_among(rows, min(KNOTS, MOST_KNOTS // rows.shape[1]))
 
 
 def _twin_starts(window: Window, held: int, rng: np.random.Generator) -> Floats | None:

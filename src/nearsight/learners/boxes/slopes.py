@@ -18,6 +18,7 @@ from nearsight.learners.actor_critic.network import (
     single,
     vectorised,
 )
+from nearsight.learners.actor_critic.scaling import Scaling, knots_among
 from nearsight.learners.boxes.kernels import (
     GOES_ON,
     HEAD,
@@ -39,6 +40,8 @@ NUDGE, EXPLORATION, EXPLORING_UPDATES = 0.03, 0.3, 200
 PULL = 0.02
 # For so many updates, the actor is built anew if a deviation has changed by this factor.
 SCALING_UPDATES, DRIFT = 3000, 2.5
+# The best action often changes sharply as a horizon nears, so the step has so many knots.
+STEP_KNOTS = 32
 
 
 class SlopeLearner(WindowLearner):
@@ -61,6 +64,11 @@ class SlopeLearner(WindowLearner):
     @property
     def _foresight(self) -> float:
         return 10 + self.age / 10
+
+    def scaling_of(self, rows: Floats) -> Scaling:
+        steps = np.linspace(0, (self.horizon or 1) - 1, 1000).round()[:, None]
+        knots = knots_among(steps, min(self.horizon or 0, STEP_KNOTS))
+        return super().scaling_of(rows)._replace(knots=knots)
 
     def _gradients(self, group: Group) -> tuple[Singles, Singles]:
         self._play(group)
@@ -201,7 +209,7 @@ def _add_responses(actor: Mapping, window: Window, now: int, nudged: Floats, fou
     through, directly = np.dot(lower, first[:-1].T), np.dot(slopes, direct[:-1].T)
     shown = nudged.shape[2] - HEAD - count
     for path in range(paths):
-        for at in range(through.shape[1] - 1):
+        for at in range(len(scaling.factor) - 1):
             response = (through[path, at] + directly[path, at]) * scaling.factor[at]
             if not shown:  # The actor sees the state itself.
                 found[path, controls + at] += response
