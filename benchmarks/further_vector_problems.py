@@ -118,9 +118,6 @@ def set_up_costs(count=5):
     yield Case(f"{count} items with set-up costs", simulator, None, best)
 
 
-# These were not run until the methods were settled.
-
-
 def reservoir():
     """Power grows as the square root of the release, and what the dam cannot hold is spilled."""
 
@@ -213,11 +210,102 @@ def markdowns():
     yield Case("four prices over 12 weeks", simulator, None, best, {"horizon": 12})
 
 
+# These were not run until the methods were settled.
+
+
+def lot_sizes():
+    """Three items with seasonal demand, a charge for each order, and room for 30 of each."""
+    means = np.array(
+        [[4 + 3 * math.sin(week / 2 + item) for week in range(16)] for item in range(3)]
+    )
+
+    def restock(week, stock, order, item, rng):
+        left = stock + order - rng.poisson(means[item, week])
+        return max(left, 0), (20 + 10 * item) * (order > 0) + max(left, -12 * left)
+
+    def step(state, orders, rng):
+        after, cost = state.copy(), 0
+        for item in range(3):
+            after[item], paid = restock(state[3], state[item], orders[item], item, rng)
+            cost += paid
+        after[3] += 1
+        return after, -cost, False
+
+    def best():
+        table, levels = np.zeros((16, 3, 31), np.int64), np.arange(31)
+        left, orders = levels[:, None] - np.arange(60), levels - levels[:, None]
+        for item in range(3):
+            values = np.zeros(31)
+            for week in reversed(range(16)):
+                chances = stats.poisson.pmf(np.arange(60), means[item, week])
+                later = (np.maximum(left, -12 * left) + values[left.clip(0)]) @ chances
+                totals = np.where(orders < 0, np.inf, (20 + 10 * item) * (orders > 0) + later)
+                table[week, item], values = totals.argmin(axis=1) - levels, totals.min(axis=1)
+        return lambda state: np.array([table[state[3], item, state[item]] for item in range(3)])
+
+    box = ns.Box(0, lambda state: 30 - state[:3], integer=True)
+    simulator = ns.Simulator(reset=lambda rng: np.zeros(4, np.int64), step=step, actions=box)
+    yield Case("lot sizes over 16 weeks", simulator, None, best, {"horizon": 16})
+
+
+def advertising():
+    """Share a budget of 10 among six channels. The best shares go as their pulls squared."""
+
+    def step(pulls, spent, rng):
+        sales = pulls @ np.sqrt(np.array(spent))
+        return pulls**0.8 * np.exp(0.3 * rng.normal(size=6)), sales, False
+
+    simulator = ns.Simulator(
+        reset=lambda rng: np.ones(6),
+        step=step,
+        actions=ns.Box(0.0, (10.0,) * 6),
+        allowed=lambda pulls, spent: sum(spent) <= 10,
+    )
+
+    def best():
+        return lambda pulls: 9.999999 * pulls**2 / (pulls @ pulls)
+
+    yield Case("a budget for six channels", simulator, None, best)
+
+
+def workshop(count=8):
+    """Each machine is run, serviced or replaced, so the numbers of an action have no order."""
+
+    def tend(wear, work, frailty, rng):
+        wear = (wear, max(wear - 3, 0), 0)[work]
+        cost = (0, 14, 45)[work] + 0.15 * wear**2
+        return min(wear + rng.binomial(6, frailty) + 7 * (rng.random() < 0.03), 20), cost
+
+    def step(wears, work, rng):
+        after, cost = wears.copy(), 0.0
+        for at in range(count):
+            after[at], paid = tend(wears[at], work[at], 0.1 + 0.04 * at, rng)
+            cost += paid
+        return after, -cost, False
+
+    def one_machine(frailty):
+        def alone(wear, work, rng):
+            after, paid = tend(wear, work, frailty, rng)
+            return after, -paid, False
+
+        policy = exact_policy(ns.Simulator(reset=lambda rng: 0, step=alone, actions=3))
+        return [policy[wear] for wear in range(21)]
+
+    def best():
+        table = np.array([one_machine(0.1 + 0.04 * at) for at in range(count)])
+        return lambda wears: np.array([table[at, wears[at]] for at in range(count)])
+
+    box = ns.Box(0, (2,) * count, integer=True)
+    simulator = ns.Simulator(reset=lambda rng: np.zeros(count, np.int64), step=step, actions=box)
+    yield Case(f"a workshop of {count} machines", simulator, None, best)
+
+
 def further():
-    for cases in (battery, savings, shared_line, set_up_costs):
+    groups = battery, savings, shared_line, set_up_costs, reservoir, docking, fuel_tank, markdowns
+    for cases in groups:
         yield from cases()
 
 
 def held_aside():
-    for cases in (reservoir, docking, fuel_tank, markdowns):
+    for cases in (lot_sizes, advertising, workshop):
         yield from cases()
