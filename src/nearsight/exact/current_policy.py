@@ -57,7 +57,7 @@ class CurrentPolicy:
 
     def solve(self, values: Floats, shrink: float) -> tuple[Floats, float]:
         """Shrink the policy's residual by a linear solve. Also return how far the values moved."""
-        system = self._factored()
+        system = self.factored()
         if system.is_exact:
             # Unlike a correction, this keeps every digit of the faint values far from a reward.
             solved = cast(Floats, system.solve(self._chain.rewards, 0.0))
@@ -90,14 +90,16 @@ class CurrentPolicy:
         adopted = self._threads.run(kernels().adopt_rows, table, rows, self._held, chain, copy)
         self._switches += sum(adopted)
 
-    def _factored(self) -> LinearSystem:
+    def factored(self) -> LinearSystem:
         bellman, discount = self._bellman, self._bellman.discount
         if bellman.model.can_end:
             endings = np.where(self._held == NO_ACTION, 1.0, bellman.model.endings[self._held])
             self._exit_probabilities[:] = 1 - discount + discount * endings
         if self._system is None:
             equations = Equations(self._chain, discount, self._exit_probabilities)
-            self._system = LinearSystem(equations, self._threads, bellman.counter)
+            self._system = LinearSystem(
+                equations, self._threads, bellman.counter, bellman.pass_work
+            )
         elif self._switches:
             self._system.refresh(self._switches)
         self._switches = 0

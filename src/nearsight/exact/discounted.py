@@ -165,7 +165,7 @@ def auto(bellman: Bellman, values: Floats, tolerance: float) -> ValueBounds:
     if not (direction := can_sweep and flow_direction(model)):
         # A model that mixes quickly is solved before it could be put in order.
         portfolio = _Portfolio(bellman, values, tolerance).open()
-        if portfolio.is_over or not (can_sweep and bellman.can_be_absorbed):
+        if portfolio.is_over or not (can_sweep and bellman.can_be_absorbed) or portfolio.is_direct:
             return portfolio.play()
         del portfolio  # Its memory is needed for the copy.
     from nearsight.exact.components import swept_values
@@ -211,6 +211,11 @@ class _Portfolio:
     @property
     def is_over(self) -> bool:
         return self.found.is_tight(self._tolerance) or self._stalls >= _MAX_STALLS
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the policy's equations can be solved exactly at little cost."""
+        return self._policy.factored().is_exact
 
     def open(self) -> Self:
         sweep_work, pass_work = self._policy.sweep_work, self._bellman.pass_work

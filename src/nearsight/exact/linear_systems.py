@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 # The shares of a state's outflow below which elimination drops a new step. The first makes none.
 _THRESHOLDS = (np.inf, 2e-2, 4e-3, 5e-4, 5e-5, 1e-6, 0.0)
-# Exact elimination is tried first, for this many updates to each entry. It may run ahead of that
-# pace by this share of them.
-_CHEAP_UPDATES, _HEAD_START = 16, 0.1
+# Exact elimination is tried first, for this many updates to each entry. At discount 1 it is worth
+# more, since Krylov steps must then find every digit. It may run ahead of that pace by this share.
+_CHEAP_UPDATES, _UNDISCOUNTED_UPDATES, _HEAD_START = 3, 16, 0.1
 # Elimination keeps more once the Krylov steps have cost this many times its updates,
 # and less when they have cost only this share of them.
 _IMBALANCE, _SURPLUS = 20, 0.5
@@ -45,7 +45,11 @@ class LinearSystem:
     that fills in little is solved directly, and one that mixes widely is never factored in full.
     """
 
-    def __init__(self, equations: Equations, threads: Threads, counter: WorkCounter) -> None:
+    def __init__(
+        self, equations: Equations, threads: Threads, counter: WorkCounter, cheap_work: int = 0
+    ) -> None:
+        """Exact elimination is always worth `cheap_work`."""
+        self._cheap_updates = cheap_work // UPDATE
         self._equations, self._threads, self._counter = equations, threads, counter
         self._level, self._finest_level = 1, len(_THRESHOLDS) - 1
         self._chains = self._next_exact_try = 0
@@ -135,7 +139,8 @@ class LinearSystem:
         """Try for exact factors on a budget, less and less often while that fails."""
         self._chains += 1
         if self._chains >= self._next_exact_try:
-            if self._try_threshold(0.0, _CHEAP_UPDATES * self._equations.entries):
+            each = _CHEAP_UPDATES if self._equations.discount < 1 else _UNDISCOUNTED_UPDATES
+            if self._try_threshold(0.0, max(each * self._equations.entries, self._cheap_updates)):
                 return
             self._next_exact_try = 2 * self._chains + 1
         self._factor()
