@@ -115,3 +115,93 @@ def test_the_command_says_that_a_tuned_rule_of_the_step_depends_on_it(tmp_path):
     found = json.loads(CliRunner().invoke(app, words, catch_exceptions=False).stdout)
     assert (found["parameters"], found["depends_on_step"]) == ({"start": 2}, True)
     assert not any("does not depend on the step" in note for note in found["notes"])
+
+
+def priced(shelf):
+    return PRICES[shelf.week], shelf.stock
+
+
+def features(shelf):
+    return np.array([1.0, PRICES[shelf.week] * shelf.stock, shelf.stock])
+
+
+def one_a_week(shelf):
+    return min(CAPS[shelf.week], 1)
+
+
+@pytest.mark.slow
+def test_an_actor_does_not_observe_the_state_after_the_horizon():
+    shop = replace(SHOP, allowed=None, observe=priced)
+    solver = ns.ActorCritic(iterations=20)
+    assert ns.solve(shop, horizon=3, solver=solver, eval_episodes=5, rng=0).score.mean == 6 + 4
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [
+        ns.CountedModel(iterations=1, steps=300),
+        ns.LSPI(ns.OneHot(), iterations=1, steps=300),
+    ],
+)
+def test_learners_from_play_keep_to_what_is_allowed_and_stop_at_the_horizon(solver, tmp_path):
+    found = ns.solve(SHOP, horizon=3, solver=solver, eval_episodes=5, rng=0)
+    assert found.score.mean == 1 + 3 + 2 * 2
+    ns.save_policy(found.policy, path := tmp_path / "policy.json")
+    assert ns.load_policy(path, SHOP).action(Shelf(1, 3)) == 1
+
+
+def test_a_counted_model_does_not_repeat_the_last_reward_for_ever():
+    def sell(state, sold, rng):
+        week, stock = state
+        sold = min(sold, stock)
+        return (week + 1, stock - sold), PRICES[week] * sold, False, week == 2
+
+    shop = ns.Simulator(reset=lambda rng: (0, 1), step=sell, actions=2)
+    solver = ns.CountedModel(iterations=1, steps=300)
+    assert ns.solve(shop, discount=1, solver=solver, eval_episodes=5, rng=0).score.mean == 3
+
+
+@pytest.mark.slow
+def test_features_need_not_cover_the_state_after_the_horizon():
+    solver = ns.FittedValueIteration(iterations=8, steps=300)
+    shop = replace(SHOP, features=features)
+    assert ns.solve(shop, horizon=3, solver=solver, eval_episodes=5, rng=0).score.mean >= 7
+
+
+@pytest.mark.slow
+def test_neither_a_lookahead_nor_the_current_rule_is_asked_past_the_horizon():
+    def lookahead(shelf, sold):
+        _, reached, paid, _ = outcomes(shelf, sold)[0]
+        return paid, np.array([1.0, reached.stock])
+
+    found = ns.solve(
+        replace(SHOP, features=lambda shelf: np.array([1.0, shelf.stock]), lookahead=lookahead),
+        horizon=3,
+        final_rewards=lambda shelf: 1.5 * shelf.stock,
+        current=one_a_week,
+        solver=ns.FittedValueIteration(iterations=8, steps=300),
+        eval_episodes=5,
+        rng=0,
+    )
+    assert found.score.mean == 3 + 2 * 2 + 1.5
+
+
+def test_a_table_has_a_column_for_each_field_of_a_dataclass_and_is_read_back(tmp_path):
+    (code := tmp_path / "pumps.py").write_text(
+        "from dataclasses import dataclass\n"
+        "import nearsight as ns\n"
+        "@dataclass(frozen=True)\n"
+        "class Pump:\n"
+        "    wear: int\n"
+        "    site: str\n"
+        "def outcomes(pump, action):\n"
+        "    wear = 0 if action == 'fix' else min(pump.wear + 1, 1)\n"
+        "    return [(1.0, Pump(wear, pump.site), 3 * (action == 'run' and not pump.wear))]\n"
+        "model = ns.Model.from_function(outcomes, start=Pump(0, 'dam'), actions=['run', 'fix'])\n"
+    )
+    job, table = [f"{code}:model", "--average", "--json"], tmp_path / "plan" / "policy.csv"
+    CliRunner().invoke(app, ["solve", *job, "--out", str(table.parent)], catch_exceptions=False)
+    rows = [line.split(",")[:3] for line in table.read_text("utf-8-sig").splitlines()]
+    assert rows == [["wear", "site", "action"], ["0", "dam", "run"], ["1", "dam", "fix"]]
+    scored = CliRunner().invoke(app, ["evaluate", *job, "--policy", str(table)])
+    assert json.loads(scored.stdout)["score"]["mean"] == pytest.approx(1.5)

@@ -13,6 +13,7 @@ import numpy as np
 
 from nearsight.core.aliases import Ints, Label, Labels
 from nearsight.core.errors import InputError
+from nearsight.core.states import parts_of
 
 if TYPE_CHECKING:
     import polars as pl
@@ -92,7 +93,7 @@ class LabelIndex:
     def _tuples(self) -> dict[tuple[Label, ...], int]:
         found: dict[tuple[Label, ...], int] = {}
         for label, position in self._positions.items():
-            if isinstance(label, tuple):
+            if isinstance(label, tuple) or is_dataclass(label):
                 parts = _parts(label)
                 found[parts] = NOT_FOUND if parts in found else position
         return found
@@ -222,10 +223,10 @@ def state_columns(
     }
 
 
-def _parts(label: Label) -> tuple[Label, ...]:
-    """Flatten a tuple, or its text, to parts that are equal however each was written."""
-    if isinstance(label, tuple):
-        return tuple(part for item in label for part in _parts(item))
+def _parts(label: Any) -> tuple[Label, ...]:
+    """Flatten a tuple, a dataclass or text to parts that are equal however each was written."""
+    if isinstance(label, tuple) or is_dataclass(label):
+        return tuple(part for item in parts_of(label) for part in _parts(item))
     texts = [_DRESSING.sub("", text) for text in str(label).split(",")]
     return tuple(_plain_part(text) for text in texts if text)
 

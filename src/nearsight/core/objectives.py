@@ -35,6 +35,11 @@ class Objective:
     final_rewards: Any = field(default=None, init=False)
     is_average: ClassVar[bool] = False
 
+    @property
+    def ends_at_limit(self) -> bool:
+        """Whether a truncated episode is over. Under a discount or an average it would go on."""
+        return self.steps is not None or (self.discount == 1 and not self.is_average)
+
     def is_relative(self, planning_discount: float) -> bool:
         """Whether stationary values at this planning discount matter only up to a constant."""
         return False

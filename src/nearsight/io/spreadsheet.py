@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,8 @@ def policy_columns(
         else:
             heading = _FIRST_ACTION
             note("the table shows only step 0, to fit in a sheet; policy.json has every step")
-    parts = split_states(policy.states[rows], components) if components else {}
+    is_named = components or is_dataclass(policy.states[0])
+    parts = split_states(policy.states[rows], components) if is_named else {}
     columns = {"state": policy.states[rows].tolist()}
     if len(parts) > 1:
         cells = (part.tolist() for part in parts.values())

@@ -18,11 +18,12 @@ from nearsight.core.policy import Policy, TabularPolicy
 from nearsight.core.records import Record
 from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import Fit, Run
-from nearsight.core.states import MaskReader, has_mask, observed
-from nearsight.core.streams import TERMINATED
+from nearsight.core.states import MaskReader, has_mask, label_order, observed, without_dataclasses
+from nearsight.core.streams import TERMINATED, TRUNCATED
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import trained
 from nearsight.logs.counts import Tally
+from nearsight.simulation.action_spaces import mask_function, option_lister
 from nearsight.simulation.play import Transition, training_limit, transitions
 
 ROUNDS, STEPS_PER_ROUND = 10, 10_000
@@ -72,7 +73,9 @@ class CountedModel(SimulatorSolver):
                 counter.record(transition)
                 if step % 256 == 0:
                     run.progress("playing", step / steps)
-            policy = ObservedPolicy.of(_optimal(counter.model(), run), simulator)
+            policy = ObservedPolicy.of(
+                _optimal(counter.model(run.objective.ends_at_limit), run), simulator
+            )
             counter.followed = None if round_ % 2 else policy
             yield Iterate(partial(Fit, policy=policy), steps=steps)
 
@@ -86,7 +89,7 @@ class ObservedPolicy(TabularPolicy):
     @classmethod
     def of(cls, table: TabularPolicy, simulator: Simulator) -> "ObservedPolicy":
         policy = cls(table.states, table.action_labels, table.choices, table.layout)
-        policy.offered, policy.legal = action_labels(simulator), simulator.legal
+        policy.offered, policy.legal = action_labels(simulator), mask_function(simulator)
         return policy
 
     def get(self, state: Label, default: Any = None) -> Any:
@@ -94,7 +97,8 @@ class ObservedPolicy(TabularPolicy):
         return self._table.get(state, self.offered[0] if default is None else default)
 
     def action(self, state: State, step: int | None = None) -> Label:
-        action = self._table.get(observed(state))
+        label = observed(state)  # A saved table holds a dataclass as the tuple of its values.
+        action = self._table.get(label if label in self._table else without_dataclasses(label))
         # A bare observation, without the mask that its environment adds, is only looked up.
         if self.legal is None or (isinstance(self.legal, MaskReader) and not has_mask(state)):
             return self.offered[0] if action is None else action
@@ -111,33 +115,33 @@ class _Counter(Policy):
 
     def __init__(self, simulator: Simulator, seed: int) -> None:
         self.followed: Policy | None = None
-        self._simulator, self._actions = simulator, action_labels(simulator)
+        self._options, self._actions = option_lister(simulator), action_labels(simulator)
         self._seeker, self._rng = NoveltySeeker(), np.random.default_rng(seed)
-        # For each step: the state, the choice, the reward, the next state, and whether it ended.
-        self._rows: list[tuple[Label, int, float, Label, bool]] = []
+        # For each step: the state, the choice, the reward, the next state, and the ending.
+        self._rows: list[tuple[Label, int, float, Label, int]] = []
 
     def action(self, state: State, step: int | None = None) -> Label:
-        legal = self._simulator.legal
-        options = (
-            range(len(self._actions)) if legal is None else np.flatnonzero(legal(state)).tolist()
-        )
-        choice = self._seeker.choose(observed(state), options)
+        choice = self._seeker.choose(observed(state), self._options(state).tolist())
         if self.followed is None or self._rng.random() < _STRAYING:
             return self._actions[choice]
         return self.followed.action(state)
 
     def record(self, step: Transition) -> None:
         state, reached = observed(step.origin), observed(step.destination)
-        ended = step.ending == TERMINATED
-        self._seeker.learn(state, step.choice, reached, ended=ended)
-        self._rows.append((state, step.choice, step.reward, reached, ended))
+        self._seeker.learn(state, step.choice, reached, ended=step.ending == TERMINATED)
+        self._rows.append((state, step.choice, step.reward, reached, step.ending))
 
-    def model(self) -> Model:
-        """Return the model of the counts. A step into a state that was never left stays put."""
-        left, choices, rewards, reached, ends = zip(*self._rows, strict=True)
-        states = sorted(set(left), key=lambda label: (type(label).__name__, label))
+    def model(self, ends_at_limit: bool) -> Model:
+        """Return the model of the counts.
+
+        A step into a state that was never left stays put, unless the episode's time was then up.
+        """
+        left, choices, rewards, reached, endings = zip(*self._rows, strict=True)
+        met = list(dict.fromkeys(left))
+        states = [met[at] for at in label_order(met)]
         positions = {state: position for position, state in enumerate(states)}
         origins = [positions[state] for state in left]
+        is_last = np.array([ends_at_limit and state not in positions for state in reached])
         log = Log(
             states=label_array(states),
             actions=label_array(list(self._actions)),
@@ -145,7 +149,7 @@ class _Counter(Policy):
             choices=np.array(choices),
             rewards=np.array(rewards),
             destinations=np.array(list(map(positions.get, reached, origins))),
-            terminated=np.array(ends),
+            terminated=np.equal(endings, TERMINATED) | (is_last & np.equal(endings, TRUNCATED)),
         )
         return Tally(log).count().model()
 

@@ -20,7 +20,7 @@ from nearsight.core.objectives import Objective
 from nearsight.core.policy import Policy
 from nearsight.core.problems import Binder, Outline, outline
 from nearsight.core.records import Record, weights_from_json
-from nearsight.core.simulator import FeatureSet, Simulator, feature_sets
+from nearsight.core.simulator import FeatureSet, Simulator, action_labels, feature_sets
 from nearsight.core.solver import Fit, Run
 from nearsight.core.states import write_numbers
 from nearsight.core.streams import Player
@@ -162,7 +162,9 @@ def learned_by_step(solver: Any, simulator: Simulator, run: Run) -> Iterations:
     if hasattr(solver, "features"):
         how = _with_features(how, simulator, solver._features(simulator))
         solver = replace(solver, features="own")
-    current = run.current and _OnTimedStates(run.current._rule(), steps - 1)
+    current = run.current and _OnTimedStates(
+        run.current._rule(), steps, action_labels(simulator)[0]
+    )
     restated_run = replace(run, objective=Objective(discount=run.discount), current=current)
     method = solver._on_simulator(how.of(simulator, final_rewards), restated_run)
 
@@ -179,13 +181,14 @@ def learned_by_step(solver: Any, simulator: Simulator, run: Run) -> Iterations:
 
 @dataclass(frozen=True)
 class _OnTimedStates(Policy):
-    """The user's current rule, on states that hold the step."""
+    """The user's current rule, on states that hold the step. It is not asked past the horizon."""
 
     rule: Callable[[State, int], Label]
-    last_step: int
+    steps: int
+    any_action: Label
 
     def action(self, state: State, step: int | None = None) -> Label:
-        return self.rule(state[0], min(state[1], self.last_step))
+        return self.rule(state[0], state[1]) if state[1] < self.steps else self.any_action
 
 
 def _with_features(
@@ -219,9 +222,9 @@ def _by_knot(
 
     def timed_lookahead(timed: Any, action: Any) -> tuple[float, Floats]:
         state, now = timed
-        reward, features = lookahead(state, action)
         if now >= steps:
-            reward = final(state)
+            return final(state) + 0.0, np.zeros(size * len(knots))
+        reward, features = lookahead(state, action)
         return reward + 0.0, shared(features, now + 1, 1.0 if now < last else 0.0)
 
     return {

@@ -72,7 +72,7 @@ def labeller(simulator: Simulator) -> Callable[[int], Label]:
 
 def option_lister(simulator: Simulator) -> Callable[[State], Ints]:
     """Return a function from a state to the positions of its legal actions."""
-    legal, everything = _mask_function(simulator), np.arange(len(action_labels(simulator)))
+    legal, everything = mask_function(simulator), np.arange(len(action_labels(simulator)))
     if legal is None:
         return lambda state: everything
 
@@ -97,7 +97,8 @@ def option_lister(simulator: Simulator) -> Callable[[State], Ints]:
     return options
 
 
-def _mask_function(simulator: Simulator) -> Callable[[State], Any] | None:
+def mask_function(simulator: Simulator) -> Callable[[State], Any] | None:
+    """Return the simulator's `legal`, or its `allowed` in that form."""
     allowed, label, count = simulator.allowed, labeller(simulator), len(action_labels(simulator))
     if allowed is None:
         return simulator.legal

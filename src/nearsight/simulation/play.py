@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import count, islice
+from itertools import count, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -392,10 +392,12 @@ def collect_transitions(
     max_steps: int | None = None,
     progress: Progress = no_progress,
     record: Callable[[State], Floats] = state_vector,
+    ends_at_limit: bool = False,
 ) -> Log:
     """Record `steps` transitions, with each state as the vector that `record` makes of it.
 
     An action is a random legal one with the chance `exploration`, and always without a policy.
+    If `ends_at_limit`, a truncation is an ending, and `record` is not given the state after it.
     """
     played = transitions(
         simulator,
@@ -404,7 +406,15 @@ def collect_transitions(
         max_steps=max_steps,
         exploration=exploration,
         record=record,
+        records_destinations=not ends_at_limit,
     )
+    if ends_at_limit:
+        played = (
+            one._replace(ending=TERMINATED)
+            if one.ending
+            else one._replace(destination=later.origin)
+            for one, later in pairwise(played)
+        )
     rows = []
     for index, transition in enumerate(islice(played, steps)):
         if index % 128 == 0:

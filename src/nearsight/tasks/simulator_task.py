@@ -143,7 +143,10 @@ class SimulatorTask(Task):
         budget = Budget(
             steps=int(min(scoring.usual_steps(self.problem, policy), affordable / 3 + 1))
         )
-        score, _, gain = scoring.paired_scores(self.problem, (policy, simpler), budget, run)
+        try:
+            score, _, gain = scoring.paired_scores(self.problem, (policy, simpler), budget, run)
+        except LookupError:  # Not knowing the step, it looked ahead past the user's last period.
+            return policy
         pays = gain.mean > 0 if gain.stderr is None else gain.interval[0] > 0
         # A gain that comes from a few episodes is never certain, however large it is.
         return policy if pays or gain.mean > _NOTABLE_GAIN * abs(score.mean) else simpler

@@ -26,6 +26,7 @@ from nearsight.learners.features import FeatureFunction, Features, Matrix, OneHo
 from nearsight.learners.features.binding import count_features
 from nearsight.learners.features.grids import RangedFeatures
 from nearsight.learners.features.specs import features_from_json, function_name
+from nearsight.simulation.action_spaces import mask_function
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,7 +41,7 @@ class ActionValuePolicy(Policy):
     action_labels
         In the order of the values.
     legal
-        The simulator's function of that name, if it has one.
+        Gives a boolean for each action, if the simulator has `legal` or `allowed`.
     components
         The names of a state's numbers, in order, if the policy was learned from a log.
         A state given as a mapping is then read by these names.
@@ -169,9 +170,9 @@ def read_action_values(record: Record) -> Binder:
         raise InputError("its weights must hold one list for each action")
 
     def bind(problem: Outline) -> Policy:
-        legal = problem.simulator.legal if problem.simulator else None
-        if needs_legal and problem.simulator_for("plays legal actions").legal is None:
-            raise InputError("it plays legal actions, and the simulator has no function legal")
+        legal = mask_function(problem.simulator) if problem.simulator else None
+        if needs_legal and problem.simulator_for("plays legal actions") and legal is None:
+            raise InputError("it plays legal actions, and the simulator has no legal or allowed")
         if problem.simulator or problem.model:
             # A log may have missed some actions, whereas a simulator shows them all.
             check_saved_actions(

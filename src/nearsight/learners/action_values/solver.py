@@ -37,6 +37,7 @@ from nearsight.learners.features import (
 )
 from nearsight.learners.features.binding import check_features, chosen_features
 from nearsight.logs.counts import Counts, Tally
+from nearsight.simulation.action_spaces import mask_function
 from nearsight.simulation.play import collect_transitions, training_limit
 
 ROUNDS = 5
@@ -130,7 +131,7 @@ class ActionValueSolver(ModelSolver, SimulatorSolver):
             log = explorer.play(policy, steps, part_of(run.progress, "playing", 0, 2))
             counts, states, legal = explorer.counts()
             experience, features = self._experience(counts, given, states, legal)
-            make = _maker(features, action_labels=action_labels(simulator), legal=simulator.legal)
+            make = _maker(features, action_labels=action_labels(simulator), legal=explorer.legal)
             course = partial(self._course, experience, make, self._iterations_per_round)
             fit = trained(course, replace(run, progress=part_of(run.progress, "fitting", 1, 2)))
             # After a round that diverged play is random again; more data may settle the values.
@@ -187,12 +188,14 @@ class Explorer:
     ) -> None:
         self._simulator, self._seed = simulator, run.seed
         self._observe = simulator.observe or (lambda state: state)
-        self._keep_states = keep_states or simulator.legal is not None
+        self.legal = mask_function(simulator)
+        self._keep_states = keep_states or self.legal is not None
         self._collect = partial(
             collect_transitions,
             exploration=exploration,
             max_steps=training_limit(simulator, run.objective),
             record=self._vector,
+            ends_at_limit=run.objective.steps is not None,
         )
         self._logs: list[Log] = []
         self._states: dict[bytes, State] = {}
@@ -214,8 +217,8 @@ class Explorer:
             return tally.count(), None, None
         states = [self._states[point.tobytes()] for point in np.asarray(tally.points)]
         legal = np.ones((len(states), len(tally.actions)), bool)
-        if self._simulator.legal is not None:
-            legal = np.array([self._simulator.legal(state) for state in states], bool)
+        if self.legal is not None:
+            legal = np.array([self.legal(state) for state in states], bool)
         return tally.count(), list(map(self._observe, states)), legal
 
     def _vector(self, state: State) -> Floats:

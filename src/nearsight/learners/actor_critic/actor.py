@@ -25,7 +25,8 @@ class Actor(NamedTuple):
     Attributes
     ----------
     last_step
-        Later steps count as this one, since the network has seen none of them.
+        Later steps count as this one, since the network has seen none of them. In learning it is
+        a horizon's last step, since `observe` need not cover the state after that.
     """
 
     scaling: Scaling
@@ -119,8 +120,8 @@ def actor_player(
         return decode(state, tape.limits, row, tape.action), True
 
     def on_truncation(state: State, step: int, index: int, memory: Any) -> None:
-        tape = memory[1]
-        if len(tape.noise):
+        actor, tape = memory
+        if len(tape.noise) and step <= actor.last_step:
             write_observation(observe(state), tape.reached, index)
             tape.reached[index, -1] = step
 

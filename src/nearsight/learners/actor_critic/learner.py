@@ -123,9 +123,9 @@ class Learner:
         self._episode_lengths: set[float] = set()
         has_clock = bool(simulator.max_steps) or not simulator.explicit_states
         self._sees_step = has_clock and not run.objective.is_average
-        # Under a discount or an average, a time limit is only a break in the recording.
-        is_total = run.discount == 1 and not run.objective.is_average
-        self._ends_at_limit = is_total or run.objective.steps is not None
+        self._ends_at_limit = run.objective.ends_at_limit
+        if self._ends_at_limit and simulator.max_steps:
+            self.actor = self.actor._replace(last_step=simulator.max_steps - 1)
         self._mask_pull = MASK_PULL * _hides_mask(simulator)
 
     @property
