@@ -207,3 +207,38 @@ def test_trials_resume_from_a_journal_and_give_the_same_result_on_a_cluster(tmp_
     ):
         remote = tune(executor=client.get_executor())
     assert [one.score for one in remote.trials] == [one.score for one in first.trials]
+
+
+class Door:
+    """Three rooms, numbered from 1. It pays for naming the room, and a right answer is quick."""
+
+    def reset(self):
+        self.room = random.randint(1, 3)
+        return {"room": self.room, "lit": True}
+
+    def step(self, action):
+        is_right = action == self.room
+        return self.reset(), is_right, False, {"hours": 2 - is_right, "TimeLimit.truncated": False}
+
+
+def test_an_environment_has_durations_and_its_table_keeps_the_keys_of_observations(tmp_path):
+    door = ns.read_environment(Door, actions=[1, 2, 3], duration="hours")
+    wrong = ns.evaluate(door, lambda seen: 1, average=True, steps=4000, rng=0)
+    assert wrong.mean == pytest.approx((1 / 3) / (5 / 3), abs=0.03)
+    assert list(wrong.measures) == ["hours"]
+    solver = ns.CountedModel(iterations=2, steps=100)
+    found = ns.solve(Door, actions=[1, 2, 3], average=True, solver=solver, eval_steps=200, rng=0)
+    ns.export_policy(found, path := tmp_path / "rule.sql")
+    assert 'WHEN "lit" = TRUE AND "room" = 2 THEN 2' in path.read_text()
+
+
+@pytest.mark.slow
+def test_a_tree_shows_a_dictionary_of_actions_as_step_takes_it():
+    class Doors(Door):
+        action_space = spaces.Dict(room=spaces.Discrete(3, start=1))
+
+        def step(self, action):
+            return super().step(action["room"])
+
+    small = ns.simplify(Doors, lambda seen: {"room": 3}, horizon=2, max_leaves=1, steps=100, rng=0)
+    assert str(small.policy) == "always: {room: 3}"

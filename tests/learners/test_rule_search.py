@@ -127,3 +127,28 @@ def test_ranges_that_do_not_fit_the_rule_are_refused(ranges, message):
 def test_a_rule_has_no_planning_discount_to_tune():
     with pytest.raises(ns.InputError, match="use solve"):
         ns.tune(SHOP, average=True, solver=SEARCH)
+
+
+def offer(fare, accept, rng):
+    return rng.random(), (fare - 0.2) * accept, False, {"rides": accept}
+
+
+TAXI = ns.Simulator(reset=lambda rng: 0.5, step=offer, actions=2, eval_steps=2000)
+PICKY = ns.RuleSearch(lambda fare, least: int(fare >= least), least=(0.0, 1.0))
+
+
+def test_values_are_compared_even_if_compiling_used_up_the_time():
+    found = ns.solve(TAXI, average=True, solver=PICKY, max_seconds=0.01, rng=0)
+    assert found.parameters["least"] == pytest.approx(0.2, abs=0.15)
+
+
+@pytest.mark.slow
+def test_a_limit_that_was_missed_for_lack_of_time_says_so():
+    with pytest.raises(ns.InputError, match="give a larger max_seconds"):
+        ns.solve(TAXI, average=True, solver=PICKY, at_least={"rides": 2}, max_seconds=0.01, rng=0)
+
+
+def test_saving_a_function_says_what_to_do_instead(tmp_path):
+    found = ns.solve(TAXI, average=True, solver=PICKY, current=lambda fare: 1, max_seconds=0.01)
+    with pytest.raises(ns.InputError, match="your own function"):
+        ns.save_policy(found.current_policy, tmp_path / "policy.json")

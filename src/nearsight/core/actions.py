@@ -1,7 +1,7 @@
 """The actions that a simulator offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -122,6 +122,25 @@ class ArrayActions(ActionSpace):
         is_choice = _joined(np.full(one.low.size, one.is_choice) for one in fields).astype(bool)
         positions = numbers[is_choice] - _joined(one.low for one in fields if one.is_choice)
         return np.append(positions, numbers[~is_choice].clip(self.low, self.high))
+
+    def written(self, parts: Sequence[str], key_text: Callable[[Any], str] = str) -> str:
+        """Like the decoder, for a vector of formulas. An array is written as a list."""
+        choices, quantities = iter(parts), iter(parts[len(self.options) :])
+
+        def array(lows: Any, items: Iterator[str]) -> str:
+            if np.ndim(lows):
+                return f"[{', '.join(array(row, items) for row in lows)}]"
+            text, start = next(items), int(lows) if items is choices else 0
+            return str(start + int(text)) if text.isdigit() else f"{start} + " * bool(start) + text
+
+        def nested(form: Form) -> str:
+            if isinstance(form, Mapping):
+                return f"{{{', '.join(f'{key_text(key)}: {nested(form[key])}' for key in form)}}}"
+            if isinstance(form, tuple):
+                return f"({', '.join(map(nested, form))}{',' * (len(form) == 1)})"
+            return array(form.low, choices if form.is_choice else quantities)
+
+        return nested(self.form)
 
     def sampler(self) -> Callable[[State, np.random.Generator], Action]:
         decode, options, starts = self.decoder(), self.options, self.options.cumsum() - self.options

@@ -125,6 +125,12 @@ class FunctionPolicy(Policy):
     def _rule(self) -> Callable[[State, int], Label]:
         return with_step(self.function)
 
+    def _record(self) -> Record:
+        raise InputError(
+            "this policy is your own function, which cannot be saved, because a file holds no "
+            "code; call the function itself, or save the tree that simplify makes of it"
+        )
+
 
 class StepFunctionPolicy(FunctionPolicy):
     """A user's function of the state and the step. On a model, `over_steps` tabulates it."""

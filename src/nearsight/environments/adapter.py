@@ -195,8 +195,8 @@ class Adapter:
             case (observation, reward, done, bool() | np.bool_() as truncated):
                 return observation, reward, done, truncated, {}
             case (observation, reward, done, info):
-                info = info if isinstance(info, Mapping) else {}
-                is_cut = done and info.get("TimeLimit.truncated", False)
+                info = dict(info) if isinstance(info, Mapping) else {}
+                is_cut = info.pop("TimeLimit.truncated", False) and done  # It is no measure.
                 return observation, reward, done and not is_cut, is_cut, info
             case (observation, reward, done):
                 return observation, reward, done, False, {}

@@ -62,7 +62,7 @@ def make_env(name: str, settings: Mapping[str, Any]) -> Any:
 
 @keeps_notes
 def read_environment(
-    env: Any, *, kind: str | None = None, actions: Any = None
+    env: Any, *, kind: str | None = None, actions: Any = None, duration: str | None = None
 ) -> Model | Simulator:
     """Turn an environment into a problem. The environment itself is never played or changed.
 
@@ -76,6 +76,8 @@ def read_environment(
         or not it has a table. By default the table is used if a short play agrees with it.
     actions
         In the place of its `action_space`: how many there are, a list of them, or a `Box`.
+    duration
+        The name of the number in `info` that is the time a step takes, as for a `Simulator`.
     """
     from nearsight.environments.simulators import Survey, hosted_simulator
 
@@ -86,6 +88,8 @@ def read_environment(
             "this needs an environment with the methods reset and step, or a class or function "
             f"that makes one; got a {type(env).__name__}"
         )
+    if duration is not None and kind == "model":
+        raise InputError("a table P holds no durations; leave out the kind, or the duration")
     with supervising():
         survey = Workers(lambda: AdapterMaker(env)).lease(Survey, actions)
         facts = survey.call("facts")
@@ -96,8 +100,8 @@ def read_environment(
                 "each environment that is made plays differently, so every episode has a new one; "
                 "to solve one of them alone, give that object"
             )
-            return hosted_simulator(AdapterMaker(env, remakes=True), facts)
-        if kind != "simulator" and facts.has_table:
+            return hosted_simulator(AdapterMaker(env, remakes=True), facts, duration)
+        if kind != "simulator" and facts.has_table and duration is None:
             found = survey.call("published_model", kind == "model")
             if isinstance(found, Model):
                 return replace(found, time_limit=facts.time_limit)
@@ -106,7 +110,7 @@ def read_environment(
                 "instead, so scores are estimates; to use the table all the same, give --kind "
                 'model (in Python, read_environment(env, kind="model"))'
             )
-        return hosted_simulator(AdapterMaker(env), facts)
+        return hosted_simulator(AdapterMaker(env), facts, duration)
 
 
 def _is_maker(value: object) -> bool:

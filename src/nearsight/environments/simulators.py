@@ -108,7 +108,8 @@ class Survey:
             raise InputError(
                 f"{type(self._core).__name__} has no action_space, so say what its step takes: "
                 "actions=3 for 0, 1 and 2, a list such as actions=['wait', 'sell'], or "
-                "actions=nearsight.Box(0.0, 1.0)"
+                "actions=nearsight.Box(0.0, 1.0). If this call has no such argument, give it "
+                "read_environment(env, actions=...) as the problem"
             )
         return actions_of(space, is_masked=self._adapter.is_masked)
 
@@ -128,12 +129,13 @@ class Survey:
         return True
 
 
-def hosted_simulator(source: AdapterMaker, facts: Facts) -> Simulator:
+def hosted_simulator(source: AdapterMaker, facts: Facts, duration: str | None) -> Simulator:
     """Return a simulator whose `reset` and `step` play the environment in workers."""
     host = Host(Workers(source), facts.identity, facts.place, facts.categories)
     return replace(
         _simulator(host, facts.actions, facts.is_masked),
         max_steps=facts.time_limit,
+        duration=duration,
         discrete_states=facts.has_few_observations,
     )
 

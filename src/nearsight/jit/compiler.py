@@ -140,6 +140,8 @@ def obstacle(error: Exception) -> str:
     cause = causes[0] if causes else type(error).__name__
     if cause.startswith("No implementation") and (call := re.search(r">>> (.+)", text)):
         cause = f"Numba has no {call[1]}"
+    if re.match(r"Numba has no (write|read)_numbers\(.*Enum<", cause):
+        cause = "a state holds an Enum; use whole numbers in its place"
     if types := re.match(r"Cannot unify (.+) for 'state", cause):
         cause = f"states come in two types, {types[1]}; give them one"
     cause = re.sub(r"of type Module\(<module ('.+?').*", r"of module \1", cause)[:200].rstrip(":.")

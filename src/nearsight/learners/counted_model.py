@@ -18,7 +18,14 @@ from nearsight.core.policy import Policy, TabularPolicy
 from nearsight.core.records import Record
 from nearsight.core.simulator import Simulator, action_labels
 from nearsight.core.solver import Fit, Run
-from nearsight.core.states import MaskReader, has_mask, label_order, observed, without_dataclasses
+from nearsight.core.states import (
+    MaskReader,
+    component_names,
+    has_mask,
+    label_order,
+    observed,
+    without_dataclasses,
+)
 from nearsight.core.streams import TERMINATED, TRUNCATED
 from nearsight.exact.solver import ExactSolver
 from nearsight.learners.driver import trained
@@ -115,6 +122,7 @@ class _Counter(Policy):
 
     def __init__(self, simulator: Simulator, seed: int) -> None:
         self.followed: Policy | None = None
+        self._components: tuple[str, ...] | None = None
         self._options, self._actions = option_lister(simulator), action_labels(simulator)
         self._seeker, self._rng = NoveltySeeker(), np.random.default_rng(seed)
         # For each step: the state, the choice, the reward, the next state, and the ending.
@@ -127,6 +135,9 @@ class _Counter(Policy):
         return self.followed.action(state)
 
     def record(self, step: Transition) -> None:
+        seen = step.origin[0] if has_mask(step.origin) else step.origin
+        if not self._rows and isinstance(seen, dict):  # Its label will have lost its keys.
+            self._components = component_names(seen)
         state, reached = observed(step.origin), observed(step.destination)
         self._seeker.learn(state, step.choice, reached, ended=step.ending == TERMINATED)
         self._rows.append((state, step.choice, step.reward, reached, step.ending))
@@ -144,6 +155,7 @@ class _Counter(Policy):
         is_last = np.array([ends_at_limit and state not in positions for state in reached])
         log = Log(
             states=label_array(states),
+            components=self._components,
             actions=label_array(list(self._actions)),
             origins=np.array(origins),
             choices=np.array(choices),

@@ -1,6 +1,7 @@
 """A policy for a simulator that meets limits on its measures, confirmed on fresh seeds."""
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -152,7 +153,9 @@ class _LimitSearch:
                 size = max(size, *(abs(one.mean) for one in scores))
                 if most > _HIGHEST_PRICE * size:
                     return
-                most *= _GROWTH
+                # A price that has changed nothing is far too low.
+                is_stuck = len(scores) > 1 and np.ptp(slacks, axis=0).max() < _CLOSE
+                most *= _GROWTH**2 if is_stuck else _GROWTH
             elif likely and mixture.value - likely[0].score.mean <= _CLOSE * abs(mixture.value):
                 return
             # The same policy again means that no price gives one in between.
@@ -189,8 +192,9 @@ class _LimitSearch:
         task, run, number = self._task, self._run, len(self._rounds)
         self._pricing.prices[:] = limit_prices @ self._weights
         # Most searches end early, so the time is shared as if half of the rounds were to come.
+        # With penalties, the first round that has them is usually the last.
         run = replace(
-            run.within(1 / (2 + (self._most_rounds - number) / 2)),
+            run.within(1 / 2 if limits else 1 / (2 + (self._most_rounds - number) / 2)),
             objective=replace(run.objective, limits=limits),
             seed=child_seed(run.seed, *_TRAINING, number),
             progress=part_of(run.progress, "meeting the limits", number, self._most_rounds),
@@ -200,6 +204,9 @@ class _LimitSearch:
         trainer = replace(task, objective=self._run.objective, budget=None, **changes)
         fit = trainer.chosen_fit(trainer.training(self._solver, run))
         found = trainer.unscored(self._solver, fit, run)
+        if not number:  # Compiling can take longer than the whole job was given.
+            overrun = max(time.monotonic() - run.deadline, 0.0)
+            self._run = replace(self._run, deadline=self._run.deadline + overrun)
         if found.policy is None:
             raise SolverError("the solver diverged; leave it out, or lower the planning discount")
         policy = self._pricing.kept_by(found.policy)
@@ -249,9 +256,10 @@ class _LimitSearch:
         reached = " and ".join(
             f"{one.name} = {nearest.measures[one.name].mean:.4g}" for one in self._limits
         )
+        late = "" if self._run.seconds_left else " when time ran out; give a larger max_seconds"
         raise LimitError(
             f"no policy was found that surely has {' and '.join(map(str, self._limits))}; the best "
-            f"that learning reached is {reached}"
+            f"that learning reached is {reached}{late}"
         )
 
     def _least_slack(self, score: Score) -> float:

@@ -4,13 +4,13 @@ import json
 import keyword
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nearsight.core.actions import ArrayActions, Box, Form
+from nearsight.core.actions import ArrayActions, Box
 from nearsight.core.aliases import Label
 from nearsight.core.errors import InputError
 from nearsight.core.files import written_atomically
@@ -169,8 +169,8 @@ def _as_sql(policy: Policy) -> str:
 def _checked_tree(policy: Policy) -> TreePolicy:
     if not isinstance(policy, TreePolicy):
         raise InputError(
-            "only a tree or a table can be exported, or an actor as Python. This policy looks "
-            f"ahead with its simulator, or needs other code to act; {SIMPLIFY_FIRST}"
+            "only a tree or a table can be exported, or a policy network as Python. This policy "
+            f"looks ahead with its simulator, or needs other code to act; {SIMPLIFY_FIRST}"
         )
     if policy.is_overruled:
         raise InputError(
@@ -244,21 +244,7 @@ def _vector_code(simulator: Simulator, parts: Sequence[str]) -> str:
     """Give an action's numbers its form, with lists in the place of arrays."""
     if not isinstance(actions := simulator.actions, ArrayActions):
         return _tuple_text(parts)
-    choices, quantities = iter(parts), iter(parts[len(actions.options) :])
-
-    def array(lows: Any, items: Iterator[str]) -> str:
-        if np.ndim(lows):
-            return f"[{', '.join(array(row, items) for row in lows)}]"
-        return f"{int(lows)} + {next(items)}" if items is choices and lows else next(items)
-
-    def nested(form: Form) -> str:
-        if isinstance(form, Mapping):
-            return f"{{{', '.join(f'{_plain(key)!r}: {nested(form[key])}' for key in form)}}}"
-        if isinstance(form, tuple):
-            return _tuple_text(list(map(nested, form)))
-        return array(form.low, choices if form.is_choice else quantities)
-
-    return nested(actions.form)
+    return actions.written(parts, lambda key: repr(_plain(key)))
 
 
 class _PythonWording(Wording):

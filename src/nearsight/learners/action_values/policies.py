@@ -172,7 +172,9 @@ def read_action_values(record: Record) -> Binder:
     def bind(problem: Outline) -> Policy:
         legal = mask_function(problem.simulator) if problem.simulator else None
         if needs_legal and problem.simulator_for("plays legal actions") and legal is None:
-            raise InputError("it plays legal actions, and the simulator has no legal or allowed")
+            raise InputError(
+                "it plays legal actions, and the simulator has no function legal or allowed"
+            )
         if problem.simulator or problem.model:
             # A log may have missed some actions, whereas a simulator shows them all.
             check_saved_actions(

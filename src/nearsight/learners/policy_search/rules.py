@@ -151,7 +151,8 @@ class _Search:
         spread = self._distinct(np.vstack([np.full(size, 0.5), spread]))
         steps, least = self._budget(spread)
         count = max(int(_SPREAD_SHARE * steps / (8 * least)), _FEWEST_POINTS)
-        start = self._raced(spread[:count], _SPREAD_SHARE * steps, _SPREADING)
+        # Like a learner's first iteration, this race runs to its end however late it is.
+        start = self._raced(spread[:count], _SPREAD_SHARE * steps, _SPREADING, is_timed=False)
         with self._runner(_EVOLUTION_SHARE * steps) as runner:
             directions = np.eye(size) * min(count ** (-1 / size), 0.25)
             best = search_parameters(
@@ -223,18 +224,18 @@ class _Search:
             self._refusals.append(error)
             return -math.inf, steps
 
-    def _runner(self, steps: float) -> GenerationRunner:
+    def _runner(self, steps: float, *, is_timed: bool = True) -> GenerationRunner:
         run = self._run
         return GenerationRunner(
             self._score,
             steps=steps,
-            seconds=MAIN_SHARE * run.seconds_left,
+            seconds=MAIN_SHARE * run.seconds_left if is_timed else math.inf,
             jobs=self._jobs,
             progress=lambda _, done: run.progress("tuning the rule", done),
         )
 
-    def _raced(self, points: Floats, steps: float, *path: int) -> Floats:
-        with self._runner(steps) as runner:
+    def _raced(self, points: Floats, steps: float, *path: int, is_timed: bool = True) -> Floats:
+        with self._runner(steps, is_timed=is_timed) as runner:
             best = race(runner, points, child_seed(self._run.seed, *path))
         self._count(runner)
         return best

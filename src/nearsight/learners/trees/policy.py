@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nearsight.core.actions import Action
+from nearsight.core.actions import Action, ArrayActions
 from nearsight.core.aliases import Bools, Floats, Ints, Label, State
 from nearsight.core.errors import InputError
 from nearsight.core.model import Model
@@ -121,6 +121,8 @@ class TreePolicy(Policy):
             nearest = np.abs(points - [one.low for one in leaf]).sum(axis=1).argmin()
             return words.literal(action_labels(simulator)[nearest])
         parts = list(map(words.amount, leaf))
+        if type(words) is Wording and isinstance(simulator.actions, ArrayActions):
+            return simulator.actions.written(parts)
         return parts[0] if is_bare(simulator) else words.vector(parts)
 
     def _blank(self, rows: int) -> tuple[Floats, Bools]:

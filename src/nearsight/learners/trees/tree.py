@@ -166,7 +166,7 @@ class Wording:
         return f"{name} is {' or '.join(map(self.literal, labels))}"
 
     def clipped(self, value: str, amount: Amount) -> str:
-        low, high, stride = map(self.number, amount[2:])
+        low, high, stride = (self.number(round(one, 6)) for one in amount[2:])
         rounding = f", rounded down to a multiple of {stride}" if amount.stride else ""
         return f"{value}{rounding}, kept between {low} and {high}"
 
