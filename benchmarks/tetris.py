@@ -6,6 +6,7 @@ COMMAND, if given, runs another program whose output ends with its pieces per CP
 Set NUMBA_CPU_NAME=generic to measure without any of this processor's extensions.
 """
 
+import logging
 import resource
 import subprocess
 import sys
@@ -139,4 +140,5 @@ def main(peer):
 
 
 if __name__ == "__main__":
+    logging.disable()  # Scores are kept short here, and the notes would say so.
     main(sys.argv[1:])

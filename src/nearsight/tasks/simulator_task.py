@@ -246,7 +246,8 @@ class SimulatorTask(Task):
             return {"warning": None}
         least_gain = gain.mean if gain.stderr is None else gain.interval[0]
         has_no_choice = has_listed_actions(self.problem) and len(action_labels(self.problem)) == 1
-        if least_gain > 0 or chance.abandoned_after or has_no_choice:
+        is_unfinished = score.kind == "simulated" and not score.samples
+        if least_gain > 0 or chance.abandoned_after or is_unfinished or has_no_choice:
             return {"random_play": chance, "warning": None}
         return {
             "random_play": chance,

@@ -101,5 +101,11 @@ def legal_moves(position: Position, piece: int, *, exclude_fatal: bool) -> tuple
     """Return the moves on offer. Fatal ones are never excluded when there is nothing else."""
     if not exclude_fatal:
         return moves(piece)
-    safe = tuple(move for move in moves(piece) if not play_move(position, piece, move)[0].is_over)
-    return safe or moves(piece)
+    is_high = position.board[-PIECE_CELLS:].any(axis=0).tolist()
+
+    def is_safe(move: Move) -> bool:
+        width = rotations(piece)[move.rotation].shape[1]
+        has_room = not any(is_high[move.column : move.column + width])
+        return has_room or not play_move(position, piece, move)[0].is_over
+
+    return tuple(filter(is_safe, moves(piece))) or moves(piece)
