@@ -181,10 +181,11 @@ def row_advantages(
     return advantages(model.transitions, model.row_states, rewards, model.endings, values, discount)
 
 
-def sampled_rows(model: Model) -> Ints:
-    if model.n_rows <= len(_SAMPLED_PLACES):
-        return np.arange(model.n_rows)
-    return (_SAMPLED_PLACES * model.n_rows).astype(int)
+def sampled(count: int) -> Ints:
+    """Return up to a thousand indices below `count`."""
+    if count <= len(_SAMPLED_PLACES):
+        return np.arange(count)
+    return (_SAMPLED_PLACES * count).astype(int)
 
 
 def is_small(model: Model) -> bool:

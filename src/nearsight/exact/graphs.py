@@ -13,7 +13,7 @@ from nearsight.core.aliases import Bools, Floats, Ints
 from nearsight.core.model import Model
 from nearsight.core.policy import NO_ACTION
 from nearsight.exact import backups
-from nearsight.exact.backups import best_rows, packed, reduce_rows, sampled_rows, unsigned
+from nearsight.exact.backups import best_rows, packed, reduce_rows, sampled, unsigned
 
 # The most flow against an order, as a share of the flow along it, at which the order is good.
 _AGAINST = 0.1
@@ -58,10 +58,10 @@ def ordered_components(first_link: Ints, successors: Ints) -> tuple[Ints, Ints]:
 
 def flow_direction(model: Model) -> int:
     """Return 1 if nearly all steps lead to earlier states, -1 if to later ones, and otherwise 0."""
-    rows, moves = sampled_rows(model), model.transitions
-    entries, borders = ranges(moves.indptr, rows)
-    owners = np.searchsorted(model.first_row, rows, side="right") - 1
-    jumps = moves.indices[entries] - owners.repeat(np.diff(borders))
+    moves = model.transitions
+    entries = sampled(moves.nnz).astype(moves.indptr.dtype)
+    rows = np.searchsorted(moves.indptr, entries, side="right") - 1
+    jumps = moves.indices[entries] - (np.searchsorted(model.first_row, rows, side="right") - 1)
     earlier, _, later = np.bincount(np.sign(jumps) + 1, moves.data[entries], 3)
     return 1 if later < _AGAINST * earlier else -1 if earlier < _AGAINST * later else 0
 

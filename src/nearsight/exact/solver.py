@@ -17,7 +17,7 @@ from nearsight.core.notes import note
 from nearsight.core.policy import NO_ACTION, policy_from_rows
 from nearsight.core.schedule import ScheduledPolicy
 from nearsight.core.solver import Fit, Run
-from nearsight.exact.backups import EPSILON, greedy, sampled_rows
+from nearsight.exact.backups import EPSILON, greedy, sampled
 from nearsight.exact.bellman import Bellman, Optimum, WorkCounter, magnitude
 from nearsight.exact.discounted import METHODS, solve_discounted
 
@@ -134,7 +134,7 @@ def default_tolerance(model: Model) -> float:
 
 def _typical_reward(model: Model) -> float:
     """Return about the median size of the rewards that are not 0, which ignores a few penalties."""
-    sample = model.rewards[sampled_rows(model)]
+    sample = model.rewards[sampled(model.n_rows)]
     if np.count_nonzero(sample) < len(sample) / 2:
         sample = model.rewards
     if not len(sample := np.abs(sample[sample != 0])):
