@@ -195,3 +195,37 @@ def test_the_commands_go_from_a_limit_to_a_file(tmp_path):
     refused = run("export", network, "--out", tmp_path / "network.py")
     assert refused.exit_code == 2
     assert "simplify" in refused.stderr
+
+
+def test_a_rule_that_repeats_the_next_one_is_not_shown(tmp_path):
+    def leaf(action):
+        return [{"term": [0, 0, 0], "level": action, "low": action, "high": action, "stride": 0}]
+
+    inner = {"term": [0, 1, 0], "threshold": 2, "passed": leaf(0), "failed": leaf(1)}
+    record = {"format": "nearsight-policy", "version": 1, "kind": "tree", "actions": [0, 1]}
+    record |= dict.fromkeys(["masked", "limited", "overruled"], False)
+    record |= {"bare": True, "components": ["price", "day"], "groups": []}
+    record["tree"] = {"term": [1, 0, 0], "threshold": 4, "passed": inner, "failed": leaf(1)}
+    (path := tmp_path / "policy.json").write_text(json.dumps(record))
+    assert str(ns.load_policy(path)) == "if price <= 4 and day <= 2: 0\nelse: 1"
+
+
+@pytest.mark.slow
+def test_little_time_still_gives_a_tree_and_its_forbidden_actions_are_noted():
+    split = ns.Simulator(
+        reset=lambda rng: 8.0,
+        step=lambda budget, spent, rng: (rng.uniform(5, 10), sum(spent), False),
+        actions=ns.Box((0.0, 0.0), (10.0, 10.0)),
+        allowed=lambda budget, spent: sum(spent) <= budget,
+    )
+    small = ns.simplify(
+        split,
+        lambda budget: (budget / 2, budget / 2),
+        average=True,
+        max_leaves=1,
+        max_seconds=1,
+        rng=0,
+    )
+    assert small.score.mean == pytest.approx(7.5, abs=0.3)
+    assert small.score.steps < 8_000_000
+    assert any("forbidden action" in note for note in small.notes)

@@ -15,6 +15,7 @@ from nearsight.core.explanation import TreeExplanation
 from nearsight.core.labels import label_array
 from nearsight.core.log import Log
 from nearsight.core.measures import Limit, checked_limits, checked_names
+from nearsight.core.notes import note
 from nearsight.core.problems import Problem
 from nearsight.core.results import TREE_METHOD, Comparison, Result, Solution, solution_of
 from nearsight.core.simulator import Simulator, is_masked
@@ -44,6 +45,7 @@ def simplify(
     at_most: Mapping[str, float] | None = None,
     episodes: int | None = None,
     steps: int | None = None,
+    max_seconds: float | None = None,
     rng: Rng = None,
     jobs: int | None = None,
     progress: Progress | None = None,
@@ -61,6 +63,8 @@ def simplify(
         The most rules that the tree may have, up to 64.
     at_least, at_most
         Limits that the tree must meet, as for `solve`. If no tree does, that is an error.
+    max_seconds
+        About how long to take. With less time, fewer trees are tried, on less play.
     discount, average, horizon, final_rewards, minimize, actions, measures
         As for `evaluate`, and so are the other arguments.
 
@@ -92,6 +96,7 @@ def simplify(
         measures=[*(one.name for one in limits), *checked_names(measures)],
         episodes=episodes,
         steps=steps,
+        max_seconds=max_seconds,
         rng=rng,
         jobs=jobs,
         progress=progress,
@@ -107,6 +112,11 @@ def simplify(
             last = replace(original.run, current=original.policy)
             beside = task.against_current(job.solver, original.played(tree), last)
         assert beside is not None
+        if tree.is_overruled:
+            note(
+                "the tree's rules sometimes give a forbidden action; its score counts on the "
+                "nearest allowed one being taken instead, and it cannot be exported"
+            )
         found = solution_of(
             replace(run, lookahead_weight=run.discount),
             policy=tree,
@@ -118,9 +128,8 @@ def simplify(
             limits=limits,
             method=TREE_METHOD,
             steps=beside.new.steps,
-            seconds=time.monotonic() - started,
         )
-        return finishing.as_given(found, job.task, notes)
+        return finishing.as_given(finishing.timed(found, started, max_seconds), job.task, notes)
 
 
 def explain_by_tree(simulator: Simulator, policy: Any, **arguments: Any) -> TreeExplanation:

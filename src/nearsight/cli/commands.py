@@ -135,13 +135,14 @@ def simplify(
         str | None, flag(f"The policy. By default the problem is solved. {POLICY_FORMS}", "POLICY")
     ] = None,
     max_leaves: Annotated[int, flag("The most rules in the tree. The default is 8.", "N")] = 8,
+    max_seconds: Annotated[float | None, flag("The time allowed for the whole job.", "X")] = None,
     request: options.ScoringRequest,
     limits: options.LimitFlags,
 ) -> None:
     """Turn a policy into a small decision tree, and say what that gives up."""
     from nearsight.cli import runs
 
-    runs.simplify(request, limits, policy, max_leaves)
+    runs.simplify(request, limits, policy, max_leaves, max_seconds)
 
 
 def export(

@@ -319,7 +319,13 @@ def evaluate(request: ScoringRequest, played: PlayedFlags, replay: Path | None) 
         )
 
 
-def simplify(request: ScoringRequest, flags: LimitFlags, policy: str | None, leaves: int) -> None:
+def simplify(
+    request: ScoringRequest,
+    flags: LimitFlags,
+    policy: str | None,
+    leaves: int,
+    seconds: float | None,
+) -> None:
     request, limits = with_limits(request, flags)
     check_no_search(request.run.out)
     writes = "policy.json", "result.json", "report.html"
@@ -329,8 +335,11 @@ def simplify(request: ScoringRequest, flags: LimitFlags, policy: str | None, lea
         opened, objective, scoring = open_scoring(request)
         problem, original = opened.problem, opened.policy(policy)
         if original is None:
-            original = session.call(nearsight.solve, problem, **objective, **limits)
-        settings = objective | scoring | limits
+            seconds = seconds and seconds / 2
+            original = session.call(
+                nearsight.solve, problem, max_seconds=seconds, **objective, **limits
+            )
+        settings = objective | scoring | limits | {"max_seconds": seconds}
         found = session.call(nearsight.simplify, problem, original, max_leaves=leaves, **settings)
         report = partial(Report, found, unit=request.report.unit)
         files = {

@@ -108,8 +108,8 @@ class Survey:
             raise InputError(
                 f"{type(self._core).__name__} has no action_space, so say what its step takes: "
                 "actions=3 for 0, 1 and 2, a list such as actions=['wait', 'sell'], or "
-                "actions=nearsight.Box(0.0, 1.0). If this call has no such argument, give it "
-                "read_environment(env, actions=...) as the problem"
+                "actions=nearsight.Box(0.0, 1.0). The command's flag is --actions. Where there is "
+                "no such argument, give read_environment(env, actions=...) as the problem"
             )
         return actions_of(space, is_masked=self._adapter.is_masked)
 

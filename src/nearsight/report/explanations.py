@@ -172,8 +172,8 @@ def tree_sections(found: Solution, report: Any) -> Iterator[Section]:
     assert score and original and gain  # noqa: PT018
     sentences = [
         f"The {wording.objective_name(found)} is {format_mean(score, unit)} for a tree of "
-        f"{wording.counted(tree.leaves, 'rule')}, against {format_mean(original, unit)} for the "
-        "original policy."
+        f"{wording.counted(len(tree.rules()), 'rule')}, against {format_mean(original, unit)} "
+        "for the original policy."
     ]
     if gain.interval[1] < 0 and wording.format_mean(score) != wording.format_mean(original):
         loss = gain._negated()

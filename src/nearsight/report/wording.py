@@ -17,7 +17,7 @@ _CAVEATS = {
     "held_out": "held-out estimate, ",
     "in_sample": "estimate from the log it was learned from, so nothing was held out; ",
 }
-_STATUSES = {"budget": "ran all its iterations", "not_converged": "did not converge"}
+_STATUSES = {"budget": "used all its iterations or time", "not_converged": "did not converge"}
 _LONGEST_LABEL = 40
 
 

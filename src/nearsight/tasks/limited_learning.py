@@ -35,6 +35,8 @@ _CALIBRATIONS, _ROUGH = 4, 0.05
 _GROWTH, _HIGHEST_PRICE, _FIRST_PENALTY = 4.0, 500.0, 20.0
 # The search ends once a policy within the limits is this close to the best mixture of policies.
 _CLOSE = 0.005
+# Limited measures that differ by less than this share of their size may differ by noise alone.
+_NO_CHANGE = 0.05
 # A candidate is tried on these multiples of the usual amount of play, while a limit is in doubt.
 # The last is only for one that is compiled, and well ahead of the next candidate.
 _CONFIRMING = (2, 8, 32)
@@ -154,7 +156,7 @@ class _LimitSearch:
                 if most > _HIGHEST_PRICE * size:
                     return
                 # A price that has changed nothing is far too low.
-                is_stuck = len(scores) > 1 and np.ptp(slacks, axis=0).max() < _CLOSE
+                is_stuck = len(scores) > 1 and np.ptp(slacks, axis=0).max() < _NO_CHANGE
                 most *= _GROWTH**2 if is_stuck else _GROWTH
             elif likely and mixture.value - likely[0].score.mean <= _CLOSE * abs(mixture.value):
                 return

@@ -61,6 +61,8 @@ _ROUNDS, _PAIRINGS, _MOST_ROWS, _MOST_CELLS = 3, 10, 2500, 256
 _PLAYED_STEPS, _PLAYED_STATES = 15_000, 1500
 # Trees are compared on the second number of steps each, and the first number of them are.
 _COMPILED_TRIALS, _PLAIN_TRIALS = (150, 200_000), (20, 10_000)
+# However short the time is, a tree is tried on so many steps.
+_FEWEST_STEPS = 2000
 _MODEL_TRIALS, _MODEL_WORK, _MOST_LISTED = 300, 3e7, 5000
 # The share of the weight that a model's states have whether or not they are visited.
 _UNVISITED = 0.002
@@ -192,7 +194,7 @@ def _tuned(
         singles, most = neighbours(root), forbidden(root)
         pairs = (pair for _ in range(_PAIRINGS) for one in singles for pair in neighbours(one)[:2])
         for rival in chain(singles, pairs):
-            if len(tried) > original.trials:
+            if len(tried) > original.trials or not original.run.seconds_left:
                 return root
             if rival not in tried and forbidden(rival) <= most:
                 tried.add(rival)
@@ -379,7 +381,9 @@ class _OnSimulator(Original):
         stream = policy_streams(simulator, policy, max_steps=simulator.max_steps)(0)
         is_compiled = getattr(stream, "is_compiled", False)
         self.trials, steps = _COMPILED_TRIALS if is_compiled else _PLAIN_TRIALS
-        self._effort = Effort(steps=steps, patience=steps, faded=scoring.FADED)
+        affordable = scoring.affordable_steps(simulator, [policy], run) / (2 * self.trials)
+        brief = int(min(max(affordable, _FEWEST_STEPS), steps))
+        self._effort = Effort(steps=brief, patience=steps, faded=scoring.FADED)
         self._own = self._visits(policy)
         cells, actions = zip(
             *((one.cells, state_label(one.action)) for one, _ in self._own), strict=True

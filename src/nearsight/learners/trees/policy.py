@@ -46,6 +46,7 @@ from nearsight.learners.trees.tree import (
     Test,
     Wording,
     count_leaves,
+    needed_paths,
     paths,
 )
 from nearsight.simulation.action_spaces import action_space
@@ -112,7 +113,7 @@ class TreePolicy(Policy):
         words = wording or Wording(self.inputs)
         return [
             (words.condition(tests), self._leaf_text(leaf, words))
-            for tests, leaf in paths(self.root)
+            for tests, leaf in needed_paths(self.root)
         ]
 
     def _leaf_text(self, leaf: Sequence[Amount], words: Wording) -> str:

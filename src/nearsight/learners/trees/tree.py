@@ -50,6 +50,15 @@ def paths(node: Node, passed: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any,
         yield passed, node
 
 
+def needed_paths(node: Node) -> list[tuple[tuple[Any, ...], Node]]:
+    """Leave out each leaf whose states the next one would take, and give the same action."""
+    kept: list[tuple[tuple[Any, ...], Node]] = []
+    for tests, leaf in reversed(list(paths(node))):
+        if not (kept and leaf == kept[0][1] and set(kept[0][0]) <= set(tests)):
+            kept.insert(0, (tests, leaf))
+    return kept
+
+
 def count_leaves(node: Node) -> int:
     return sum(1 for _ in paths(node))
 
