@@ -6,10 +6,13 @@ and kernels had loaded.
 """
 
 import argparse
+import math
 import multiprocessing
 import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
+
+from exact import CLOCK
 
 import nearsight as ns
 from nearsight.domains import garnet, grid, queue
@@ -30,11 +33,14 @@ def measure(family, states, settings):
     ns.solve(FAMILIES[family](2000), **settings)
     idle = peak_megabytes()
     model = FAMILIES[family](states)
-    runs = [ns.solve(model, **settings) for _ in range(3 if states < 10**6 else 1)]
-    solution = min(runs, key=lambda run: run.seconds)
+    seconds = math.inf
+    for _ in range({10**4: 20, 10**5: 5}.get(states, 2)):
+        start = CLOCK()
+        status = ns.solve(model, **settings).status
+        seconds = min(seconds, CLOCK() - start)
     moves = model.transitions
     matrix = (moves.data.nbytes + moves.indices.nbytes + moves.indptr.nbytes) / 1e6
-    return moves.nnz, matrix, peak_megabytes() - idle, solution.seconds, solution.status
+    return moves.nnz, matrix, peak_megabytes() - idle, seconds, status
 
 
 def main():

@@ -143,6 +143,11 @@ def test_a_large_shortest_path_is_the_limit_of_discounted_ones():
     assert "policy-iteration" not in found.method
 
 
+def test_sweeps_are_not_given_up_while_values_settle_outwards_from_a_far_goal():
+    found = solve(grid(size=500), discount=1)
+    assert (found.status, found.method) == ("converged", "topological-value-iteration")
+
+
 def loopy_model(seed):
     """Draw a model in which free loops, ties and endless policies are all common."""
     rng = np.random.default_rng(seed)

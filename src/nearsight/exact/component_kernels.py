@@ -27,8 +27,10 @@ _PLAIN_ROUNDS, _POLICY_SWEEPS = 3, 8
 _ENOUGH, _FAST_RATE = 0.01, 0.25
 # Policy iteration costs about this many rounds. Whether they will do is judged this often.
 _MOST_ROUNDS, _ROUNDS_PER_LOOK = 60, 4
-# A value that changes by less than this share has been passed by the wave of convergence.
+# The wave of convergence has come as far as the first value that changes by more than this share.
 _PASSED = 1e-6
+# While it covers a square that widens by this many states a round, sweeps beat policy iteration.
+_WAVE_SPEED = 4
 # A component this large is put in a better order, if a sweep leaves this share of the changes.
 _WORTH_ORDERING, _SLOW_RATE = 500, 0.6
 _MOST_SEARCHES = 30
@@ -241,18 +243,19 @@ def settle(
     """
     n_rows, changes = part.first_row[size], part.changes
     work = 2.0 * (n_rows + part.rows.first_entry[n_rows])
-    before = rate = looked = looked_moving = greedy_total = np.nan
-    first, rounds, policy_sweeps = _ZERO, 0, 0
+    before = rate = looked = greedy_total = np.nan
+    first, rounds, most_rounds, policy_sweeps = _ZERO, 0, _MOST_ROUNDS, 0
     while True:
         is_greedy = not policy_sweeps or first == size
         total = misfit = magnitude = 0.0
-        unsettled, moving = size, 0
+        unsettled = passed = size
         for index in range(_ZERO if is_greedy else first, size):
             place = np.uint64(index)
             if is_greedy:
                 best = _best_backup(part, place, values)
                 magnitude += abs(best)
-                moving += abs(best - values[place]) > _PASSED * abs(best)
+                if passed == size and abs(best - values[place]) > _PASSED * abs(best):
+                    passed = place
             else:
                 best = _backup(part.policy, place, values)
             change = best - values[place]
@@ -275,14 +278,17 @@ def settle(
         rounds, greedy_total = rounds + 1, total
         if rounds == _PLAIN_ROUNDS and (rate > trial_rate or not trial_rate):
             return False
-        if rounds > _MOST_ROUNDS:
+        if rounds > most_rounds:
             part.spare_work[0] -= work
         if rounds % _ROUNDS_PER_LOOK == 0:
-            looks = (max(_MOST_ROUNDS - rounds, 0) + part.spare_work[0] / work) / _ROUNDS_PER_LOOK
-            is_slow = total * (total / looked) ** looks > _SETTLED * magnitude + floor * size
-            if looks <= 0 or (is_slow and (looked_moving - moving) * looks <= moving):
-                return False
-            looked, looked_moving = total, moving
+            if max(passed, unsettled) >= (_WAVE_SPEED * rounds) ** 2:
+                most_rounds += _ROUNDS_PER_LOOK
+            else:
+                left = max(most_rounds - rounds, 0) + part.spare_work[0] / work
+                expected = total * (total / looked) ** (left / _ROUNDS_PER_LOOK)
+                if left <= 0 or expected > _SETTLED * magnitude + floor * size:
+                    return False
+            looked = total
         if rounds >= _PLAIN_ROUNDS and not rate < _FAST_RATE:
             copy_policy(part, first, size)
             policy_sweeps = _POLICY_SWEEPS
@@ -380,7 +386,7 @@ def pose_errors(table: SparseRows, part: Part, size: np.uint64, tolerance: float
         largest = max(largest, abs(part.values[place]))
     # If every step costs something, a value limits the steps to come, and one sweep confirms it.
     scale = 2 * residual / cheapest
-    scale = scale if scale * largest < min(tolerance / 100, LONGEST * residual / 100) else 0.0
+    scale = scale if scale * largest < min(tolerance / 8, LONGEST * residual / 100) else 0.0
     for place in range(size):
         part.errors[place] = scale * abs(part.values[place])
     return residual

@@ -26,7 +26,7 @@ _STATES_PER_CALL = 50_000
 _SPARE_SWEEPS = 20
 # Changes below this share of the tolerance do not count, however small the value.
 _NEGLIGIBLE = 1e-12
-_MOST_POLICIES = 60
+_MOST_POLICIES = 200
 # A linear solve shrinks a residual by between these shares.
 _ROUGH, _FINEST = 0.05, 1e-8
 # The first policy that never ends is solved at this distance from discount 1, later ones nearer.
