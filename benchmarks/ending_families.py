@@ -211,6 +211,6 @@ def rework(stages=3000, faults=12):
 _OWN = harbour, depot, put_option, jobs, retransmission, thin_ice, shared_coin, dice_race
 _OWN += hilltop, clearance, draining, casino
 ENDING = {build.__name__: build for build in _OWN}
-# These played no part in choosing the methods or their constants.
+# The methods were not designed on these, so they show better what a new model can expect.
 _FURTHER = racetrack, ladders, repairs, smuggler, outbreak, pursuit, prospecting, rework
 FURTHER = {build.__name__: build for build in _FURTHER}

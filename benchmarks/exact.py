@@ -150,7 +150,7 @@ def main():
     parser.add_argument("--families", nargs="+", help="their names, or files of models")
     parser.add_argument("--limit", type=float, default=6, help="seconds allowed for a peer's run")
     parser.add_argument("--small", action="store_true", help="use models of up to 800 states")
-    parser.add_argument("--further", action="store_true", help="use the families kept aside")
+    parser.add_argument("--further", action="store_true", help="use eight further families")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     warm_up(options.objective)
