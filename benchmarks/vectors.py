@@ -30,9 +30,9 @@ GROUPS = {
 FRESH_SEED = 10**6
 
 
-def learned(case, seconds):
+def learned(case, seconds, seed):
     began = time.perf_counter()
-    found = ns.solve(case.simulator, **case.objective, max_seconds=seconds, rng=0)
+    found = ns.solve(case.simulator, **case.objective, max_seconds=seconds, rng=seed)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return found.policy, f"{found.method} | {time.perf_counter() - began:.0f} | {peak:.0f}"
 
@@ -98,6 +98,7 @@ if __name__ == "__main__":
     parser.add_argument("groups", nargs="*", default=list(GROUPS))
     parser.add_argument("--cases", type=int, nargs="+", help="positions within each group")
     parser.add_argument("--seconds", type=float, help="for each case")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--speed", action="store_true")
     given = parser.parse_args()
     if given.speed:
@@ -109,5 +110,5 @@ if __name__ == "__main__":
         print(f"\n| {group} | Reference | Learned | Gap | Method | Seconds | Peak MB |")
         for position, case in enumerate(cases()):
             if position in (given.cases or [position]):
-                policy, how = learned(case, given.seconds or seconds)
+                policy, how = learned(case, given.seconds or seconds, given.seed)
                 print(f"| {scored(case, policy, steps)} | {how} |", flush=True)

@@ -101,7 +101,7 @@ def legal_moves(position: Position, piece: int, *, exclude_fatal: bool) -> tuple
     """Return the moves on offer. Fatal ones are never excluded when there is nothing else."""
     if not exclude_fatal:
         return moves(piece)
-    is_high = position.board[-PIECE_CELLS:].any(axis=0).tolist()
+    is_high = [any(column) for column in position.board[-PIECE_CELLS:].T.tolist()]
 
     def is_safe(move: Move) -> bool:
         width = rotations(piece)[move.rotation].shape[1]

@@ -37,7 +37,8 @@ TRACE_DECAY = 0.95
 # These are shares of a number's standard deviation. Exploration fades over so many updates.
 NUDGE, EXPLORATION, EXPLORING_UPDATES = 0.03, 0.3, 200
 # The pull on an action that is one deviation beyond its limits, as a share of the usual slope.
-PULL = 0.02
+# It is stronger while exploring, or an early overshoot would leave the actor where it has no slope.
+PULL, EXPLORING_PULL = 0.02, 0.5
 # For so many updates, the actor is built anew if a deviation has changed by this factor.
 SCALING_UPDATES, DRIFT = 3000, 2.5
 # The best action often changes sharply as a horizon nears, so the step has so many knots.
@@ -65,6 +66,11 @@ class SlopeLearner(WindowLearner):
     def _foresight(self) -> float:
         return 10 + self.age / 10
 
+    @property
+    def _exploring(self) -> float:
+        """A share that falls from 1 to 0."""
+        return math.exp(-self.age / EXPLORING_UPDATES)
+
     def scaling_of(self, rows: Floats) -> Scaling:
         steps = np.linspace(0, (self.horizon or 1) - 1, 1000).round()[:, None]
         knots = knots_among(steps, min(self.horizon or 0, STEP_KNOTS))
@@ -82,9 +88,8 @@ class SlopeLearner(WindowLearner):
         self._found[group] = rows_of(slopes), costates, is_moved
         counted = 1.0 * (rows_of(window.sizes)[:, controls:] != 0)
         # Beyond its limits an action has no slope, so it is pulled back a little.
-        pulls = (
-            PULL * self._usual_slopes * ((window.wanted - window.taken) / actor.spread).clip(-3, 3)
-        )
+        excess = ((window.wanted - window.taken) / actor.spread).clip(-3, 3)
+        pulls = (PULL + EXPLORING_PULL * self._exploring) * self._usual_slopes * excess
         return (
             self.actor_gradient(group, (slopes - pulls) * actor.spread),
             fitting_gradient(self.critic, rows_of(window.states[:-1]), costates.copy(), counted),
@@ -93,7 +98,7 @@ class SlopeLearner(WindowLearner):
     def _play(self, group: Group) -> None:
         """Play a window, and choose its nudges."""
         window, rng, controls = group.window, group.rng, self.space.size
-        exploration = EXPLORATION * math.exp(-self.age / EXPLORING_UPDATES) * self.actor.spread
+        exploration = EXPLORATION * self._exploring * self.actor.spread
         window.noise[:] = exploration * rng.standard_normal(window.noise.shape, single)
         if is_integer := self.space.box.integer:  # It rounds at random, and so is right on average.
             dither = rng.random(window.noise.shape) - 0.5
