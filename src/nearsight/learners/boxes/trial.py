@@ -63,14 +63,15 @@ class _Entrant:
         What its policy earned after each round.
     """
 
-    def __init__(self, name: str, start: Callable[[], Iterations], is_complete: bool) -> None:
+    def __init__(self, name: str, start: Callable[[Run], Iterations], is_complete: bool) -> None:
         self.name, self._start, self.is_complete = name, start, is_complete
         self.ratings: list[float] = []
         self.is_over, self._count, self._seconds = False, 0, 0.0
 
-    def begin(self) -> Iterate:
+    def begin(self, run: Run) -> Iterate:
         """Return the first iterate, whose time is mostly compiling and so is not counted."""
-        self._method = self._start()
+        self.close()
+        self._method, self._count, self._seconds = self._start(run), 0, 0.0
         return self._next()
 
     def advance(self, *, seconds: float = math.inf, share: float = math.inf) -> Iterator[Iterate]:
@@ -117,15 +118,15 @@ def _entrants(simulator: Simulator, run: Run) -> list[_Entrant]:
         first = FirstPlay.of(simulator, run)
     except InputError:  # It needs no states of numbers, and meets any other fault for itself.
         solver = ActorCritic()
-        return [_Entrant(solver._name, partial(solver._on_simulator, simulator, run), False)]
+        return [_Entrant(solver._name, partial(solver._on_simulator, simulator), False)]
     entrants = [
-        _Entrant(one._name, partial(one._on_simulator, simulator, run, first), False)
+        _Entrant(one._name, partial(one._on_simulator, simulator, first=first), False)
         for one in (PathwiseGradient(), PairedComparisons())
     ]
     can_look_ahead = simulator.observe is None and first.states.shape[1] <= MOST_NUMBERS
     if can_look_ahead and (grid := Grid.of(simulator, run)):
         listing = NeuralPolicyIteration()
-        start = partial(learned_on_grid, listing, simulator, run, grid)
+        start = partial(learned_on_grid, listing, simulator, grid=grid)
         entrants.insert(
             0 if grid.is_complete else 1, _Entrant(listing._name, start, grid.is_complete)
         )
@@ -157,7 +158,7 @@ def _iterates(simulator: Simulator, run: Run) -> Iterator[Iterate]:
             left, started = run.seconds_left - spare, time.monotonic()
             if entrant is leader or left > _STARTS_LEFT[entrant.name] * slowest:
                 entrants.append(running.enter_context(closing(entrant)))
-                yield shown(entrant.begin())
+                yield shown(entrant.begin(run))
                 slowest = max(slowest, time.monotonic() - started)
                 yield from map(shown, train(entrant, 0))
         for number in range(len(_TIME_SHARES)):
@@ -171,6 +172,9 @@ def _iterates(simulator: Simulator, run: Run) -> Iterator[Iterate]:
             entrants = _contenders(entrants)
             leader = max(entrants, key=lambda one: one.ratings[-1])
             yield leader.latest._replace(steps=0, mean_return=None)
+            if number == 0 and entrants[0].is_complete and entrants[0] is not leader:
+                # Trying every action is usually best in the end, but may run away from random play.
+                yield shown(entrants[0].begin(replace(run, current=leader.policy)))
         yield from leader.advance(share=math.inf if is_timed else 1.0)
 
 
@@ -192,12 +196,14 @@ def _rating(simulator: Simulator, policy: Policy | None, steps: int, run: Run) -
 
 
 def _contenders(entrants: list[_Entrant]) -> list[_Entrant]:
-    """Keep the leader, and each method that would catch it up if it gained as much again."""
+    """Keep the leader, a complete list, and each that would catch up by gaining as much again."""
     if len(entrants[0].ratings) == 1:
         return entrants
     leader = max(entrants, key=lambda one: one.ratings[-1])
     return [
         one
         for one in entrants
-        if one is leader or 2 * one.ratings[-1] - one.ratings[-2] > leader.ratings[-1]
+        if one is leader
+        or one.is_complete
+        or 2 * one.ratings[-1] - one.ratings[-2] > leader.ratings[-1]
     ]
