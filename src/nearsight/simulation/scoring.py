@@ -64,12 +64,15 @@ def random_score(simulator: Simulator, beside: Score, run: Run) -> Score:
     """Score random play cheaply, to set beside another policy's score."""
     patience = max(_FEWEST_STEPS, 2 * beside.steps // max(beside.samples, 1))
     effort = Effort(steps=min(beside.steps, _FEWEST_STEPS), patience=patience)
-    if run.objective.is_average:  # Where random play lets a queue grow, a short run flatters it.
-        most = min(beside.steps, affordable_steps(simulator, [None], run))
-        effort = replace(effort, most_steps=most)
     if counts_endings(simulator, run.objective):  # Random play ends soon, and may be slow.
         effort = replace(effort, episodes=_FEWEST_PAIRS, patience=_FEWEST_STEPS)
-    return _scores(simulator, [None], effort, run)[0]
+    rough = _scores(simulator, [None], effort, run)[0]
+    is_unsettled = run.objective.is_average and rough.stderr is None
+    if not is_unsettled or rough.mean < beside.mean - abs(beside.mean):
+        return rough
+    # Where random play lets a queue grow, a short run flatters it.
+    most = min(beside.steps, affordable_steps(simulator, [None], run))
+    return _scores(simulator, [None], replace(effort, most_steps=most), run)[0]
 
 
 def _scores(
