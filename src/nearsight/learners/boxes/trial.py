@@ -172,7 +172,8 @@ def _iterates(simulator: Simulator, run: Run) -> Iterator[Iterate]:
             entrants = _contenders(entrants)
             leader = max(entrants, key=lambda one: one.ratings[-1])
             yield leader.latest._replace(steps=0, mean_return=None)
-            if number == 0 and entrants[0].is_complete and entrants[0] is not leader:
+            is_last = number == len(_TIME_SHARES) - 1
+            if not is_last and entrants[0].is_complete and entrants[0] is not leader:
                 # Trying every action is usually best in the end, but may run away from random play.
                 yield shown(entrants[0].begin(replace(run, current=leader.policy)))
         yield from leader.advance(share=math.inf if is_timed else 1.0)
