@@ -37,7 +37,8 @@ class Controls(NamedTuple):
     encode
         Turns what `step` takes back into a vector, in plain Python.
     decode_rounds
-        Whether `decode` takes fractions. They tell it which numbers give way to a joint limit.
+        Whether `decode` does the rounding. It needs the unrounded numbers to choose which ones
+        to lower when an action breaks a joint limit.
     """
 
     options: Ints

@@ -14,7 +14,7 @@ _FORGETTING = 8
 
 
 class Scaling(NamedTuple):
-    """Gives the input ``(number - centre) * factor`` for each number, and then finer ones.
+    """Gives the input ``(number - centre) * factor`` for each number, then those listed below.
 
     Attributes
     ----------
@@ -72,7 +72,7 @@ def knots_among(rows: Floats, count: int) -> Floats:
     quantiles = np.quantile(rows, shares, axis=0, method="nearest").T
     spread = np.maximum(rows.std(axis=0), 1e-9 * (1 + abs(rows).max(axis=0)))
     apart = np.outer(np.where((rows % 1 == 0).all(axis=0), 1, spread / count), range(count))
-    # They are pushed apart towards the middle, so that they stay among the numbers if they can.
+    # Knots that are too close are spread out, within the column's range if there is room.
     rising = np.maximum.accumulate(quantiles - apart, axis=1)
     rising = np.minimum(rising, np.maximum(quantiles[:, -1:] - apart[:, -1:], quantiles[:, :1]))
     return np.ascontiguousarray(rising + apart)

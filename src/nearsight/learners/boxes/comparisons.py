@@ -43,9 +43,10 @@ TRACE_DECAY = 0.95
 TEMPERATURE, COOLING, LEAST_TEMPERATURE = 0.4, 0.75, 0.008
 # The scales of the inputs follow play for so many updates.
 SCALING_UPDATES = 3000
-# Each number has so many knots, within a total. They are placed anew, by so many of the latest
-# windows, each time that the updates have grown by this factor.
-KNOTS, MOST_KNOTS, _KNOT_WINDOWS, _KNOT_GROWTH = 16, 128, 8, 1.5
+# The most knots for each number of a state, and for all of its numbers together.
+KNOTS, MOST_KNOTS = 16, 128
+# Knots move to the states of the latest few windows whenever the updates have grown by a factor.
+_KNOT_WINDOWS, _KNOT_GROWTH = 8, 1.5
 # By how much the logit of the level that the user's rule takes is raised.
 _IMITATED_LOGIT = 6.0
 _LONGEST_LEAD, _STIFFNESS = 14.0, 100.0
@@ -89,6 +90,10 @@ class ComparisonLearner(WindowLearner):
         return 10 + (self.age / 15) ** 1.5
 
     @property
+    def _path_length(self) -> float:
+        return min(SHORTEST_PATH + self.age / 4 + (self.age / 65) ** 2, LONGEST_PATH)
+
+    @property
     def _temperature(self) -> float:
         return LEAST_TEMPERATURE + TEMPERATURE / (1 + self.age / 100) ** COOLING
 
@@ -96,8 +101,7 @@ class ComparisonLearner(WindowLearner):
         window, rng, discount = group.window, group.rng, self.discount
         rng.random(out=window.noise)
         reaches = self.reaches(group)
-        length = min(SHORTEST_PATH + self.age / 4 + (self.age / 65) ** 2, LONGEST_PATH)
-        chances = self.restart_chance(length) + (reaches > _LOST) / _LOST_STEPS
+        chances = self.restart_chance(self._path_length) + (reaches > _LOST) / _LOST_STEPS
         self.windows.play(group, self.actor, chances + (reaches > RUNAWAY))
         weights = _propose(window, self.levels, rng.random(window.noise.shape))
         later = mapped(self.critic, self.reached(group)).reshape(window.restarts.shape)
@@ -106,17 +110,17 @@ class ComparisonLearner(WindowLearner):
             _compare(self.critic, window, steps, later, gains, discount)
         temperatures = self._temperature * self._usual_gains
         slopes = _logit_slopes(window, self.levels, gains, weights, temperatures)
-        level = 0.0 if self._has_endings else _mean_error(window, later, discount)
-        targets = _returns(window, later, level, discount)
+        baseline = 0.0 if self._has_endings else _mean_error(window, later, discount)
+        targets = _returns(window, later, baseline, discount)
         self._found[group] = rows_of(gains), rows_of(weights), targets.ravel()
         fitted = rows_of(window.states[:-1]), targets.reshape(-1, 1), np.ones((targets.size, 1))
-        gradient, critic_gradient = (
-            self.actor_gradient(group, slopes),
-            fitting_gradient(self.critic, *fitted),
-        )
-        return gradient, critic_gradient + TWIN_WEIGHT * self._twin_gradient(group, steps[1], level)
+        actor_gradient = self.actor_gradient(group, slopes)
+        critic_gradient = fitting_gradient(self.critic, *fitted)
+        # The twins overwrite the window, so they come last.
+        twin_gradient = self._twin_gradient(group, steps[1], baseline)
+        return actor_gradient, critic_gradient + TWIN_WEIGHT * twin_gradient
 
-    def _twin_gradient(self, group: Group, held: int, level: float) -> Singles:
+    def _twin_gradient(self, group: Group, held: int, baseline: float) -> Singles:
         """Play on from both outcomes of some comparisons, and fit the differences in their returns.
 
         Decisions rest on such differences alone, and the same draws rid them of most of their
@@ -131,7 +135,7 @@ class ComparisonLearner(WindowLearner):
         self.windows.play(group, self.actor, 0.0, copies=2)
         window.states[-1] = stopped
         later = mapped(self.critic, self.reached(group)).reshape(window.restarts.shape)
-        targets = _returns(window, later, level, self.discount).reshape(-1, 1)
+        targets = _returns(window, later, baseline, self.discount).reshape(-1, 1)
         inputs = scaled(scaling, rows_of(window.states[:-1]), network.inputs)
         values, hidden = forward(network, inputs)
         errors = ((targets - centre) / spread - values).astype(single).reshape(-1, 2)
@@ -175,6 +179,7 @@ class ComparisonLearner(WindowLearner):
         return mapping._replace(scaling=scaling)
 
     def _knots(self, rows: Floats) -> Floats:
+        # Without a horizon the step is hidden, so its knots must stay where they are.
         rows = np.column_stack([rows[:, :-1], rows[:, -1] * bool(self.horizon)])
         return knots_among(rows, min(KNOTS, MOST_KNOTS // rows.shape[1]))
 
@@ -303,8 +308,8 @@ def _logit_slopes(
 
 
 @vectorised
-def _returns(window: Window, later: Floats, level: float, discount: float) -> Floats:
-    """Return the λ-return of each step, with `level` taken from every reward."""
+def _returns(window: Window, later: Floats, baseline: float, discount: float) -> Floats:
+    """Return the λ-return of each step, with `baseline` taken from every reward."""
     steps, paths = later.shape
     returns = np.empty((steps, paths))
     for now in range(steps - 1, -1, -1):
@@ -312,5 +317,5 @@ def _returns(window: Window, later: Floats, level: float, discount: float) -> Fl
             outcome, value = window.outcomes[now, path], later[now, path]
             if now + 1 < steps and window.states[now + 1, path, -1]:
                 value += TRACE_DECAY * (returns[now + 1, path] - value)
-            returns[now, path] = outcome[REWARD] - level + discount * outcome[GOES_ON] * value
+            returns[now, path] = outcome[REWARD] - baseline + discount * outcome[GOES_ON] * value
     return returns

@@ -197,7 +197,10 @@ def _rating(simulator: Simulator, policy: Policy | None, steps: int, run: Run) -
 
 
 def _contenders(entrants: list[_Entrant]) -> list[_Entrant]:
-    """Keep the leader, a complete list, and each that would catch up by gaining as much again."""
+    """Drop each method that would still trail the leader if it gained as much again.
+
+    One that tries every action is never dropped, since it is started again instead.
+    """
     if len(entrants[0].ratings) == 1:
         return entrants
     leader = max(entrants, key=lambda one: one.ratings[-1])

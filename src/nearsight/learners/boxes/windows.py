@@ -173,7 +173,7 @@ class WindowPlay:
     ) -> None:
         """Take each path on from where it stopped. The window's noise must have been drawn.
 
-        With `copies`, each run of so many paths has the same draws.
+        With ``copies=2``, paths 0 and 1 share their draws, as do paths 2 and 3, and so on.
         """
         window, rng = group.window, group.rng
         steps, paths = window.restarts.shape
